@@ -15,6 +15,7 @@ from mrmul_kernels.product.columns import accumulate, take_sum
 from mrmul_kernels.product.csr import Csr, find_column
 from mrmul_kernels.product.expand import look_ahead
 from mrmul_kernels.product.general import ROWS
+from mrmul_kernels.product.matched import LONGEST_MASK, can_match, match_row
 from mrmul_kernels.product.ring import multiply
 from mrmul_kernels.product.simd import LANES, append_where, first_lanes, gather, iota, load_where, store
 
@@ -33,6 +34,8 @@ class Masked(NamedTuple):
     hit_places: np.ndarray
     hit_in_a: np.ndarray
     hit_in_b: np.ndarray
+    surplus: np.ndarray
+    """By how much recent rows' terms in the mask exceed a fifth of all their terms."""
     mask: Csr
 
 
@@ -41,6 +44,7 @@ def masked_arrays(dtype: np.dtype, columns: int) -> list[tuple[int, Any]]:
     return [
         *((columns + _FIRST_PLACE, kind) for kind in (np.int32, dtype, np.uint8)),
         *[(_HITS + LANES, np.int32)] * 3,
+        (1, np.int64),
     ]
 
 
@@ -56,26 +60,38 @@ def mark_row(mask: Any, row: int, places: Any, step: int) -> None:
 def _rows(
     masked: Any, ring: Any, a: Any, b: Any, work: Any, first: int, stop: int, out: Any, end: int
 ) -> int:
+    """`work` is not read: it gets the number of each row's terms that land in the mask."""
     mask = masked.mask
-    terms = hits = 0
     for row in range(first, stop):
-        start, after, count = mask.indptr[row], mask.indptr[row + 1], work[row]
-        if count and start < after:
-            mark_row(mask, row, masked.places, 1)
-            if count < _SHORT_ROWS_OF_B * (a.indptr[row + 1] - a.indptr[row]) or 5 * hits > terms:
-                work[row] = _sum_every_term(masked, ring, a, b, row)
-            else:
-                work[row] = _sum_sifted_terms(masked, ring, a, b, row)
-            terms, hits = terms - (terms >> 3) + count, hits - (hits >> 3) + work[row]
-            for at in range(start, after):
-                place, column = at - start + _FIRST_PLACE, opaque(mask.indices[at])
-                out.indices[end], out.values[end] = column, take_sum(ring, masked.sums, place)
-                end += masked.seen[place]
-                masked.seen[place] = masked.places[column] = 0
-        else:
-            work[row] = 0
-        out.indptr[row + 1] = end
+        after, hits = end, -1
+        if can_match(ring) and mask.indptr[row + 1] - mask.indptr[row] <= LONGEST_MASK:
+            after, hits = match_row(ring, a, b, mask, row, out, end)
+        if hits < 0:
+            after, hits = _row_by_places(masked, ring, a, b, row, out, end)
+        work[row], out.indptr[row + 1], end = hits, after, after
     return end
+
+
+@inlined
+def _row_by_places(masked: Any, ring: Any, a: Any, b: Any, row: int, out: Any, end: int) -> Any:
+    mask, terms = masked.mask, 0
+    start, stop = mask.indptr[row], mask.indptr[row + 1]
+    for entry in range(a.indptr[row], a.indptr[row + (start < stop)]):
+        terms += b.indptr[opaque(a.indices[entry]) + 1] - b.indptr[a.indices[entry]]
+    if not terms:
+        return end, 0
+    mark_row(mask, row, masked.places, 1)
+    if terms < _SHORT_ROWS_OF_B * (a.indptr[row + 1] - a.indptr[row]) or masked.surplus[0] > 0:
+        hits = _sum_every_term(masked, ring, a, b, row)
+    else:
+        hits = _sum_sifted_terms(masked, ring, a, b, row)
+    masked.surplus[0] += 5 * hits - terms - (masked.surplus[0] >> 3)
+    for at in range(start, stop):
+        place, column = at - start + _FIRST_PLACE, opaque(mask.indices[at])
+        out.indices[end], out.values[end] = column, take_sum(ring, masked.sums, place)
+        end += masked.seen[place]
+        masked.seen[place] = masked.places[column] = 0
+    return end, hits
 
 
 @inlined

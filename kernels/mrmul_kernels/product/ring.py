@@ -199,7 +199,7 @@ def beats(_: Any, ring: Any, left: Any, right: Any) -> Any:
     return types.int64(ring, left, right), emit
 
 
-def _flag(test: Callable[[Ring], bool]) -> Any:
+def ring_flag(test: Callable[[Ring], bool]) -> Any:
     """A property of the ring that is a constant in a kernel, so that the branch on it disappears."""
 
     @intrinsic
@@ -209,10 +209,10 @@ def _flag(test: Callable[[Ring], bool]) -> Any:
     return flag
 
 
-drops_zeros = _flag(lambda ring: ring.drops_zeros)
-zero_is_absent = _flag(lambda ring: ring.is_vector and ring.add == "plus")
-has_identity = _flag(lambda ring: isinstance(ring.add, str))
-has_values = _flag(lambda ring: ring.add != "one")
+drops_zeros = ring_flag(lambda ring: ring.drops_zeros)
+zero_is_absent = ring_flag(lambda ring: ring.is_vector and ring.add == "plus")
+has_identity = ring_flag(lambda ring: isinstance(ring.add, str))
+has_values = ring_flag(lambda ring: ring.add != "one")
 
 
 @intrinsic(prefer_literal=True)

@@ -37,9 +37,17 @@ class Request(NamedTuple):
         return Request(algorithm, counts, one_of("mapping", mapping, MAPPINGS), *limits, bool(reproducible))
 
     @property
+    def is_automatic(self) -> bool:
+        """Whether every choice is left to the planner."""
+        return self[:-1] == _AUTOMATIC
+
+    @property
     def limits(self) -> dict[str, int]:
         """The limit on each of q and w that has one."""
         return {name: limit for name, limit in (("q", self.max_q), ("w", self.max_w)) if limit is not None}
+
+
+_AUTOMATIC = Request()[:-1]
 
 
 def one_of(kind: str, name: object, known: Sequence[str]) -> str:

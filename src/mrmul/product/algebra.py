@@ -13,11 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mrmul.model.request import one_of
-from mrmul.product.local.rows import keep_entries
 from mrmul.product.semirings import OPERATIONS, Semiring, users_ring
-from mrmul_kernels.pages import unread
 from mrmul_kernels.product import wide
-from mrmul_kernels.product.csr import Csr, all_nonzero
+from mrmul_kernels.product.csr import Csr
 from mrmul_kernels.product.ring import Ring
 
 BOOL, BYTE, INT64, UINT64 = map(np.dtype, (bool, np.uint8, np.int64, np.uint64))
@@ -49,9 +47,6 @@ class Algebra(NamedTuple):
     def operand(self, block: Csr) -> Csr:
         """A block with values of the ring's type."""
         ring = self.ring
-        if self.ignores_values:
-            block = without_zeros(block)
-            return block._replace(values=unread(block.values.size, ring.dtype))
         if ring.is_wide:
             return block._replace(values=wide.widen(block.values))
         return (
@@ -82,10 +77,6 @@ class Algebra(NamedTuple):
             raise ValueError(f"a threshold of {threshold} would keep nothing of a boolean result")
         bar = (math.floor if self.ring.prefers_small else math.ceil)(Fraction(min(max(number, least), most)))
         return wide.from_int(bar) if self.ring.is_wide else self.ring.dtype.type(bar)
-
-
-def without_zeros(block: Csr) -> Csr:
-    return block if all_nonzero(block.values) else keep_entries(block, block.values != 0)
 
 
 @cache

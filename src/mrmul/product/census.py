@@ -9,18 +9,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from mrmul.formats.sources import index_type
 from mrmul.model.census import RowCounts, Sample, Side
 from mrmul.model.grid import Grid, equal_cuts
 from mrmul.model.loads import band_of
 from mrmul.product.local.block import row_work
-from mrmul.product.local.rows import (
-    distinct,
-    index_type,
-    keep_entries,
-    row_of_each_entry,
-    stored_columns,
-    take_rows,
-)
+from mrmul.product.local.rows import distinct, keep_entries, row_of_each_entry, stored_columns, take_rows
 from mrmul.product.operand import Operand, Tile
 from mrmul.product.pieces import Piece, join
 from mrmul.product.problem import Problem

@@ -42,7 +42,7 @@ class Execution:
     def __init__(self, survey: Survey, layout: Layout, reproducible: bool = True) -> None:
         self.survey, self.problem, self.layout = survey, survey.problem, layout
         self._workspace = survey.workspace
-        self._may_round = not reproducible or self.problem.a.is_dense or self.problem.b.is_dense
+        self._may_round = self.problem.may_round(reproducible)
         self._first, self._second = Meter(), Meter()
         self._tasks = 0
 

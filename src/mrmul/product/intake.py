@@ -9,9 +9,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mrmul.formats.rows import canonical, check_indices, check_indptr, csr_of, from_entries
-from mrmul.formats.sources import Entries
+from mrmul.formats.sources import Entries, index_type
 from mrmul.product.algebra import promoted
-from mrmul.product.local.rows import by_pieces, index_type
+from mrmul.product.local.rows import by_pieces
 from mrmul_kernels.product.csr import BAD_INDEX, BAD_INDPTR, CANONICAL, Csr, inspect_rows
 
 MOST_ROWS = 2**31 - 1

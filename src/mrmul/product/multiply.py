@@ -84,7 +84,7 @@ def matmul(
         meaning = Meaning(semiring, mask, structural, complement, threshold, top_k)
         left, right = as_matrix("A", a, vector_axis=1), as_matrix("B", b, vector_axis=0)
         plain = (isinstance(left, np.ndarray) or isinstance(right, np.ndarray)) and meaning.is_plain
-    unwatched = out is None and ledger is None and checkpoint is None and request[:-1] == _AUTOMATIC[:-1]
+    unwatched = out is None and ledger is None and checkpoint is None and request.is_automatic
     distributed = any(isinstance(matrix, DistMatrix) for matrix in (a, b, mask))
     result: Any = dense_product(left, right, workspace) if plain and unwatched else None
     if result is None:
@@ -112,7 +112,7 @@ def _directly(problem: Problem, workspace: Workspace, request: Request) -> Any:
     a, b, mask, algebra, filters = problem
     if mask is not None:
         filters = filters._replace(mask=mask.whole())
-    may_round = not request.reproducible or a.is_dense or b.is_dense
+    may_round = problem.may_round(request.reproducible)
     left = a.whole()
     product = local_product(
         algebra.ring, left, left if b is a else b.whole(), filters, workspace.threads, may_round, True

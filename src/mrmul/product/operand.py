@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.sparse import issparse
 
 from mrmul.model.grid import equal_cuts
@@ -19,8 +20,10 @@ from mrmul.product.local.rows import (
     renumbered,
     stored_columns,
     transpose,
+    without_zeros,
 )
 from mrmul.runtime.group import Group
+from mrmul_kernels.pages import unread
 from mrmul_kernels.product.csr import Csr
 
 
@@ -50,6 +53,8 @@ class Operand(NamedTuple):
     """Where each rank's stored rows start, if there are several ranks."""
     in_memory: bool
     is_dense: bool = False
+    is_pattern: bool = False
+    """Whether every stored entry counts, and the values mean nothing."""
 
     @staticmethod
     def of(name: str, matrix: Any, group: Group, threads: int) -> Operand:
@@ -76,6 +81,15 @@ class Operand(NamedTuple):
             for tile in self.stored
         ]
         return self._replace(stored=stored)
+
+    def pattern(self, dtype: DTypeLike, keeps_zeros: bool = False) -> Operand:
+        """The positions of the entries that are not zero, or of all, with values that are never read."""
+
+        def positions(block: Csr) -> Csr:
+            block = block if keeps_zeros or self.is_pattern else without_zeros(block)
+            return block._replace(values=unread(block.values.size, dtype))
+
+        return self.mapped(positions)._replace(is_pattern=True)
 
     def recounted(self) -> Operand:
         """With `nnz` counted afresh."""

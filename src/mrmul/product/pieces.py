@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrmul.product.local.rows import index_type, no_entries, room_for, stack, take_rows
+from mrmul.formats.sources import index_type
+from mrmul.product.local.rows import no_entries, room_for, stack, take_rows
 from mrmul.runtime.shuffle import Parcel
 from mrmul_kernels.pages import zeros
 from mrmul_kernels.product import rearrange

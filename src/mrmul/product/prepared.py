@@ -80,7 +80,7 @@ class PreparedProduct:
             problem, workspace, estimate_entries, every_row=bool(request.limits), any_values=True
         )
         self._layout = Planner(self._survey, request, workspace.group.size).choose()
-        self._is_direct = (not self._distributed or problem.is_one_block) and request[:-1] == Request()[:-1]
+        self._is_direct = (not self._distributed or problem.is_one_block) and request.is_automatic
         self._routes: Routes | None = None
         self._direct: _Direct | None = None
         # Stored zeros count as absent in some semirings, so there the values decide the pattern.

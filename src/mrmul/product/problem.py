@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from mrmul.model.request import positive_count
-from mrmul.product.algebra import Algebra, choose_algebra, without_zeros
+from mrmul.product.algebra import Algebra, choose_algebra
 from mrmul.product.distmatrix import DistMatrix
 from mrmul.product.intake import MOST_ROWS
 from mrmul.product.local.filters import KEEP_ALL, Filters
@@ -17,8 +17,6 @@ from mrmul.product.operand import Operand, without_unused_inner
 from mrmul.product.semirings import Semiring, checked_semiring
 from mrmul.runtime.group import ALONE, Group
 from mrmul.runtime.workspace import Workspace
-from mrmul_kernels.pages import unread
-from mrmul_kernels.product.csr import Csr
 
 
 class Meaning(NamedTuple):
@@ -59,6 +57,10 @@ class Problem(NamedTuple):
     @property
     def entry_bytes(self) -> int:
         return self.algebra.ring.dtype.itemsize + (4 if self.b.shape[1] < 2**31 else 8)
+
+    def may_round(self, reproducible: bool) -> bool:
+        """Whether sums may be taken in any order."""
+        return not reproducible or self.a.is_dense or self.b.is_dense
 
 
 def group_of(*matrices: Any) -> Group:
@@ -105,21 +107,27 @@ def pose(a: Any, b: Any, meaning: Meaning, workspace: Workspace) -> Problem:
         mask = mask_operand(meaning, (a.shape[0], b.shape[1]), workspace, checked)
     if group.size > 1:
         _check_agreement(group, [side and (side.shape, side.nnz, side.dtype) for side in (left, right, mask)])
-    return typed(left, right, mask, meaning)
+    return typed(left, right, mask, meaning, None if meaning.structural else checked)
 
 
-def typed(left: Operand, right: Operand, mask: Operand | None, meaning: Meaning) -> Problem:
-    """Choose the algebra, and give the operands its type. Collective."""
+def typed(
+    left: Operand, right: Operand, mask: Operand | None, meaning: Meaning, like_mask: Operand | None = None
+) -> Problem:
+    """Choose the algebra, and give the operands its type. One may have the mask's very non-zeros. Collective."""
 
     def bounds() -> tuple[int, int, int]:
         return left.largest_magnitude(), right.largest_magnitude(), left.longest_row()
 
     algebra = choose_algebra(checked_semiring(meaning.semiring), left.dtype, right.dtype, bounds)
-    if algebra.ignores_values or algebra.ring.is_wide or not left.dtype == right.dtype == algebra.ring.dtype:
-        same, left = right is left, left.mapped(algebra.operand)
-        right = left if same else right.mapped(algebra.operand)
+
+    def converted(side: Operand) -> Operand:
         if algebra.ignores_values:
-            left, right = left.recounted(), right.recounted()
+            return (mask if side is like_mask and mask else side).pattern(algebra.ring.dtype).recounted()
+        return side.mapped(algebra.operand)
+
+    if algebra.ignores_values or algebra.ring.is_wide or not left.dtype == right.dtype == algebra.ring.dtype:
+        same, left = right is left, converted(left)
+        right = left if same else converted(right)
     return Problem(*without_unused_inner(left, right), mask, algebra, _filters(meaning, algebra))
 
 
@@ -139,12 +147,8 @@ def mask_operand(
     mask = as_matrix("the mask", meaning.mask, vector_axis=shape[0] == 1)
     if mask.shape != shape:
         raise ValueError(f"the mask has shape {mask.shape}, but the product has shape {shape}")
-
-    def pattern(block: Csr) -> Csr:
-        block = block if meaning.structural else without_zeros(block)
-        return block._replace(values=unread(block.values.size, np.uint8))
-
-    return (checked or Operand.of("the mask", mask, workspace.group, workspace.threads)).mapped(pattern)
+    checked = checked or Operand.of("the mask", mask, workspace.group, workspace.threads)
+    return checked.pattern(np.uint8, keeps_zeros=meaning.structural)
 
 
 def _filters(meaning: Meaning, algebra: Algebra) -> Filters:

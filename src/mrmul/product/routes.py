@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from mrmul.formats.sources import index_type
 from mrmul.model.grid import Layout
 from mrmul.product.algebra import INT64, Algebra
 from mrmul.product.census import Survey
@@ -14,7 +15,6 @@ from mrmul.product.execution import Execution
 from mrmul.product.local.choice import LocalProduct
 from mrmul.product.local.filters import Filters
 from mrmul.product.local.repeat import Repeat
-from mrmul.product.local.rows import index_type
 from mrmul.product.mapper import MASK, A, B, Mapper, operand_of
 from mrmul.product.operand import Operand
 from mrmul.product.problem import Problem

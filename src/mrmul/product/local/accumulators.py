@@ -124,15 +124,15 @@ def _general(
     return make
 
 
-def under_mask(ring: Ring, mask: Csr) -> Choice:
-    """Like `choose`, for a product under a mask."""
+def under_mask(ring: Ring, mask: Csr) -> Maker:
+    """The accumulator for a product under a mask."""
 
     def make() -> Masked:
         arrays = carve(masked_arrays(ring.dtype, mask.columns))
         _start_sums(ring, arrays[1])
         return Masked._make([*arrays, mask])
 
-    return Choice(make, 2 * _SPAN_WORK)
+    return make
 
 
 def from_record(ring: Ring, record: Record) -> Choice:

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from mrmul.formats.sources import index_type
 from mrmul.product.local import accumulators
 from mrmul.product.local.filters import KEEP_ALL, Filters
 from mrmul.product.local.rows import (
     by_pieces,
     distinct,
-    index_type,
+    even_cuts,
     is_mostly_unused,
     renumbered,
     stored_columns,
@@ -32,6 +33,7 @@ WAVE_ENTRIES = 2**25
 _WORK_PER_THREAD = 100_000
 _SPANS_PER_THREAD = 16
 _SPANS_STAGED = 6
+_MASKED_SPAN_ENTRIES = 2**14
 _COUNTING = Ring("plus", "one", np.dtype(np.int64))
 
 
@@ -57,15 +59,26 @@ class BlockProduct:
             if filters.mask is not None:
                 filters = filters._replace(mask=renumbered(filters.mask, self._used_columns))
         self.ring, self.a, self.b, self.filters = ring, a, b, filters
-        self.work, total = row_work(a, b.indptr, threads)
-        """Each row's multiply-adds. Under a mask, a run lowers them to those that were done."""
+        mask = None if filters.complement else filters.mask
+        self.spares_work = mask is not None
+        if mask is None:
+            work, total = row_work(a, b.indptr, threads)
+        else:  # the mask bounds each row, so a count would only add a pass
+            work, total = empty(a.rows, index_type(b.nnz)), a.nnz * (4 + b.nnz // max(b.rows, 1))
+        self.work, self.total_work = work, total
+        """Each row's multiply-adds, and all. Under a mask, those that a run did, and a guess."""
         self.threads = max(1, min(threads, total // _WORK_PER_THREAD))
-        self.total_work = total
-        self.spares_work = filters.mask is not None and not filters.complement
-        if filters.mask is None or filters.complement:
-            self._use(accumulators.choose(ring, a, b, self.work, total, self.threads))
+        if mask is None:
+            self._use(accumulators.choose(ring, a, b, work, total, self.threads))
         else:
-            self._use(accumulators.under_mask(ring, filters.mask))
+            self._use_mask(mask)
+
+    def _use_mask(self, mask: Csr) -> None:
+        self._make_accumulator = accumulators.under_mask(self.ring, mask)
+        count = max(self.a.nnz, mask.nnz) // _MASKED_SPAN_ENTRIES + 1
+        count = max(count, _SPANS_PER_THREAD * (self.threads - 1))
+        self._cuts = distinct(np.concatenate([even_cuts(side.indptr, count) for side in (self.a, mask)]))
+        self._room = mask.indptr[self._cuts].astype(np.int64) - mask.indptr.item(0)
 
     def _use(self, choice: accumulators.Choice) -> None:
         self._make_accumulator, span_work, fill = choice

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mrmul.product.local.rows import by_pieces, index_type, keep_entries
+from mrmul.formats.sources import index_type
+from mrmul.product.local.rows import by_pieces, without_zeros
 from mrmul_kernels.pages import empty
-from mrmul_kernels.product.csr import Csr, all_nonzero
+from mrmul_kernels.product.csr import Csr
 from mrmul_kernels.product.dense import multiply_dense
 from mrmul_kernels.product.ring import Ring
 
@@ -75,4 +76,4 @@ class FullProduct:
                 np.arange(a.rows + 1, dtype=index_type(values.size)) * columns, indices, values, columns
             )
             advance(a.rows / self._a.rows)
-            yield first, rows if all_nonzero(values) else keep_entries(rows, values != 0)
+            yield first, without_zeros(rows)

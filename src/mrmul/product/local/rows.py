@@ -8,18 +8,22 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mrmul.formats.sources import index_type
 from mrmul_kernels.pages import empty, zeros
 from mrmul_kernels.product import rearrange
-from mrmul_kernels.product.csr import Csr
+from mrmul_kernels.product.csr import Csr, all_nonzero
 from mrmul_kernels.threads import on_threads
 
 T = TypeVar("T")
 _ENTRIES_PER_THREAD = 100_000
 
 
-def index_type(largest: int) -> type[np.signedinteger]:
-    """32 bits where that fits, else 64."""
-    return np.int32 if largest < 2**31 else np.int64
+def even_cuts(indptr: np.ndarray, count: int) -> np.ndarray:
+    """Where each of `count` runs of rows with about equal entries starts, and where the last ends."""
+    start, stop = indptr.item(0), indptr.item(-1)
+    cuts = indptr.searchsorted((start + np.arange(count + 1) * (stop - start) // count).astype(indptr.dtype))
+    cuts[0], cuts[-1] = 0, indptr.size - 1
+    return cuts
 
 
 def by_pieces(indptr: np.ndarray, threads: int, task: Callable[[int, int], T], cost: int = 1) -> list[T]:
@@ -28,8 +32,7 @@ def by_pieces(indptr: np.ndarray, threads: int, task: Callable[[int, int], T], c
     count = min(threads, (stop - start) * cost // _ENTRIES_PER_THREAD)
     if count <= 1:
         return [task(0, rows)]
-    shares = np.array([start + (stop - start) * piece // count for piece in range(1, count)], indptr.dtype)
-    cuts = [0, *sorted(np.minimum(indptr.searchsorted(shares), rows).tolist()), rows]
+    cuts = sorted(min(cut, rows) for cut in even_cuts(indptr, count).tolist())  # `indptr` may be unchecked
     return on_threads(count, lambda piece: task(cuts[piece], cuts[piece + 1]))
 
 
@@ -94,6 +97,10 @@ def keep_entries(block: Csr, wanted: np.ndarray, by_column: bool = False) -> Csr
     result = room_for(empty(block.rows + 1, block.indptr.dtype), block.nnz + 1, block)
     rearrange.keep_entries(block, wanted.view(np.uint8), by_column, result)
     return result.trimmed()
+
+
+def without_zeros(block: Csr) -> Csr:
+    return block if all_nonzero(block.values) else keep_entries(block, block.values != 0)
 
 
 def transpose(block: Csr, first_row: int = 0, all_rows: int | None = None) -> Csr:

@@ -7,10 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from mrmul.formats.sources import index_type
 from mrmul.product.local.block import BlockProduct
 from mrmul.product.local.rows import (
     column_positions,
-    index_type,
     room_for,
     stack,
     stored_columns,

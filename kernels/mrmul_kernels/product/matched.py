@@ -1,0 +1,129 @@
+"""A short row of a masked product, on a CPU that can intersect two vectors of columns in one instruction.
+
+The mask's columns and their sums stay in registers while the rows of B go by, so there is no workspace.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from mrmul_kernels.jit import Compiled, inlined
+from mrmul_kernels.product.buffers import I32, I64, call, prefetch
+from mrmul_kernels.product.cpu import INTERSECT
+from mrmul_kernels.product.expand import look_ahead
+from mrmul_kernels.product.ring import add, identity, lanes_of, multiply, ring_flag
+from mrmul_kernels.product.simd import (
+    LANES,
+    Vector,
+    append_where,
+    emit_compress,
+    first_lanes,
+    load_where,
+    popcount,
+    select,
+    shuffled,
+    splat,
+    to_mask,
+)
+
+LONGEST_MASK = 128
+_STEPS_PER_SEARCH = 256
+_COLUMNS, _FLAGS = ir.VectorType(I32, LANES), ir.VectorType(ir.IntType(1), LANES)
+
+can_match = ring_flag(lambda ring: INTERSECT and ring.is_vector)
+
+
+def _permuted(builder: Any, values: Any, order: Any, bits: int) -> Any:
+    """Emit values[order], for 16 lanes."""
+    if bits == 64:
+        half = ir.VectorType(I64, 8)
+        low, high = (
+            builder.bitcast(shuffled(builder, values, values, range(at, at + 8)), half) for at in (0, 8)
+        )
+        orders = (builder.zext(shuffled(builder, order, order, range(at, at + 8)), half) for at in (0, 8))
+        halves = [call(builder, "llvm.x86.avx512.vpermi2var.q.512", half, low, each, high) for each in orders]
+        return builder.bitcast(shuffled(builder, *halves, range(LANES)), values.type)
+    widen, narrow = (builder.bitcast,) * 2 if bits == 32 else (builder.zext, builder.trunc)
+    words = call(builder, "llvm.x86.avx512.permvar.si.512", _COLUMNS, widen(values, _COLUMNS), order)
+    return narrow(words, values.type)
+
+
+@intrinsic
+def _look_up(_: Any, wanted: Any, columns: Any, values: Any) -> Any:
+    """The mask of the wanted columns that are among 16 others, and for each its value. Both lots are sorted."""
+    result = types.Tuple([types.int64, Vector(values.dtype, wanted.lanes if values.lanes > 1 else 1)])
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        if not INTERSECT or values.lanes == 1:  # never run
+            return context.get_value_type(result)(None)
+        parts = []
+        for first in range(0, wanted.lanes, LANES):
+            some = shuffled(builder, args[0], args[0], range(first, first + LANES))
+            kind = ir.LiteralStructType([_FLAGS] * 2)
+            both = call(builder, "llvm.x86.avx512.vp2intersect.d.512", kind, some, args[1])
+            found, used = (builder.extract_value(both, side) for side in (0, 1))
+            lanes = emit_compress(builder, _COLUMNS(list(range(LANES))), to_mask(builder, used))
+            order = call(builder, "llvm.x86.avx512.mask.expand.v16i32", _COLUMNS, lanes, lanes, found)
+            parts.append((found, _permuted(builder, args[2], order, values.dtype.bitwidth)))
+        found, routed = (
+            shuffled(builder, low, high, range(wanted.lanes))
+            for low, high in zip(parts[0], parts[-1], strict=True)
+        )
+        return context.make_tuple(builder, result, [to_mask(builder, found), routed])
+
+    return result(wanted, columns, values), emit
+
+
+def _matcher(width: int) -> Compiled:
+    @inlined
+    def match(
+        ring: Any, a: Any, b: Any, mask: Any, row: int, start: int, stop: int, out: Any, end: int
+    ) -> Any:
+        inside, lanes = first_lanes(stop - start, width), lanes_of(ring, LANES)
+        wanted = select(inside, load_where(mask.indices, start, inside, width), splat(np.int32(-1), width))
+        totals, seen, hits = splat(identity(ring), lanes_of(ring, width)), 0, 0
+        distance = look_ahead(a, a.indptr[row + 1], 8)
+        for entry in range(a.indptr[row], a.indptr[row + 1]):
+            prefetch(b.indptr, a.indices[entry + 2 * distance])
+            prefetch(b.indices, b.indptr[a.indices[entry + distance]])
+            at, last = b.indptr[a.indices[entry]], b.indptr[a.indices[entry] + 1]
+            while True:
+                inside = first_lanes(last - at, LANES)
+                columns = select(inside, load_where(b.indices, at, inside, LANES), splat(np.int32(-2), LANES))
+                found, values = _look_up(wanted, columns, load_where(b.values, at, inside, lanes))
+                totals = select(found, add(ring, totals, multiply(ring, a.values[entry], values)), totals)
+                seen, hits, at = seen | found, hits + popcount(found), at + LANES
+                if at >= last:
+                    break
+                if last - at > _STEPS_PER_SEARCH * (mask.indptr[row + 1] - mask.indptr[row]):
+                    return end, -1
+        append_where(out.indices, end, wanted, seen)
+        return append_where(out.values, end, totals, seen), hits
+
+    return match
+
+
+_match_16, _match_32 = _matcher(16), _matcher(32)
+
+
+@inlined
+def match_row(ring: Any, a: Any, b: Any, mask: Any, row: int, out: Any, end: int) -> Any:
+    """Append a row of ⟨mask⟩AB, and return the new end and how many terms landed in the mask.
+
+    It gives up, with a negative count, at a row of B so long that it is better searched.
+    """
+    start, stop, hits = mask.indptr[row], mask.indptr[row + 1], 0
+    while stop - start > LANES:
+        end, more = _match_32(ring, a, b, mask, row, start, stop, out, end)
+        if more < 0:
+            return end, more
+        start, hits = start + 2 * LANES, hits + more
+    if start < stop:
+        end, more = _match_16(ring, a, b, mask, row, start, stop, out, end)
+        hits = more if more < 0 else hits + more
+    return end, hits
