@@ -78,13 +78,32 @@ def test_any_shape_matches_scipy(shape, density, seed):
 
 
 @settings(max_examples=40)
-@given(st.integers(0, 999), st.sampled_from([1, 3, 40]), st.sampled_from([0.003, 0.3]), st.booleans())
+@given(st.integers(0, 999), st.sampled_from([1, 3, 16, 40]), st.sampled_from([0.003, 0.3]), st.booleans())
 def test_filters_on_long_rows(seed, top_k, mask_density, complement):
     random = np.random.default_rng(seed)
     a, b = (random_matrix(random, shape, 0.4, whole=seed % 2) for shape in ((5, 30), (30, 700)))
     b.data[:: 97 + seed] = np.nan
     mask = random_matrix(random, (5, 700), mask_density, whole=True)
     options = {"mask": mask, "complement": complement, "top_k": top_k, "threshold": [None, -1][seed % 3 == 0]}
+    assert_entries(mrmul.matmul(a, b, **options), naive_product(a, b, **options))
+
+
+@pytest.mark.parametrize("name", STRUCTURES)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_structures_under_their_own_mask(name, dtype):
+    a = structure(name, dtype, awkward=name == "band")
+    expected, wanted = (a @ a).tocoo(), (a != 0).tocsr()
+    kept = wanted[expected.row, expected.col]
+    expected = sp.csr_array((expected.data[kept], (expected.row[kept], expected.col[kept])), a.shape)
+    assert_same_bits(mrmul.matmul(a, a, mask=a, threads=2), expected)
+
+
+@pytest.mark.parametrize("per_row", [1, 16, 17, 33, 49, 129])
+@pytest.mark.parametrize("semiring", ["plus_pair", "or_and", "min_plus"])
+def test_masks_of_each_length_over_short_and_long_rows(per_row, semiring):
+    a, mask = generate.uniform(12, 20, 4), generate.uniform(12, 5000, per_row)
+    b = sp.vstack([generate.uniform(18, 5000, 100), generate.uniform(2, 5000, 4500)], "csr")
+    options = {"mask": mask, "semiring": semiring}
     assert_entries(mrmul.matmul(a, b, **options), naive_product(a, b, **options))
 
 

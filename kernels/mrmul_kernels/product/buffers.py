@@ -144,15 +144,30 @@ def copy(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> A
     return types.none(target, types.int64, target, types.int64, types.int64), emit
 
 
+def _emit_prefetch(builder: Any, buffer: Any, index: Any) -> None:
+    item = builder.bitcast(builder.gep(builder.extract_value(buffer, 0), [index]), I8.as_pointer())
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), item, I32(0), I32(3), I32(1))
+
+
 @intrinsic
 def prefetch(_: Any, buffer: Any, index: Any) -> Any:
     """Start to fetch an item's cache line. The index may lie outside the buffer."""
+    return types.none(buffer, types.int64), lambda context, builder, _, args: _emit_prefetch(builder, *args)
+
+
+@intrinsic
+def prefetch_run(_: Any, buffer: Any, start: Any, length: Any) -> Any:
+    """Like `prefetch`, for up to 32 items. With a constant length, no loop or branch is left."""
+    per_line = 512 // buffer.dtype.bitwidth
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        item = builder.bitcast(builder.gep(builder.extract_value(args[0], 0), [args[1]]), I8.as_pointer())
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), item, I32(0), I32(3), I32(1))
+        for offset in range(0, 32, per_line):
+            with builder.if_then(builder.icmp_signed("<", I64(offset), args[2])):
+                _emit_prefetch(builder, args[0], builder.add(args[1], I64(offset)))
+        with builder.if_then(builder.icmp_signed(">=", args[2], I64(8))):
+            _emit_prefetch(builder, args[0], builder.add(args[1], builder.sub(args[2], I64(1))))
 
-    return types.none(buffer, types.int64), emit
+    return types.none(buffer, types.int64, types.int64), emit
 
 
 @intrinsic

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mrmul_kernels.jit import Compiled, helper, inlined
-from mrmul_kernels.product.buffers import keep_apart, length_of, opaque, prefetch
+from mrmul_kernels.product.buffers import keep_apart, length_of, opaque, prefetch, prefetch_run
 from mrmul_kernels.product.ring import has_values, lanes_of, multiply
 from mrmul_kernels.product.simd import load, store
 
@@ -32,11 +32,10 @@ def prefetch_row(
     """Start to fetch `length` entries of the row of B that A meets `distance` entries from now."""
     prefetch(b.indptr, a.indices[entry + 2 * distance])
     start = b.indptr[a.indices[entry + distance]]
-    for offset in range(0, max(length, 7) + 1, 8):
-        if has_values(ring):
-            prefetch(b.values, start + min(offset, length - 1))
-        if columns_too and (offset % 16 == 0 or offset == length):
-            prefetch(b.indices, start + min(offset, length - 1))
+    if has_values(ring):
+        prefetch_run(b.values, start, length)
+    if columns_too:
+        prefetch_run(b.indices, start, length)
 
 
 def _expander(width: int, with_columns: bool = True) -> Compiled:

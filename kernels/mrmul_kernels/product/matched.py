@@ -47,7 +47,7 @@ def _permuted(builder: Any, values: Any, order: Any, bits: int) -> Any:
         )
         orders = (builder.zext(shuffled(builder, order, order, range(at, at + 8)), half) for at in (0, 8))
         halves = [call(builder, "llvm.x86.avx512.vpermi2var.q.512", half, low, each, high) for each in orders]
-        return builder.bitcast(shuffled(builder, *halves, range(LANES)), values.type)
+        return builder.bitcast(shuffled(builder, halves[0], halves[1], range(LANES)), values.type)
     widen, narrow = (builder.bitcast,) * 2 if bits == 32 else (builder.zext, builder.trunc)
     words = call(builder, "llvm.x86.avx512.permvar.si.512", _COLUMNS, widen(values, _COLUMNS), order)
     return narrow(words, values.type)

@@ -19,14 +19,23 @@ from mrmul_kernels.product.simd import (
     append_where,
     first_lanes,
     gather,
+    greatest,
+    iota,
     load,
     load_where,
     lowest_bit,
+    lowest_bits,
     popcount,
+    select,
     splat,
+    store,
 )
 
 _SAMPLES = 16
+_RANKED = 32
+"""Up to this many values are all compared with each other."""
+_SHORT_ROW = 512
+"""In a shorter row, a branch that skips the vectors with nothing to keep would often be mispredicted."""
 
 
 class Excluded(NamedTuple):
@@ -108,17 +117,20 @@ def drop_excluded(excluded: Any, ring: Any, out: Any, first: int, stop: int, sta
 @helper
 def keep_best(best: Any, ring: Any, out: Any, first: int, stop: int, start: int) -> int:
     """Keep what reaches the threshold, and of that each row's top k. Ties go to the lower column."""
-    to = start
+    to, k = start, best.top_k
     for row in range(first, stop):
         row_end = out.indptr[row + 1]
         count = row_end - start
-        bar, ties = best.threshold[0], count
         if best.has_threshold:
-            count = _keep_above(ring, out, start, row_end, to, bar, ties) - to
+            count = _keep_above(ring, out, start, count, row_end, to, best.threshold[0], count) - to
             start = to
-        if count > best.top_k:
+        if k <= lanes_of(ring, LANES) and count > _RANKED:
+            bar = _bar_of_lanes(ring, out.values, start, count, k, best.spare)
+            count = _keep_above(ring, out, start, count, row_end, to, bar, k) - to
+            start = to
+        if count > k:
             bar, ties = _kth_best(best, ring, out.values, start, count)
-            to = _keep_above(ring, out, start, start + count, to, bar, ties)
+            to = _keep_above(ring, out, start, count, row_end, to, bar, ties)
         else:
             copy(out.indices, to, out.indices, start, count * (to < start))
             copy(out.values, to, out.values, start, count * (to < start))
@@ -128,23 +140,33 @@ def keep_best(best: Any, ring: Any, out: Any, first: int, stop: int, start: int)
 
 
 @inlined
-def _keep_above(ring: Any, out: Any, start: int, row_end: int, to: int, bar: Any, ties: int) -> int:
-    """Keep the values that beat `bar`, and the first `ties` that equal it."""
+def _keep_above(
+    ring: Any, out: Any, start: int, count: int, row_end: int, to: int, bar: Any, ties: int
+) -> int:
+    """Of `count` values, keep those that beat `bar`, and the first `ties` that equal it."""
     lanes = lanes_of(ring, LANES)
-    bars = splat(bar, lanes)
-    for at in range(start, row_end, lanes):
+    bars, is_short = splat(bar, lanes), count < _SHORT_ROW
+    for at in range(start, start + count, lanes):
         values = load(out.values, at, lanes)
-        keep = first_lanes(row_end - at, lanes) & ~beats(ring, bars, values)
-        if keep:
-            tied = keep & ~beats(ring, values, bars)
-            if popcount(tied) > ties:
-                for _ in range(ties):
-                    tied &= tied - 1
-                keep, ties = keep & ~tied, 0
-            else:
-                ties -= popcount(tied)
-            to = _pack(ring, out, at, row_end, to, keep)
+        inside = first_lanes(start + count - at, lanes)
+        above = inside & beats(ring, values, bars)
+        tied = lowest_bits(inside & ~(above | beats(ring, bars, values)), ties)
+        if above | tied | is_short:
+            ties -= popcount(tied)
+            to = _pack(ring, out, at, row_end, to, above | tied)
     return to
+
+
+@inlined
+def _bar_of_lanes(ring: Any, values: Any, start: int, count: int, k: int, spare: Any) -> Any:
+    """A value that k of a row's reach, and few more: the k-th of each lane's best."""
+    lanes = lanes_of(ring, LANES)
+    leaders = load(values, start, lanes)
+    for at in range(start + lanes, start + count, lanes):
+        some = load(values, at, lanes)
+        leaders = select(beats(ring, some, leaders) & first_lanes(start + count - at, lanes), some, leaders)
+    store(spare, 0, leaders)
+    return _ranked(ring, spare, 0, lanes, k - 1)[0]
 
 
 @inlined
@@ -152,8 +174,11 @@ def _kth_best(best: Any, ring: Any, values: Any, start: int, count: int) -> tupl
     """The k-th best of a row by quickselect, and how many of the top k equal it."""
     lanes, k = lanes_of(ring, LANES), best.top_k
     side, other_side = 2 * _SAMPLES, 2 * _SAMPLES + best.columns + LANES
-    while True:
-        pivot = _pivot(ring, values, start, count, k, best.spare)
+    while count > _RANKED:
+        for at in range(_SAMPLES):
+            best.spare[at] = values[start + at * (count // _SAMPLES)]
+        # A value that is likely to rank just after the k-th.
+        pivot, _ = _ranked(ring, best.spare, 0, _SAMPLES, k * _SAMPLES // count + 1)
         pivots, stop, end = splat(pivot, lanes), start + count, side
         for at in range(start, stop, lanes):
             some = load(values, at, lanes)
@@ -172,22 +197,19 @@ def _kth_best(best: Any, ring: Any, values: Any, start: int, count: int) -> tupl
             k -= count - (end - side)
         values, start, count = best.spare, side, end - side
         side, other_side = other_side, side
+    bar, better = _ranked(ring, values, start, count, k - 1)
+    return bar, k - better
 
 
 @inlined
-def _pivot(ring: Any, values: Any, start: int, count: int, k: int, sample: Any) -> Any:
-    """From a sample, a value that is likely to rank just after the k-th."""
-    lanes, size = lanes_of(ring, LANES), min(count, _SAMPLES)
-    stride = max(1, count // _SAMPLES)
-    for at in range(size):
-        sample[at] = values[start + at * stride]
-    wanted = k - 1 if count == size else min(k * size // count + 1, size - 1)
-    chosen = 0
-    for candidate in range(size):
-        rank = 0
-        for at in range(0, size, lanes):
-            ahead = beats(ring, load(sample, at, lanes), splat(sample[candidate], lanes))
-            rank += popcount(ahead & first_lanes(size - at, lanes))
-        # The worst that ranks early enough wins; its place rides in the low bits.
-        chosen = max(chosen, (rank * _SAMPLES + candidate) * (rank <= wanted))
-    return sample[chosen % _SAMPLES]
+def _ranked(ring: Any, values: Any, start: int, count: int, wanted: int) -> tuple[Any, int]:
+    """Of a few values, the worst that at most `wanted` others beat, and how many do."""
+    lanes, chosen = lanes_of(ring, LANES), 0
+    for first in range(0, count, lanes):
+        some, ranks = load(values, start + first, lanes), splat(np.int32(0), lanes)
+        for at in range(start, start + count):
+            ranks = select(beats(ring, splat(values[at], lanes), some), ranks + _RANKED, ranks)
+        # Each one's place rides in the low bits of its rank.
+        early = ~(ranks >= (wanted + 1) * _RANKED) & first_lanes(count - first, lanes)
+        chosen = max(chosen, greatest(select(early, ranks + (iota(lanes) + first), ranks ^ ranks)))
+    return values[start + chosen % _RANKED], chosen // _RANKED

@@ -300,6 +300,35 @@ def lowest_bit(_: Any, mask: Any) -> Any:
 
 
 @intrinsic
+def lowest_bits(_: Any, mask: Any, count: Any) -> Any:
+    """The `count` lowest of a vector mask's set bits."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        count = call(builder, "llvm.umin.i64", I64, args[1], I64(LANES))
+        if AVX512:  # some older cores have this instruction, but are very slow at it
+            return call(builder, "llvm.x86.bmi.pdep.64", I64, _low_bits(builder, count), args[0])
+        rest = cgutils.alloca_once_value(builder, args[0])
+        with cgutils.for_range(builder, call(builder, "llvm.umin.i64", I64, count, builder.ctpop(args[0]))):
+            builder.store(builder.and_(builder.load(rest), builder.sub(builder.load(rest), I64(1))), rest)
+        return builder.xor(args[0], builder.load(rest))
+
+    return _INDEX(_INDEX, _INDEX), emit
+
+
+@intrinsic
+def greatest(_: Any, vector: Any) -> Any:
+    """The greatest lane of a 32-bit vector."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        (lanes,) = args
+        if vector.lanes > 1:
+            lanes = call(builder, f"llvm.vector.reduce.umax.{_suffix(lanes.type)}", I32, lanes)
+        return builder.zext(lanes, I64)
+
+    return _INDEX(vector), emit
+
+
+@intrinsic
 def store_bit_positions(_: Any, buffer: Any, start: Any, word: Any, base: Any) -> Any:
     """Store `base` plus the position of each set bit, and up to 16 items more. Needs BYTE_COMPRESS."""
 

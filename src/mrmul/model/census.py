@@ -81,6 +81,9 @@ def _cut(positions: np.ndarray, weights: np.ndarray, extent: int, bands: int) ->
     return balanced_cuts(edges, before[np.concatenate([[0], firsts, [-1]])], bands)
 
 
+LEAST_BOX_SHARE = 0.25
+
+
 class Census(Protocol):
     """On ranks the methods are collective, and give every rank the same answer."""
 
@@ -102,6 +105,10 @@ class Census(Protocol):
 
     def fits(self, size: float) -> bool:
         """Whether this many bytes are within it."""
+
+    @property
+    def box_share(self) -> float:
+        """The share of it that the operands of one box may take."""
 
     def sample(self, entries: int) -> Sample:
         """A sample of about this many entries."""

@@ -22,8 +22,6 @@ _INNER_INDEX = 2e-9
 _BOX = 3e-4
 PEER = 3e-6
 """What a run costs for each other rank, whatever its layout."""
-# A box's blocks are held as they arrived and again joined, beside the mailbox and a wave of the result.
-BOXES_PER_BUDGET = 4
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import numpy as np
 
 from mrmul.model import forecast as costs
 from mrmul.model.balance import is_even, rows_by_time
-from mrmul.model.census import Census, Sample
-from mrmul.model.forecast import BOXES_PER_BUDGET, Forecast
+from mrmul.model.census import LEAST_BOX_SHARE, Census, Sample
+from mrmul.model.forecast import Forecast
 from mrmul.model.grid import Grid, Layout, Triple, balanced_cuts, equal_cuts, factorisations, named_bands
 from mrmul.model.limits import coarsest_grids, within_limits
 from mrmul.model.request import Request
@@ -89,7 +89,9 @@ class Planner:
         )
 
     def _fits(self, box_bytes: int) -> bool:
-        return self.census.fits(box_bytes * BOXES_PER_BUDGET)
+        return self.census.fits(box_bytes / LEAST_BOX_SHARE) or self.census.fits(
+            box_bytes / self.census.box_share
+        )
 
     @property
     def _anything_fits(self) -> bool:
@@ -103,7 +105,7 @@ class Planner:
     def _too_large(self, least: Forecast) -> MemoryError:
         return MemoryError(
             f"no grouping of this grid fits the memory budget: the fullest reducer needs "
-            f"{math.ceil(least.box_bytes * BOXES_PER_BUDGET / 2**20):,} MiB. Give more memory, or a finer grid"
+            f"{math.ceil(least.box_bytes / self.census.box_share / 2**20):,} MiB. Give more memory, or a finer grid"
         )
 
     def _grouped(self, algorithm: str, grid: Grid) -> Layout:

@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from mrmul.formats.sources import index_type
-from mrmul.model.census import RowCounts, Sample, Side
+from mrmul.model.census import LEAST_BOX_SHARE, RowCounts, Sample, Side
 from mrmul.model.grid import Grid, equal_cuts
 from mrmul.model.loads import band_of
 from mrmul.product.local.block import row_work
@@ -27,6 +27,8 @@ from mrmul_kernels.product.csr import Csr
 from mrmul_kernels.product.work import cut_spans, most_spans
 
 EDGES_PER_RANK = 512
+_SHARE_BESIDE_WAVES = 0.75
+_INNER_BYTES = 12
 _STRETCH = 2**16
 _Run = tuple[int, np.ndarray, np.ndarray]
 """Consecutive rows of A: the first, the work of each, and their indptr."""
@@ -71,6 +73,20 @@ class Survey:
     def fits(self, size: float) -> bool:
         """Whether every rank has room for this many bytes."""
         return self.workspace.is_negligible(size) or size <= self.memory
+
+    @cached_property
+    def box_share(self) -> float:
+        operands = [side for side in self.problem[:3] if isinstance(side, Operand)]
+        in_memory = {id(side): side.nnz * (1 + side.transposed) for side in operands if side.in_memory}
+        held = sum(in_memory.values()) * self.entry_bytes / self._ranks
+        by_index = _INNER_BYTES * self.extent[2] + (self.entry_bytes + 1) * self.extent[1] * self._threads
+        share = _SHARE_BESIDE_WAVES - (held + by_index) / self.memory
+        # The pieces of a transpose share rows, so all are held until they are joined.
+        return max(LEAST_BOX_SHARE, share / (1 + any(side.transposed for side in operands)))
+
+    @cached_property
+    def _threads(self) -> int:
+        return max(self._group.allgather(self.workspace.threads))
 
     @cached_property
     def a(self) -> Side:

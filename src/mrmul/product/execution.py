@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,7 +14,7 @@ from mrmul.product import assembly
 from mrmul.product.census import Survey
 from mrmul.product.local.choice import LocalProduct, local_product
 from mrmul.product.local.filters import Filters
-from mrmul.product.mapper import Mapper
+from mrmul.product.mapper import Mapper, operand_of
 from mrmul.product.pieces import Piece
 from mrmul.product.reducer import Blocks, factors, receive
 from mrmul.product.tally import Tally
@@ -24,6 +25,7 @@ from mrmul.runtime.progress import Progress
 from mrmul_kernels.product.csr import Csr
 
 _WAVES_PER_BUDGET = 8
+_SHARE_OF_WAITING_BOXES = 1 / 16
 _LARGEST_WAVE = 2**23
 
 
@@ -66,14 +68,20 @@ class Execution:
         self.survey.forget_rows()
         mapper = self.mapper(self._first)
         with Progress("multiplying", own_boxes) as progress:
-            run_pass(
-                workspace, Pass(list(mapper.tiles), mapper, layout.owners.tolist(), reducer), self._first
-            )
+            run_pass(workspace, self.first_pass(mapper, reducer), self._first)
         if pieces is not None:
             pieces.run(self._combine(None if ledger is None else self._second), sink.add, self._second)
         if ledger is not None and tally is not None:
             tally.count_map_tasks(workspace.group, mapper.read)
             self._record(ledger)
+
+    def first_pass(self, mapper: Any, reducer: Callable[[int, list[Delivery]], None]) -> Pass:
+        layout, tasks = self.layout, list(mapper.tiles)
+        work = Pass(tasks, mapper, layout.owners.tolist(), reducer)
+        if layout.boxes.keys > layout.ranks:  # the box that is being reduced needs the room
+            return replace(work, mailbox_share=_SHARE_OF_WAITING_BOXES)
+        in_memory = [side is not None and side.in_memory for side in self.problem[:3]]
+        return replace(work, lenders={task for task in tasks if in_memory[operand_of(task)]})
 
     def mapper(self, meter: Meter) -> Any:
         return Mapper(self.problem, self.survey.tiles, self.layout, meter)

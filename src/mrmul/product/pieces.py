@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -78,19 +78,25 @@ def join(pieces: Sequence[Piece], first: int, stop: int, columns: int, dtype: np
     extents = [piece.extent() for piece in pieces]
     if any(above[1] > below[0] for above, below in pairwise(extents)):
         return _interleaved(pieces, first, stop)
-    blocks, row = [], first
-    for piece, (start, end) in zip(pieces, extents, strict=True):
-        if start > row:
-            blocks.append(no_entries(start - row, columns, dtype))
-        blocks.append(_spread(piece, start, end))
-        row = end
-    if row < stop or not blocks:
-        blocks.append(no_entries(stop - row, columns, dtype))
+    blocks = list(in_runs(pieces, first, stop, columns, dtype))
     filled = [block for block in blocks if block.nnz]
     if len(filled) == 1 and len(blocks) > 1:  # only the pointers change, so the entries stay where they are
         (start, end), (block,) = extents[0], filled
         return block._replace(indptr=np.pad(block.indptr, (start - first, stop - end), "edge"))
     return stack(blocks)
+
+
+def in_runs(pieces: Iterable[Piece], first: int, stop: int, columns: int, dtype: np.dtype) -> Iterator[Csr]:
+    """Pieces that follow one another, and the gaps between them, as blocks that cover rows first..stop."""
+    row = first
+    for piece in pieces:
+        start, end = piece.extent()
+        if start > row:
+            yield no_entries(start - row, columns, dtype)
+        yield _spread(piece, start, end)
+        row = end
+    if row < stop or first == stop:
+        yield no_entries(stop - row, columns, dtype)
 
 
 def _spread(piece: Piece, start: int, end: int) -> Csr:

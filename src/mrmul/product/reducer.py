@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mrmul.model.grid import Grid
 from mrmul.model.loads import band_of
-from mrmul.product.local.rows import row_of_each_entry, take_rows
+from mrmul.product.local.rows import row_of_each_entry, stack_in_turn, take_rows
 from mrmul.product.mapper import MASK, A, B, operand_of
-from mrmul.product.pieces import Piece, join
+from mrmul.product.pieces import Piece, in_runs, join
 from mrmul.product.problem import Problem
 from mrmul.runtime.engine import Delivery
 from mrmul_kernels.product.csr import Csr
@@ -32,18 +32,26 @@ class Blocks(NamedTuple):
 
 
 def receive(problem: Problem, box: Grid, deliveries: list[Delivery]) -> Blocks:
-    """Join a box's pieces."""
+    """Join a box's pieces, and let go of each as soon as it can."""
     (first, stop), inner, columns = box.spans()[0], problem.a.shape[1], problem.b.shape[1]
     sources: dict[int, int] = {}
+    operands: Any = problem[:3]
 
     def joined(side: int, first: int, stop: int, width: int, dtype: np.dtype) -> Csr:
         mine = [delivery for delivery in deliveries if operand_of(delivery.map_task) == side]
         deliveries[:] = deliveries[len(mine) :]
-        pieces = [Piece.unpack(delivery.load(), width) for delivery in mine]
-        sources.update(
-            (delivery.map_task, piece.block.nnz) for delivery, piece in zip(mine, pieces, strict=True)
-        )
-        return join(pieces, first, stop, width, dtype)
+
+        def pieces() -> Iterator[Piece]:
+            while mine:
+                task, _, load = mine.pop(0)
+                piece = Piece.unpack(load(), width)
+                sources[task] = piece.block.nnz
+                yield piece
+
+        if len(mine) < 2 or operands[side].transposed:
+            return join(list(pieces()), first, stop, width, dtype)
+        most_entries = sum(delivery.size for delivery in mine) // (4 + dtype.itemsize)
+        return stack_in_turn(in_runs(pieces(), first, stop, width, dtype), stop - first, most_entries)
 
     dtype = problem.algebra.ring.dtype
     a, b = joined(A, first, stop, inner, dtype), joined(B, 0, inner, columns, dtype)

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from mrmul.runtime.meter import Meter
@@ -17,8 +18,8 @@ from mrmul.runtime.shuffle import Letter, Parcel, parcel_bytes, shuffle
 from mrmul.runtime.spill import Store
 from mrmul.runtime.workspace import Workspace
 
-# The budget holds this many outboxes, and this many mailboxes. The rest is for mappers and reducers.
-_OUTBOXES, _MAILBOXES = 16, 3
+# The budget holds this many outboxes. The rest is for the mailbox, mappers and reducers.
+_OUTBOXES = 16
 
 
 class Delivery(NamedTuple):
@@ -43,6 +44,10 @@ class Pass:
     """Takes a partition and its parcels, ordered by map task and then as emitted, whatever the rank count."""
     when_idle: Callable[[], None] | None = None
     """What a rank does after its last partition, while others may still be at work."""
+    mailbox_share: float = 1 / 3
+    """The share of the budget in which parcels may wait, before they wait on disk."""
+    lenders: Container[int] = ()
+    """Map tasks whose parcels to their own rank are parts of an input in memory, and so take no room."""
 
 
 def run_pass(workspace: Workspace, work: Pass, meter: Meter) -> None:
@@ -61,8 +66,16 @@ def run_pass(workspace: Workspace, work: Pass, meter: Meter) -> None:
 
 def _map_and_shuffle(workspace: Workspace, work: Pass, meter: Meter) -> _Mailbox:
     group = workspace.group
-    mailbox = _Mailbox(workspace)
-    emitted = _emit(work, meter)
+    mailbox = _Mailbox(workspace, work.mailbox_share)
+
+    def must_travel(letter: Letter) -> bool:
+        partition, task = letter.label
+        stays = task in work.lenders and work.owners[partition] == group.rank
+        if stays:
+            mailbox.deliver(letter, partial(tuple, letter.parcel))
+        return not stays
+
+    emitted = filter(must_travel, _emit(work, meter))
     inbox: list[list[Letter]] = []
     while True:
         outbox: list[list[Letter]] = [[] for _ in range(group.size)]
@@ -105,8 +118,8 @@ def _fill(
 class _Mailbox:
     """The parcels of this rank's partitions: in memory while they fit, and then on disk."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._store = Store(lambda size: workspace.fits(size * _MAILBOXES), workspace.scratch)
+    def __init__(self, workspace: Workspace, share: float) -> None:
+        self._store = Store(lambda size: workspace.fits(size / share), workspace.scratch)
         self._deliveries: defaultdict[int, list[Delivery]] = defaultdict(list)
 
     def store(self, inbox: list[list[Letter]]) -> None:
@@ -114,8 +127,12 @@ class _Mailbox:
         letters = [letter for sent in inbox for letter in sent]
         inbox.clear()
         loads = self._store.put([letter.parcel for letter in letters])
-        for ((partition, task), parcel), load in zip(letters, loads, strict=True):
-            self._deliveries[partition].append(Delivery(task, parcel_bytes(parcel), load))
+        for letter, load in zip(letters, loads, strict=True):
+            self.deliver(letter, load)
+
+    def deliver(self, letter: Letter, load: Callable[[], Parcel]) -> None:
+        partition, task = letter.label
+        self._deliveries[partition].append(Delivery(task, parcel_bytes(letter.parcel), load))
 
     def take(self, partition: int) -> list[Delivery]:
         return sorted(self._deliveries.pop(partition, []), key=lambda delivery: delivery.map_task)

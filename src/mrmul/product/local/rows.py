@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -118,16 +118,21 @@ def stack(blocks: Sequence[Csr]) -> Csr:
     """The rows of some blocks, one block after another."""
     if len(blocks) == 1:
         return blocks[0]
-    nnz = sum(block.nnz for block in blocks)
-    result = room_for(zeros(sum(block.rows for block in blocks) + 1, index_type(nnz)), nnz, blocks[0])
+    return stack_in_turn(blocks, sum(block.rows for block in blocks), sum(block.nnz for block in blocks))
+
+
+def stack_in_turn(blocks: Iterable[Csr], rows: int, most_entries: int) -> Csr:
+    """Like `stack`, but it holds only one of the blocks at a time."""
     row = at = 0
+    result: Any = None
     for block in blocks:
+        result = result or room_for(zeros(rows + 1, index_type(most_entries)), most_entries, block)
         start, stop = block.indptr.item(0), block.indptr.item(-1)
         np.add(block.indptr[1:], result.indptr.dtype.type(at - start), result.indptr[row + 1 :][: block.rows])
         result.indices[at : at + block.nnz] = block.indices[start:stop]
         result.values[at : at + block.nnz] = block.values[start:stop]
         row, at = row + block.rows, at + block.nnz
-    return result
+    return result.trimmed()
 
 
 def renumbered(block: Csr, kept: np.ndarray) -> Csr:
