@@ -1,6 +1,7 @@
 """Reading what SciPy, NumPy and PyArrow write, whole and broken."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -128,3 +129,12 @@ def test_a_wrong_manifest_is_refused(tmp_path, changes, cause):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | changes))
     with pytest.raises(ValueError, match=cause):
         mrmul.read(tmp_path / "a.bands")
+
+
+def test_a_released_version_1_bands_folder_opens_whole():
+    """Two ranks of the first release wrote this folder. Never write it again."""
+    found = mrmul.read(Path(__file__).with_name("version_1.bands"))
+    assert found.dtype == np.float64
+    assert_same(
+        found, sp.csr_array(([1.5, -2, 0, 0.1, 1e300], [0, 8, 3, 1, 7], [0, 2, 2, 3, 5]), shape=(4, 9))
+    )
