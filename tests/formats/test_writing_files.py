@@ -25,8 +25,6 @@ from ranks import mrmul_command
 def test_every_value_type_survives(tmp_path, suffix):
     for dtype in VALUE_TYPES:
         matrix = random_matrix((9, 7), dtype)
-        if dtype == "u8" and suffix[:3] in ("csv", "tsv", "txt"):  # Weights are read as int64.
-            matrix.data = matrix.data >> 1 | 1
         mrmul.write(tmp_path / f"a.{suffix}", matrix)
         found = mrmul.read(tmp_path / f"a.{suffix}")
         assert found.dtype == dtype or suffix not in ("npz", "bands", "npy", "parquet")

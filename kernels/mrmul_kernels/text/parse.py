@@ -13,6 +13,9 @@ from mrmul_kernels.text.words import bytes_between, count_bits, eight_bytes, i64
 
 # What a field holds. A WHOLE number may be written 2.0, and an INTEGER may not.
 IGNORED, NATURAL, WHOLE, INTEGER, FLOAT = range(5)
+# How a number is written: 25, 2.125, 2.500, or any other way.
+FORMS = 4
+SMALL_INTEGER, GROUPED, GROUPED_WITH_ZERO, UNGROUPED = range(FORMS)
 # What a byte is, as bits.
 BLANK, SEPARATOR, LINE_END, COMMENT = 1, 2, 4, 8
 _PADDING_BYTES = 128
@@ -24,7 +27,7 @@ _ERROR_WORDS = np.array(
     [(int.from_bytes(cell.encode(), "little"), 256 ** len(cell) - 1) for cell in SPREADSHEET_ERRORS],
     np.uint64,
 )
-_QUOTE, _NEWLINE, _RETURN = b'"\n\r'
+_QUOTE, _POINT, _NEWLINE, _RETURN = b'".\n\r'
 
 
 class Grammar(NamedTuple):
@@ -195,3 +198,30 @@ def parse_lines(text: np.ndarray, at: int, entry: int, grammar: Grammar, out: Pa
             entry, doubts = _read_any_line(text, at, entry, doubts, grammar, out)
         at = following
     return at, entry, doubts
+
+
+@inlined
+def _form(text: np.ndarray, at: int, classes: np.ndarray) -> int:
+    whole, at, sure = read_integer(text, at + (text[u64(at)] == _QUOTE))
+    form = SMALL_INTEGER
+    if text[u64(at)] == _POINT:
+        fraction, stop, _ = read_unsigned(text, at + 1)
+        sure &= whole != u64(0) and stop - at == 4
+        form, at = GROUPED if fraction % u64(10) else GROUPED_WITH_ZERO, stop
+    ended = text[u64(at)] == _QUOTE or _is(text, at, classes, BLANK | SEPARATOR | LINE_END)
+    return form if sure and ended and abs(i64(whole)) < 1000 else UNGROUPED
+
+
+@kernel
+def find_forms(text: np.ndarray, starts: np.ndarray, field: int, grammar: Grammar, first: np.ndarray) -> None:
+    """first[form] = the first parsed line whose field has that form, if it was -1. Stops at an UNGROUPED one."""
+    classes, ending = grammar.classes, SEPARATOR if grammar.delimited else BLANK
+    for entry in range(starts.size):
+        at = _skip(text, i64(starts[entry]), classes, BLANK)
+        for _ in range(field):
+            at = _skip(text, _find(text, at, classes, ending) + 1, classes, BLANK)
+        form = _form(text, at, classes)
+        if first[form] < 0:
+            first[form] = entry
+        if form == UNGROUPED:
+            return

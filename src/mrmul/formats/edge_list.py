@@ -2,57 +2,89 @@
 
 from __future__ import annotations
 
-import csv
 import re
-from collections.abc import Callable
-from itertools import islice
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from mrmul.formats import triplets
-from mrmul.formats.fields import Field, LineParser, Table, normal_form, values_of
+from mrmul.formats.edge_head import (
+    Head,
+    best_separator,
+    column_names,
+    counts_columns,
+    declared_edges,
+    fields_of,
+    read_head,
+    stands_apart,
+)
+from mrmul.formats.fields import Field, LineParser, Notation, Table, values_of
 from mrmul.formats.lines import LineSink, LineSource
-from mrmul.formats.matrix_market import BANNER
 from mrmul.formats.options import ReadOptions
-from mrmul.formats.sources import Entries, Shape
+from mrmul.formats.sources import Entries
 from mrmul.formats.textfile import Line, Split, TextFile
-from mrmul_kernels.text.parse import FLOAT, IGNORED, INTEGER, NATURAL, SPREADSHEET_ERRORS
+from mrmul.formats.weights import Weights
+from mrmul_kernels.text.parse import FLOAT, IGNORED, INTEGER, NATURAL
 
-# None stands for runs of blanks. Among separators that do equally well, the first wins.
-_SEPARATORS = (";", "|", "\t", ",", None)
-_SHAPE_COMMENT = re.compile(r"# shape: (\d+) x (\d+), ids from 0")
 # 1,234 could be a thousand and more, so it is no evidence of a decimal comma.
 _DECIMAL_COMMA = re.compile(r"[+-]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+([eE][+-]?\d+)?")
-_MOST_TITLE_LINES, _SAMPLE_LINES, _MOST_COLUMNS = 100, 100, 1000
-
-
-class _Head(NamedTuple):
-    titles: list[Line]
-    """The lines of words above the edges. One may be a header."""
-    sample: list[Line]
-    """The first edges."""
-    shape: Shape | None
+_ROUND_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]000")
+_MOST_COLUMNS = 1000
+_HEADER_ADVICE = "give --header to skip it, or --no-header if it is an edge"
 
 
 class EdgeListSource(LineSource):
-    """Ids are taken as written. Weights are int64 if all are written as integers, and otherwise float64."""
+    """Ids are taken as written. Weights are integers if all are written so, and otherwise float64."""
+
+    _weights: Weights | None = None
+    _declared: int | None = None
+    """The number of edges that would show the first line to be one of sizes."""
+    _may_have_header = False
 
     def __init__(self, file: TextFile, options: ReadOptions) -> None:
         self.path, self.file, self._options = file.path, file, options
-        head = _read_head(file)
+        head = read_head(file)
         self.description = file.described("edge list")
         self.shape = triplets.stated_shape(self.path, head.shape, options)
         self._base = 0 if head.shape else options.base
         self.symmetry = "symmetric" if options.undirected else "general"
         self.duplicates = options.duplicates
+        names = column_names(head, best_separator(head.sample[0].text)) if head.sample else None
+        if head.sample and not names and not head.shape:
+            names = self._take_header_of_numbers(head)
         if head.sample:
-            self._learn_layout(head)
+            self._learn_layout(head.sample, names)
         else:
             self._expect_nothing(head)
 
-    def _expect_nothing(self, head: _Head) -> None:
-        header = _fields(head.titles[0].text, _best_separator(head.titles[0].text)) if head.titles else []
+    def _take_header_of_numbers(self, head: Head) -> list[str] | None:
+        """Move such a header from the sample to the titles, and return any names that it implies."""
+        first, header = head.sample[0], self._options.header
+        separator = best_separator(first.text)
+        rows = [fields_of(line.text, separator) for line in head.sample]
+        indexed = rows[0][:1] == [""] and counts_columns(rows[0][1:])
+        if header or (indexed and header is None):
+            head.titles.append(head.sample.pop(0))
+            return ["", *(f"field {k}" for k in range(2, len(rows[0]) + 1))] if indexed else None
+        if header is None:
+            # pandas writes nothing above its header.
+            self._may_have_header = counts_columns(rows[0]) and first == next(self.file.lines())
+            if self._may_have_header and stands_apart(rows, separator):
+                cause = f"{first.text[:60]!r} may be a header that numbers the columns, as pandas writes"
+                raise self.file.error(first.start, f"{cause}: {_HEADER_ADVICE}")
+            self._declared = declared_edges(rows)
+            if self._declared and all(len(row) != len(rows[0]) for row in rows[1:]):
+                raise self._sizes_error(first)
+        return None
+
+    def _sizes_error(self, line: Line) -> ValueError:
+        cause = f"{line.text[:60]!r} may be a line of sizes, which ends in the number of edges"
+        return self.file.error(line.start, f"{cause}: {_HEADER_ADVICE}")
+
+    def _expect_nothing(self, head: Head) -> None:
+        header = fields_of(head.titles[0].text, best_separator(head.titles[0].text)) if head.titles else []
         if len(head.titles) > 1 or (self.shape is None and not triplets.names_ids(header)):
             start = head.titles[min(1, len(head.titles) - 1)].start if head.titles else 0
             raise self.file.error(
@@ -60,40 +92,56 @@ class EdgeListSource(LineSource):
             )
         self.dtype, self._chosen = np.dtype(np.float64), [0, 1]
         self.body_start = head.titles[0].stop if head.titles else 0
-        self.parser = LineParser(self.file, [Field("id", NATURAL, is_index=True)] * 2, "two ids", ",")
+        self.parser = LineParser(self.file, self._roles(2), "two ids", Notation(","))
 
-    def _learn_layout(self, head: _Head) -> None:
-        first = head.sample[0]
-        separator = _best_separator(first.text)
-        count = len(_fields(first.text, separator))
-        if not 2 <= count <= _MOST_COLUMNS:
+    def _learn_layout(self, sample: list[Line], names: list[str] | None) -> None:
+        first = sample[0]
+        separator = best_separator(first.text)
+        rows = [fields_of(line.text, separator) for line in sample]
+        if not 2 <= len(rows[0]) <= _MOST_COLUMNS:
             raise self.file.error(
                 first.start, f"expected two ids and any weight, but found {first.text[:60]!r}"
             )
-        names = _header(head.titles, separator, count)
-        count = len(names) if names else count
-        where = f"{self.path}, line {self.file.line_number(first.start)}"
-        self._chosen = triplets.choose_columns(where, names, count, self._options)
+        count = len(names or rows[0])
+        self._chosen = triplets.choose_columns(self.file.place(first.start), names, count, self._options)
         self.dtype = np.dtype([np.float64, np.int64, np.complex128][len(self._chosen) - 2])
         self.body_start = first.start
-        self.parser = self._parser(head.sample, separator, count)
+        notation = self._notation(sample, rows, separator, count)
+        self.parser = LineParser(self.file, self._roles(count), f"this list has {count} columns", notation)
+        untold = self._options.thousands is None
+        if untold:
+            self._refuse_grouped_ids(sample, rows)
+        if len(self._chosen) == 3:
+            self._weights = Weights(self.file, self.parser, self._chosen[2], separator if untold else None)
 
-    def _parser(self, lines: list[Line], separator: str | None, count: int) -> LineParser:
-        sample = [_fields(line.text, separator) for line in lines]
-        weights = [row[k] for row in sample for k in self._chosen[2:] if k < len(row)]
-        comma_is_free = separator != "," or any('"' in line.text for line in lines)
-        comma = comma_is_free and (self._options.decimal_comma or any(map(_DECIMAL_COMMA.fullmatch, weights)))
-        if (
-            separator == "\t"
-            and count <= 3
-            and all(field and " " not in field for row in sample for field in row)
-        ):
-            separator = None  # Plain lists often mix tabs with spaces.
-        expectation = f"this list has {count} columns"
-        advice = "; if the comma is the decimal mark, give --decimal-comma"
-        return LineParser(
-            self.file, self._roles(count), expectation, separator, "," if comma else ".", advice
+    def _notation(
+        self, sample: list[Line], rows: list[list[str]], separator: str | None, count: int
+    ) -> Notation:
+        thousands = "" if self._options.thousands == "none" else self._options.thousands or ""
+        weights = [row[k] for row in rows for k in self._chosen[2:] if k < len(row)]
+        comma_is_free = separator != "," or any('"' in line.text for line in sample)
+        comma_is_shown = self._options.decimal_comma or any(map(_DECIMAL_COMMA.fullmatch, weights))
+        comma = thousands == "." or (thousands != "," and comma_is_free and comma_is_shown)
+        plain = (
+            count <= 3
+            and thousands != " "
+            and all(field and " " not in field for row in rows for field in row)
         )
+        if separator == "\t" and plain:
+            separator = None  # Plain lists often mix tabs with spaces.
+        return Notation(separator, "," if comma else ".", thousands, optional=True)
+
+    def _refuse_grouped_ids(self, sample: list[Line], rows: list[list[str]]) -> None:
+        """An id of 2.000 is two only where the other ids are written as floats too."""
+        for position in self._chosen[:2]:
+            ids = {row[position]: line for line, row in zip(sample, rows, strict=True) if position < len(row)}
+            if any(map(str.isdecimal, ids)):
+                for grouped in filter(_ROUND_THOUSANDS.fullmatch, ids):
+                    raise self.file.error(
+                        ids[grouped].start,
+                        f"the id {grouped!r} has a mark that may group thousands: "
+                        f"give --thousands {grouped[-4]} if it does, or --thousands none",
+                    )
 
     def _roles(self, count: int) -> list[Field]:
         weight = Field("weight", INTEGER if len(self._chosen) == 3 else FLOAT)
@@ -102,9 +150,21 @@ class EdgeListSource(LineSource):
         return [by_position.get(position, Field("", IGNORED)) for position in range(count)]
 
     def entries(self, table: Table, refuse: Callable[[int, str], ValueError]) -> Entries:
+        if self._weights:
+            self._weights.note(table)
         chosen = [table.fields[position] for position in self._chosen]
         values = values_of(chosen[2:], table.starts.size)
         return triplets.entries_of(chosen[:2], values, self._base, self.shape, refuse)
+
+    def check_counts(self, counts: np.ndarray) -> None:
+        if counts.sum() - 1 == self._declared:
+            raise self._sizes_error(next(self.file.lines(self.body_start)))
+
+    def findings(self) -> Collection[Any]:
+        return self._weights.findings if self._weights else ()
+
+    def settled_type(self, findings: Sequence[Collection[Any]]) -> np.dtype:
+        return self._weights.settle(chain(*findings)) if self._weights else self.dtype
 
     def repeat_error(self, first: int, second: int) -> ValueError:
         offset = self.offset_of(second)
@@ -112,86 +172,8 @@ class EdgeListSource(LineSource):
         fields = self.parser.table(Split(offset, line.text.encode())).fields
         edge = [fields[position][0] for position in self._chosen[:2]]
         earlier = f"line {self.file.line_number(self.offset_of(first))}"
-        return self.file.error(offset, triplets.repeat_cause(edge, earlier, self._options))
-
-
-def _read_head(file: TextFile) -> _Head:
-    titles: list[Line] = []
-    shape, lines = None, file.lines()
-    for line in lines:
-        if BANNER.match(line.text):
-            raise file.error(line.start, "a Matrix Market banner must be the first line")
-        if stated := _SHAPE_COMMENT.match(line.text):
-            shape = int(stated[1]), int(stated[2])
-        if _is_empty(line):
-            continue
-        if _looks_like_an_edge(line.text):
-            sample = [line, *(later for later in islice(lines, _SAMPLE_LINES) if not _is_empty(later))]
-            # A broken first edge must not pass for a title.
-            while titles and _resembles(titles[-1].text, line.text):
-                sample.insert(0, titles.pop())
-            return _Head(titles, sample, shape)
-        titles.append(line)
-        if len(titles) > _MOST_TITLE_LINES:
-            break
-    return _Head(titles, [], shape)
-
-
-def _is_empty(line: Line) -> bool:
-    text = line.text.lstrip(' \t,;|"')
-    return text[:1] in ("", "#", "%") and not text.startswith(SPREADSHEET_ERRORS)
-
-
-def _fields(text: str, separator: str | None) -> list[str]:
-    """A line's fields, without a comment or empty ones at the end."""
-    text = re.split(r'\s[#%](?![^"]*"\s*(?:[,;|\t]|$))', text)[0][: csv.field_size_limit()]
-    if separator is None:
-        text, separator = text.strip().replace("\t", " "), " "
-    fields = [field.strip() for field in next(csv.reader([text], delimiter=separator, skipinitialspace=True))]
-    while fields and not fields[-1]:
-        fields.pop()
-    return fields
-
-
-def _numbers(fields: list[str]) -> int:
-    return sum(bool(normal_form(field) or normal_form(field, ",")) for field in fields)
-
-
-def _best_separator(text: str) -> str | None:
-    """The separator that finds the most numbers, or else the most fields."""
-
-    def merit(separator: str | None) -> tuple[int, bool]:
-        fields = _fields(text, separator)
-        return _numbers(fields), len(fields) > 1 and (separator != "\t" or all(fields[1:]) or len(fields) > 3)
-
-    return max(_SEPARATORS, key=merit)
-
-
-def _looks_like_an_edge(text: str) -> bool:
-    separator = _best_separator(text)
-    fields = _fields(text, separator)
-    numbers = _numbers(fields)
-    return numbers > 0 and (2 * numbers >= len(fields) or (numbers >= 2 and separator is not None))
-
-
-def _resembles(title: str, edge: str) -> bool:
-    separator = _best_separator(edge)
-    fields = _fields(title, separator)
-    return len(fields) == len(_fields(edge, separator)) and _numbers(fields) > 0
-
-
-def _header(titles: list[Line], separator: str | None, count: int) -> list[str] | None:
-    """The names of the columns. A title may stand above them, and a row of units below."""
-    headers = [names for line in titles if (names := _names(line.text, separator, count))]
-    # With blanks between the fields, a title may well have as many words as there are columns.
-    return max(headers if separator else headers[::-1], key=triplets.names_ids, default=None)
-
-
-def _names(text: str, separator: str | None, count: int) -> list[str] | None:
-    names = _fields(text, separator)
-    if len(names) == count - 1 and triplets.names_ids(names) and count > 3:
-        return ["", *names]  # R leaves out the name of its row labels.
-    return names if len(names) == count or (len(names) > count and triplets.names_ids(names)) else None
+        advice = "; if the first line is a header, give --header" * (self._may_have_header and first == 0)
+        return self.file.error(offset, triplets.repeat_cause(edge, earlier, self._options) + advice)
 
 
 class EdgeListSink(LineSink):

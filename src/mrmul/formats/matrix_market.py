@@ -91,7 +91,7 @@ class MatrixMarketSource(LineSource):
         if len(words) != len(names) or not all(re.fullmatch(r"\+?[0-9]{1,30}", word) for word in words):
             expected = f"the numbers of {', '.join(names)}, whole and not negative"
             raise self.file.error(line.start, f"expected {expected}, but found {line.text.strip()[:60]!r}")
-        where = f"{self.path}, line {self.file.line_number(line.start)}"
+        where = self.file.place(line.start)
         self.shape = rows, columns = checked_shape(where, [int(word) for word in words[: self._dimensions]])
         if self.symmetry != "general" and rows != columns:
             raise ValueError(f"{where}: a {self.symmetry} matrix must be square, not {rows} x {columns}")

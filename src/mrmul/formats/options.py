@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 DUPLICATES = ("sum", "min", "max", "one")
+THOUSANDS = (".", ",", "'", " ", "none")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class ReadOptions:
     decimal_comma: bool = False
     dense_zeros: bool = False
     """Whether the zeros of a dense file are stored as entries."""
+    header: bool | None = None
+    """Whether a first line of bare numbers is a header. None refuses one that looks like it."""
+    thousands: str | None = None
+    """The mark that groups digits, or `none`. None refuses numbers that look grouped."""
 
     def __post_init__(self) -> None:
         if not _is_natural(self.base):
@@ -33,6 +38,16 @@ class ReadOptions:
             raise ValueError(f"shape must be two whole numbers, rows and columns, not {self.shape!r}")
         if self.duplicates not in (None, *DUPLICATES):
             raise ValueError(f"duplicates must be one of {', '.join(DUPLICATES)}, not {self.duplicates!r}")
+        if (
+            self.header not in (None, True, False) or type(self.header) is int
+        ):  # pandas' 0 would mean the opposite.
+            raise ValueError(f"header must be True, False or None, not {self.header!r}")
+        if self.thousands not in (None, *THOUSANDS):
+            raise ValueError(
+                f"thousands must be one of {', '.join(map(repr, THOUSANDS))}, not {self.thousands!r}"
+            )
+        if self.thousands == "," and self.decimal_comma:
+            raise ValueError("a comma cannot both group thousands and be the decimal mark")
         if self.columns is not None and (isinstance(self.columns, str) or not 2 <= len(self.columns) <= 4):
             raise ValueError(
                 f"columns must list the row id, the column id and any weight, not {self.columns!r}"

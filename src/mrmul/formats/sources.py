@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -73,7 +73,7 @@ class EntrySource(ABC):
     shape: Shape | None
     """None if only the entries tell."""
     dtype: np.dtype
-    """The narrowest type of the values; a chunk may show that they need a wider one."""
+    """The narrowest type of the values; the chunks may show that they need a wider one."""
     symmetry = "general"
     duplicates: str | None = "sum"
     """What becomes of repeated entries. None refuses them."""
@@ -87,6 +87,14 @@ class EntrySource(ABC):
 
     def check_counts(self, counts: np.ndarray) -> None:  # noqa: B027
         """Refuse the file if its chunks, with these numbers of entries, do not add up."""
+
+    def findings(self) -> Collection[Any]:
+        """What this rank's chunks showed of the values."""
+        return ()
+
+    def settled_type(self, findings: Sequence[Collection[Any]]) -> np.dtype:
+        """The type of the values, given every rank's findings, or a refusal if they leave it in doubt."""
+        return self.dtype
 
     def positioned(self, entries: Entries, entries_before: int) -> Entries:
         """Give positions to a chunk that has none until the earlier ones are counted."""

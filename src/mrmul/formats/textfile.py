@@ -137,9 +137,13 @@ class TextFile:
                 offset, last = offset - len(block), block[-1:]
         return number
 
+    def place(self, offset: int) -> str:
+        """The file and the line, for a message."""
+        return f"{self.path}, line {self.line_number(offset)}"
+
     def error(self, offset: int, cause: str) -> ValueError:
         """A refusal that names the file and the line."""
-        return ValueError(f"{self.path}, line {self.line_number(offset)}: {cause}")
+        return ValueError(f"{self.place(offset)}: {cause}")
 
 
 def _raise(error: Exception) -> Split:

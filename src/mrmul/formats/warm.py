@@ -17,7 +17,8 @@ from mrmul_kernels.text.render import LONGEST_FIELD, Style, render_lines
 
 def warm() -> None:
     """Compile, or load from the cache, every kernel that reading and writing use."""
-    LineParser(TextFile(Path(os.devnull)), [Field("value", FLOAT)], "").table(Split(0, b"1"))
+    parser = LineParser(TextFile(Path(os.devnull)), [Field("value", FLOAT)], "")
+    parser.forms(parser.table(Split(0, b"1")), 0)
     ids = np.zeros(1, np.int64)
     render_lines(ids, ids, np.zeros((1, 1), np.uint64), Style(0, 0, 0), np.empty(3 * LONGEST_FIELD, np.uint8))
     for keys in (ids.astype(np.int32), ids):

@@ -47,6 +47,8 @@ def read(
     columns: Sequence[str | int] | None = None,
     decimal_comma: bool = False,
     dense_zeros: bool = False,
+    header: bool | None = None,
+    thousands: str | None = None,
 ) -> Any:
     """Read a matrix in any format: a canonical `csr_array`, or with `comm` a `DistMatrix` (collective).
 
@@ -55,12 +57,15 @@ def read(
     Edge lists and Parquet triplets take their ids as written, from `base`, and are as large as their
     greatest ids unless `shape` says more. `undirected` adds each edge's reverse. A repeated edge is an error
     unless `duplicates` is "sum", "min", "max" or "one". `columns` picks the row id, the column id and any
-    weight from a wider table, by name or counting from 1.
+    weight from a wider table, by name or counting from 1. Where a file leaves it in doubt, `header` says
+    whether a first line of bare numbers is a header, and `thousands` gives the mark that groups digits, or "none".
     """
     group = Group.of(comm)
     with group.together():
         workspace = Workspace(group, threads, memory, scratch)
-        options = ReadOptions(base, shape, undirected, duplicates, columns, decimal_comma, dense_zeros)
+        options = ReadOptions(
+            base, shape, undirected, duplicates, columns, decimal_comma, dense_zeros, header, thousands
+        )
     matrix = read_bands(path, workspace, options)
     return matrix if comm is not None else _in_memory(path, matrix, workspace)
 

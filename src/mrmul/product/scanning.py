@@ -38,7 +38,6 @@ class Piece(NamedTuple):
     number: int
     entries: int
     size: int
-    dtype: np.dtype
     survey: Survey
     load: Callable[[], tuple[np.ndarray, ...]]
 
@@ -64,10 +63,10 @@ class Scan:
 
     def _agree(self) -> None:
         surveys = [(*piece.survey.extent, *piece.survey.triangles) for piece in self.pieces]
-        mine = np.max([(0, 0, 0, 0), *surveys], axis=0), {piece.dtype for piece in self.pieces}
-        peaks, dtypes = zip(*self._workspace.group.allgather(mine), strict=True)
+        mine = np.max([(0, 0, 0, 0), *surveys], axis=0), self.source.findings()
+        peaks, findings = zip(*self._workspace.group.allgather(mine), strict=True)
         rows, columns, below, above = np.max(peaks, axis=0).tolist()
-        self.dtype = np.result_type(self.source.dtype, *set().union(*dtypes))
+        self.dtype = self.source.settled_type(findings)
         self.duplicates = self.source.repeats_rule(bool(below and above))
         if self.source.symmetry != "general":
             rows = columns = max(rows, columns)
@@ -101,9 +100,7 @@ class Scan:
         with closing(results), Progress(f"reading {source.path.name}", 1) as progress:
             for chunk, entries, survey in results:
                 size, (load,) = parcel_bytes(entries), store.put([entries])
-                self.pieces.append(
-                    Piece(chunk.number, entries.values.size, size, entries.values.dtype, survey, load)
-                )
+                self.pieces.append(Piece(chunk.number, entries.values.size, size, survey, load))
                 progress.advance(chunk.share)
 
 
