@@ -1,47 +1,71 @@
 """Options that say how to read an edge list."""
 
-from __future__ import annotations
-
-from typing import Annotated
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any
 
 from typer import Option
 
 from mrmul.formats.options import DUPLICATES, ReadOptions, parse_shape
 
-Base = Annotated[int, Option(help="Edge lists: the id of the first row and column.")]
-ListShape = Annotated[
-    str | None,
-    Option("--shape", metavar="RxC", help="Edge lists: the shape. Default: up to the greatest ids."),
-]
-Undirected = Annotated[bool, Option("--undirected", help="Edge lists: add the reverse of each edge.")]
-Duplicates = Annotated[
-    str | None,
-    Option(
-        metavar="|".join(DUPLICATES), help="What repeated entries mean. Without it, edge lists may have none."
-    ),
-]
-Columns = Annotated[
-    str | None,
-    Option(metavar="ROW,COL[,WEIGHT]", help="Edge lists: which columns to use, by name or counting from 1."),
-]
-DecimalComma = Annotated[bool, Option("--decimal-comma", help="Edge lists: weights are written as 2,5.")]
-OPTION_NAMES = ("base", "shape", "undirected", "duplicates", "columns", "decimal_comma")
 
-
-def read_options(
-    base: int,
-    shape: str | None,
-    undirected: bool,
-    duplicates: str | None,
-    columns: str | None,
-    decimal_comma: bool,
+def _read_options(
+    base: Annotated[int, Option(help="Edge lists: the id of the first row and column.")] = 0,
+    shape: Annotated[
+        str | None, Option(metavar="RxC", help="Edge lists: the shape. Default: up to the greatest ids.")
+    ] = None,
+    undirected: Annotated[
+        bool, Option("--undirected", help="Edge lists: add the reverse of each edge.")
+    ] = False,
+    duplicates: Annotated[
+        str | None,
+        Option(
+            metavar="|".join(DUPLICATES),
+            help="What repeated entries mean. Without it, edge lists may have none.",
+        ),
+    ] = None,
+    columns: Annotated[
+        str | None,
+        Option(
+            metavar="ROW,COL[,WEIGHT]", help="Edge lists: which columns to use, by name or counting from 1."
+        ),
+    ] = None,
+    header: Annotated[
+        bool | None,
+        Option("--header/--no-header", help="Edge lists: whether a first line of bare numbers is a header."),
+    ] = None,
+    decimal_comma: Annotated[
+        bool, Option("--decimal-comma", help="Edge lists: weights are written as 2,5.")
+    ] = False,
+    thousands: Annotated[
+        str | None, Option(metavar="MARK|none", help="Edge lists: the mark that groups digits, as in 3.000.")
+    ] = None,
 ) -> ReadOptions:
-    """The options as typed, checked."""
     return ReadOptions(
         base=base,
         shape=None if shape is None else parse_shape(shape),
         undirected=undirected,
         duplicates=duplicates and duplicates.lower(),
         columns=None if columns is None else columns.split(","),
+        header=header,
         decimal_comma=decimal_comma,
+        thousands=thousands and thousands.lower(),
     )
+
+
+def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command these options, which it gets checked, as its keyword `reading`."""
+    added, own = signature(_read_options).parameters, signature(command).parameters
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        reading = _read_options(**{name: given.pop(name) for name in added})
+        command(**given, reading=reading)
+
+    # Typer reads a command's options from its signature.
+    parameters = [
+        each.replace(kind=Parameter.KEYWORD_ONLY) for each in (own | added).values() if each.name != "reading"
+    ]
+    vars(run)["__signature__"] = Signature(parameters)
+    return run

@@ -6,33 +6,23 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from mrmul.cli.file_options import (
-    Base,
-    Columns,
-    DecimalComma,
-    Duplicates,
-    ListShape,
-    Undirected,
-    read_options,
-)
+from mrmul.cli.file_options import with_read_options
 from mrmul.cli.options import Memory, Scratch, Threads, workspace_of
+from mrmul.formats.options import ReadOptions
 
 commands = Typer()
 
 
 @commands.command()
+@with_read_options
 def convert(
     source: Annotated[Path, Argument(metavar="IN", help="A matrix in any format.")],
     target: Annotated[Path, Argument(metavar="OUT", help="Its suffix chooses the format.")],
-    base: Base = 0,
-    shape: ListShape = None,
-    undirected: Undirected = False,
-    duplicates: Duplicates = None,
-    columns: Columns = None,
-    decimal_comma: DecimalComma = False,
     threads: Threads = None,
     memory: Memory = None,
     scratch: Scratch = None,
+    *,
+    reading: ReadOptions,
 ) -> None:
     """Write a matrix in another format: .mtx, .npz, .bands, .npy, .csv, .tsv, .txt or .parquet.
 
@@ -41,25 +31,21 @@ def convert(
     from mrmul.product.reading import read_bands
     from mrmul.product.writing import check_output, write_bands
 
-    options = read_options(base, shape, undirected, duplicates, columns, decimal_comma)
     workspace = workspace_of(threads, memory, scratch)
     check_output(target, workspace)
-    write_bands(target, read_bands(source, workspace, options), workspace)
+    write_bands(target, read_bands(source, workspace, reading), workspace)
 
 
 @commands.command()
+@with_read_options
 def info(
     path: Annotated[Path, Argument(metavar="FILE", help="A matrix in any format.")],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
-    base: Base = 0,
-    shape: ListShape = None,
-    undirected: Undirected = False,
-    duplicates: Duplicates = None,
-    columns: Columns = None,
-    decimal_comma: DecimalComma = False,
     threads: Threads = None,
     memory: Memory = None,
     scratch: Scratch = None,
+    *,
+    reading: ReadOptions,
 ) -> None:
     """Check a matrix file, and print its format, shape, entries and value type.
 
@@ -67,9 +53,8 @@ def info(
     """
     from mrmul.product.facts import file_facts
 
-    options = read_options(base, shape, undirected, duplicates, columns, decimal_comma)
     workspace = workspace_of(threads, memory, scratch)
-    facts = file_facts(path, workspace, options)
+    facts = file_facts(path, workspace, reading)
     if workspace.group.rank == 0:
         print(json.dumps(facts) if as_json else _describe(facts))
 

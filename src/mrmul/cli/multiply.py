@@ -6,15 +6,17 @@ from typing import Annotated, Any
 
 from typer import Context, Option, Typer
 
-from mrmul.cli import file_options as files
 from mrmul.cli import product_options as product
+from mrmul.cli.file_options import with_read_options
 from mrmul.cli.options import CheckpointFolder, LedgerFile, Memory, Scratch, Threads, workspace_of
 from mrmul.cli.summary import refuse_overwriting, reporting
+from mrmul.formats.options import ReadOptions
 
 commands = Typer()
 
 
 @commands.command()
+@with_read_options
 def multiply(
     context: Context,
     a: product.LeftFile,
@@ -40,12 +42,8 @@ def multiply(
     scratch: Scratch = None,
     checkpoint: CheckpointFolder = None,
     ledger_file: LedgerFile = None,
-    base: files.Base = 0,
-    shape: files.ListShape = None,
-    undirected: files.Undirected = False,
-    duplicates: files.Duplicates = None,
-    columns: files.Columns = None,
-    decimal_comma: files.DecimalComma = False,
+    *,
+    reading: ReadOptions,
 ) -> None:
     """Multiply two matrix files, and print r, q and w.
 
@@ -63,11 +61,12 @@ def multiply(
     refuse_overwriting("--ledger", ledger_file, [a, b, mask, output])
     check_output(output, workspace)
     with reporting(workspace.group, ledger_file) as ledger:
-        operands, options = _read_product(context.params, workspace)
+        operands, options = _read_product(context.params, workspace, reading)
         matmul(*operands, **options, scratch=scratch, out=output, checkpoint=checkpoint, ledger=ledger)
 
 
 @commands.command()
+@with_read_options
 def plan(
     context: Context,
     a: product.LeftFile,
@@ -92,12 +91,8 @@ def plan(
     threads: Threads = None,
     memory: Memory = None,
     scratch: Scratch = None,
-    base: files.Base = 0,
-    shape: files.ListShape = None,
-    undirected: files.Undirected = False,
-    duplicates: files.Duplicates = None,
-    columns: files.Columns = None,
-    decimal_comma: files.DecimalComma = False,
+    *,
+    reading: ReadOptions,
 ) -> None:
     """Print what `multiply` would run and cost, without running it.
 
@@ -109,13 +104,15 @@ def plan(
     from mrmul.product.plan import plan as make_plan
 
     workspace = workspace_of(threads, None, scratch)  # the budget is that of the ranks planned for
-    operands, options = _read_product(context.params, workspace)
+    operands, options = _read_product(context.params, workspace, reading)
     chosen = make_plan(*operands, **options, ranks=ranks)
     if workspace.group.rank == 0:
         print(json.dumps(chosen.to_dict()) if as_json else chosen)
 
 
-def _read_product(given: dict[str, Any], workspace: Any) -> tuple[tuple[Any, Any], dict[str, Any]]:
+def _read_product(
+    given: dict[str, Any], workspace: Any, reading: ReadOptions
+) -> tuple[tuple[Any, Any], dict[str, Any]]:
     """The operands, and the options of the Python API. Mistyped options are caught before any file is read."""
     from mrmul.model.request import Request
 
@@ -123,7 +120,6 @@ def _read_product(given: dict[str, Any], workspace: Any) -> tuple[tuple[Any, Any
     passed_on = ("structural", "complement", "top_k", "threads", "memory")
     with workspace.group.together():
         Request.of(**planning)
-        reading = files.read_options(*(given[name] for name in files.OPTION_NAMES))
         options = planning | {name: given[name] for name in passed_on}
         options["semiring"] = product.load_semiring(given["semiring"])
         options["threshold"] = product.parse_number("--threshold", given["threshold"])

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from mrmul.cli import file_options as files
 from mrmul.cli import product_options as product
+from mrmul.cli.file_options import with_read_options
 from mrmul.cli.options import Memory, Scratch, Threads, workspace_of
 from mrmul.cli.summary import describe, refuse_overwriting, writing_on_first_rank
+from mrmul.formats.options import ReadOptions
 
 if TYPE_CHECKING:
     from mrmul.product.sweep import Point
@@ -27,6 +28,7 @@ def check_picture(path: Path) -> None:
 
 
 @commands.command()
+@with_read_options
 def sweep(
     a: product.LeftFile,
     b: product.RightFile,
@@ -43,12 +45,8 @@ def sweep(
     threads: Threads = None,
     memory: Memory = None,
     scratch: Scratch = None,
-    base: files.Base = 0,
-    shape: files.ListShape = None,
-    undirected: files.Undirected = False,
-    duplicates: files.Duplicates = None,
-    columns: files.Columns = None,
-    decimal_comma: files.DecimalComma = False,
+    *,
+    reading: ReadOptions,
 ) -> None:
     """Run a range of grids, and draw the measured r against q and w_merge, beside the bounds.
 
@@ -61,7 +59,6 @@ def sweep(
     if picture is not None:
         check_picture(picture)
     refuse_overwriting("the CSV", table, [a, b, picture])
-    reading = files.read_options(base, shape, undirected, duplicates, columns, decimal_comma)
     workspace = workspace_of(threads, memory, scratch)
     group = workspace.group
     with writing_on_first_rank(group, picture) as drawn, writing_on_first_rank(group, table) as listed:
