@@ -3,6 +3,8 @@
 import errno
 import json
 import os
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -14,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mrmul
-from mrmul.formats.atomic import replacing
+from mrmul.formats.atomic import Draft, replacing
 from mrmul.product.writing import MatrixWriter, bytes_per_entry, check_output
 from mrmul.runtime.group import ALONE
 from mrmul.runtime.workspace import Workspace
@@ -125,6 +127,42 @@ def test_outputs_are_checked_before_the_work(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["folder.npz", "mine.bands"]
 
 
+def test_only_the_drafts_of_ended_processes_are_cleared_away(tmp_path):
+    path = tmp_path / "a[1].bands"
+    leave_three = (
+        "import sys, pathlib, mrmul.formats.atomic as a; [a.Draft(pathlib.Path(sys.argv[1])) for _ in 'abc']"
+    )
+    subprocess.run([sys.executable, "-c", leave_three, path], check=True)
+    _, holding_the_earlier_output, of_another_machine = tmp_path.iterdir()
+    (holding_the_earlier_output / "earlier").mkdir()
+    owner = of_another_machine / ".owner"
+    elsewhere = f"x{owner.readlink()}"
+    owner.unlink()
+    owner.symlink_to(elsewhere)
+    running = Draft(path).folder
+    check_output(path, Workspace(ALONE))
+    assert set(tmp_path.iterdir()) == {holding_the_earlier_output, of_another_machine, running}
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc"])
+def test_narrow_integers_keep_their_type_and_never_wrap(tmp_path, layout):
+    def repeated(value):
+        arrays = np.array([value, value], np.int8), [0, 0], [0, 2]
+        return sp.csr_array(arrays).tocoo() if layout == "coo" else getattr(sp, f"{layout}_array")(arrays)
+
+    mrmul.write(tmp_path / "a.npz", repeated(50))
+    found = mrmul.read(tmp_path / "a.npz")
+    assert (found.dtype, found.data.tolist()) == (np.int8, [100])
+    with pytest.raises(OverflowError, match="more than int8 holds"):
+        mrmul.write(tmp_path / "a.npz", repeated(100))
+
+
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.coo_array, sp.dok_array, np.array])
+def test_a_vector_is_written_as_a_column(tmp_path, kind):
+    mrmul.write(tmp_path / "a.npz", kind(np.array([0, 2.0, 3.0])))
+    assert_same(mrmul.read(tmp_path / "a.npz"), [[0], [2], [3]])
+
+
 def test_replacing_keeps_links_and_permissions_and_survives_a_failure(tmp_path):
     real, link = tmp_path / "real", tmp_path / "link"
     real.touch(0o600)
@@ -149,3 +187,20 @@ def test_convert_and_info(tmp_path):
     facts = json.loads(mrmul_command("info", target, "--json", ranks=2).stdout)
     assert [facts[key] for key in ("shape", "nnz", "dtype", "empty_rows")] == [[3, 3], 2, "int64", 1]
     assert "3 x 3" in mrmul_command("info", target).stdout
+
+
+def test_the_options_that_settle_a_doubtful_list(tmp_path):
+    source, target = tmp_path / "a.csv", tmp_path / "a.npz"
+    source.write_text("0;1;2\n0;0;3.000\n0;1;250\n")
+    assert mrmul_command("convert", source, target, "--header", "--thousands", ".").returncode == 0
+    assert_same(sp.load_npz(target), [[3000, 250]])
+    assert "thousands must be one of" in mrmul_command("info", source, "--thousands", "x").stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"header": 0}, "header must be"), ({"thousands": ",", "decimal_comma": True}, "cannot both")],
+)
+def test_senseless_options_are_refused(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        mrmul.read("a.csv", **options)

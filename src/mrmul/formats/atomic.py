@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import errno
+import glob
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+_OWNER, _EARLIER = ".owner", "earlier"
 
 
 @contextmanager
@@ -38,6 +41,34 @@ def link_or_copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
+def _prefix(final: Path) -> str:
+    return f".{final.name[:40]}."
+
+
+def _process_table() -> str:
+    """Names the processes that this one can see: another machine, boot or container has its own ids."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{boot}-{Path('/proc/self/ns/pid').stat().st_ino}"
+
+
+def remove_abandoned(path: Path) -> None:
+    """Remove the drafts of an output whose process is known to have ended."""
+    final = Path(os.path.realpath(path))
+    for folder in final.parent.glob(f"{glob.escape(_prefix(final))}*.partial"):
+        with suppress(OSError, ValueError):  # A draft with no known owner stays.
+            table, process = str((folder / _OWNER).readlink()).split()
+            if table == _process_table() and _has_ended(int(process)) and not (folder / _EARLIER).exists():
+                shutil.rmtree(folder)
+
+
+def _has_ended(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except ProcessLookupError:
+        return True
+    return False
+
+
 class Draft:
     """A hidden folder beside an output, in which the output is built as `whole`."""
 
@@ -45,9 +76,11 @@ class Draft:
         """A `token` fixes the folder's name, so that it takes the place of one that a killed run left."""
         self._final = Path(os.path.realpath(path))  # A link stays, and what it points to is replaced.
         try:
-            prefix = f".{self._final.name[:40]}."
+            prefix = _prefix(self._final)
             if token is None:
                 self.folder = Path(tempfile.mkdtemp(".partial", prefix, self._final.parent))
+                with suppress(OSError):  # It only lets a later run tidy up.
+                    (self.folder / _OWNER).symlink_to(f"{_process_table()} {os.getpid()}")
             else:
                 self.folder = self._final.with_name(f"{prefix}{token}.partial")
                 self.discard()
@@ -63,7 +96,7 @@ class Draft:
         if not (self.whole.is_dir() and self._final.is_dir()):
             self.whole.replace(self._final)
             return
-        earlier = self._final.rename(self.folder / "earlier")
+        earlier = self._final.rename(self.folder / _EARLIER)
         try:
             self.whole.rename(self._final)
         except BaseException:

@@ -11,20 +11,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse import csr_array, issparse
 
-from mrmul.formats.atomic import Draft, blaming
+from mrmul.formats.atomic import Draft, blaming, remove_abandoned
 from mrmul.formats.catalog import sink_for
-from mrmul.formats.rows import (
-    canonical,
-    check_indices,
-    check_indptr,
-    csr_of,
-    from_dense,
-    from_entries,
-    row_run,
-)
+from mrmul.formats.rows import from_dense, row_run
 from mrmul.formats.sinks import Sink, Target
-from mrmul.formats.sources import Entries, Shape, checked_shape, value_type
-from mrmul.product.distmatrix import Band, DistMatrix
+from mrmul.formats.sources import Shape, checked_shape, value_type
+from mrmul.product.distmatrix import DistMatrix
+from mrmul.product.intake import as_csr_array, from_sparse
 from mrmul.runtime.group import ALONE
 from mrmul.runtime.progress import Progress
 from mrmul.runtime.workspace import FilePath, Size, Workspace
@@ -146,8 +139,10 @@ def start_draft(path: Path, workspace: Workspace, token: str | None = None) -> D
 
 
 def check_output(path: FilePath, workspace: Workspace) -> None:
-    """Refuse an output that could not be written, before the work starts. Collective."""
+    """Refuse an output that could not be written, and clear away what killed runs left of it. Collective."""
     start_draft(Path(path), workspace).discard()
+    if workspace.group.rank == 0:
+        remove_abandoned(Path(path))
 
 
 def bytes_per_entry(path: FilePath, dtype: DTypeLike) -> int:
@@ -160,11 +155,13 @@ def write(path: FilePath, matrix: Any, *, memory: Size | None = None, threads: i
 
     The file appears whole or not at all. A vector is written as one column.
     """
+    from mrmul.product.results import as_distributed  # which imports this module
+
+    group = matrix.group if isinstance(matrix, DistMatrix) else ALONE
+    with group.together():
+        workspace = Workspace(group, threads, memory)
     if not isinstance(matrix, DistMatrix):
-        rows = _as_rows(matrix)
-        matrix = DistMatrix(ALONE, rows.shape[1], rows.dtype, [Band.holding(0, rows)])
-    with matrix.group.together():
-        workspace = Workspace(matrix.group, threads, memory)
+        matrix = as_distributed(_as_rows(matrix, workspace.threads), group)
     write_bands(path, matrix, workspace)
 
 
@@ -184,20 +181,17 @@ def write_bands(path: FilePath, matrix: DistMatrix, workspace: Workspace, token:
                 progress.advance(wave.nnz)
 
 
-def _as_rows(matrix: Any) -> csr_array:
-    """A caller's matrix as canonical rows. The matrix is not changed."""
+def _as_rows(matrix: Any, threads: int) -> csr_array:
+    """A caller's matrix as canonical rows of its own type. The matrix is not changed."""
     where = "the matrix to write"
     matrix = matrix if issparse(matrix) else np.asarray(matrix)
     shape, dtype = checked_shape(where, matrix.shape), value_type(where, matrix.dtype)
     if not issparse(matrix):
         return from_dense(matrix.reshape(shape).astype(dtype, copy=False), keep_zeros=False)
-    if matrix.format in ("csr", "csc", "bsr"):
-        check_indptr(where, matrix.indptr, min(matrix.indices.size, len(matrix.data)))
-    if matrix.format == "csr" and matrix.ndim == 2:
-        rows = csr_of(matrix.data, matrix.indices, matrix.indptr, shape)
-        check_indices(where, matrix.indices[: rows.nnz], shape[1], "column")
-        return rows if matrix.has_canonical_format else canonical(where, rows.copy(), "sum")
-    coo = matrix.tocoo().reshape(shape)
-    check_indices(where, coo.row, shape[0], "row")
-    check_indices(where, coo.col, shape[1], "column")
-    return canonical(where, from_entries([Entries(coo.row, coo.col, coo.data)], 0, shape, dtype), "sum")
+    block, transposed = from_sparse(where, matrix if matrix.ndim == 2 else matrix.reshape(shape), threads)
+    rows = as_csr_array(block).T.tocsr() if transposed else as_csr_array(block)
+    # Narrow integers were widened, in case repeated entries had to be added up.
+    sums, rows.data = rows.data, rows.data.astype(dtype, copy=False)
+    if sums.dtype != dtype and not np.array_equal(sums, rows.data):
+        raise OverflowError(f"{where}: repeated entries add up to more than {dtype} holds")
+    return rows
