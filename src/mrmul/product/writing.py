@@ -17,7 +17,6 @@ from mrmul.formats.rows import from_dense, row_run
 from mrmul.formats.sinks import Sink, Target
 from mrmul.formats.sources import Shape, checked_shape, value_type
 from mrmul.product.distmatrix import DistMatrix
-from mrmul.product.intake import as_csr_array, from_sparse
 from mrmul.runtime.group import ALONE
 from mrmul.runtime.progress import Progress
 from mrmul.runtime.workspace import FilePath, Size, Workspace
@@ -155,12 +154,12 @@ def write(path: FilePath, matrix: Any, *, memory: Size | None = None, threads: i
 
     The file appears whole or not at all. A vector is written as one column.
     """
-    from mrmul.product.results import as_distributed  # which imports this module
-
     group = matrix.group if isinstance(matrix, DistMatrix) else ALONE
     with group.together():
         workspace = Workspace(group, threads, memory)
     if not isinstance(matrix, DistMatrix):
+        from mrmul.product.results import as_distributed  # which imports this module
+
         matrix = as_distributed(_as_rows(matrix, workspace.threads), group)
     write_bands(path, matrix, workspace)
 
@@ -183,6 +182,8 @@ def write_bands(path: FilePath, matrix: DistMatrix, workspace: Workspace, token:
 
 def _as_rows(matrix: Any, threads: int) -> csr_array:
     """A caller's matrix as canonical rows of its own type. The matrix is not changed."""
+    from mrmul.product.intake import as_csr_array, from_sparse  # `convert` can do without Numba
+
     where = "the matrix to write"
     matrix = matrix if issparse(matrix) else np.asarray(matrix)
     shape, dtype = checked_shape(where, matrix.shape), value_type(where, matrix.dtype)
