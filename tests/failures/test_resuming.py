@@ -7,6 +7,7 @@ import threading
 import time
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -25,7 +26,9 @@ from disturbing import (
 )
 
 import mrmul
+from mrmul.cli.summary import describe
 from mrmul.jobs.builtin.words import wordcount
+from mrmul.jobs.planning import Tasks
 from mrmul.product.resumable import Resumable
 from mrmul.runtime.checkpoint import lease
 from mrmul.runtime.checkpoint.fingerprint import fingerprint
@@ -225,6 +228,53 @@ def test_a_chain_resumes_in_any_phase(tmp_path, done):
     assert ledger.tasks.resumed == done
     assert counts_in(tmp_path / "out") == Counter(map(str, expected.values()))
     assert (names_in(tmp_path)) == ["out", "text"]
+
+
+def run_words(comm, folder, out, **options):
+    ledger, job = mrmul.Ledger(), [wordcount(), replace(wordcount(), map=by_count, map_batches=None)]
+    mrmul.run(job, f"{folder}/text", f"{folder}/{out}", comm=comm, split_size="4K", ledger=ledger, **options)
+    return ledger
+
+
+def stop_words(comm, folder):
+    with stopped_after(5):
+        run_words(comm, folder, "out", checkpoint=f"{folder}/saved")
+
+
+def resume_words(comm, folder):
+    plain = run_words(comm, folder, "plain")
+    saved = run_words(comm, folder, "out", checkpoint=f"{folder}/saved")
+    assert saved.tasks.resumed >= 8 and saved.tasks.uncounted == 0
+    assert measures(saved) == measures(plain) and saved.passes[0].r > 0
+    assert [one.load for one in saved.passes] == [one.load for one in plain.passes]
+    assert saved.cost.communication == plain.cost.communication
+    assert saved.cost.elapsed_communication == plain.cost.elapsed_communication
+
+
+def test_a_resumed_job_reports_the_whole_computation(tmp_path):
+    write_words(tmp_path / "text", 800)
+    on_ranks(2, stop_words, tmp_path)
+    on_ranks(3, resume_words, tmp_path)
+
+
+def test_a_resumed_product_says_that_its_figures_are_partial(tmp_path):
+    with stopped_after(9):  # in its second pass
+        mrmul.matmul(A, B, grid=(2, 2, 2), checkpoint=tmp_path)
+    mrmul.matmul(A, B, grid=(2, 2, 2), checkpoint=tmp_path, ledger=(ledger := mrmul.Ledger()))
+    summary = describe(ledger)
+    assert summary.splitlines()[2].split()[:3] == ["1", "0", "-"]
+    assert "they leave out 9 of those tasks" in summary and "bound" not in summary
+
+
+def test_a_job_keeps_its_reduce_tasks_when_the_default_changes(tmp_path):
+    expected = write_words(text := tmp_path / "text", 800)
+    run = partial(
+        mrmul.run, wordcount(), text, tmp_path / "out", split_size="4K", checkpoint=tmp_path / "saved"
+    )
+    with mock.patch.object(Tasks, "usual_reduce_tasks", 5), stopped_after(3):
+        run()
+    run()
+    assert counts_in(tmp_path / "out") == expected
 
 
 def test_a_changed_job_or_input_is_refused(tmp_path):

@@ -28,7 +28,7 @@ def describe(ledger: Ledger) -> str:
             [
                 str(number),
                 f"{record.reducers:,}",
-                f"{record.r:,.3f}",
+                f"{record.r:,.3f}" if record.map_input else "-",
                 *(f"{count:,}" for count in (record.q, record.w, record.w_merge)),
                 format_size(record.wire_bytes),
                 *(f"{seconds:.3f} s" for seconds in record.seconds.values()),
@@ -46,12 +46,14 @@ def describe(ledger: Ledger) -> str:
         lines.append(
             f"{tasks.total:,} tasks: {tasks.resumed:,} from the checkpoint, {tasks.backups:,} backed up"
         )
+    if tasks.uncounted:
+        lines.append(f"the figures are partial: they leave out {tasks.uncounted:,} of those tasks")
     cost = ledger.cost
     lines.append(
         f"communication {cost.communication:,} items, elapsed {cost.elapsed_communication:,}; "
         f"elapsed computation {cost.elapsed_computation:.3f} s"
     )
-    if ledger.bounds.qr is not None:
+    if ledger.bounds.qr is not None and not tasks.uncounted:
         first = ledger.passes[0]
         scope = "" if ledger.bounds.applies else "; the bounds hold only for one oblivious pass"
         lines.append(

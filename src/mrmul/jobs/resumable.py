@@ -18,10 +18,11 @@ from mrmul.jobs.outputs import OutputFormat, write_arrow
 from mrmul.jobs.pairs import Batch, Pairs
 from mrmul.jobs.passes import JobPass, Settings
 from mrmul.jobs.planning import Tasks, plan
+from mrmul.runtime.checkpoint.counts import counts_of, recall_counts
 from mrmul.runtime.checkpoint.fingerprint import files_fingerprint, fingerprint
 from mrmul.runtime.checkpoint.folder import Checkpoint, checkpointing
 from mrmul.runtime.checkpoint.parcels import save_parcels, saved_parcels
-from mrmul.runtime.checkpoint.phase import Attempt, Phase
+from mrmul.runtime.checkpoint.phase import Attempt, Phase, Work
 from mrmul.runtime.checkpoint.records import Record
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.progress import Progress
@@ -42,19 +43,20 @@ def run_checkpointed(
             group.on_first(lambda: check_free(output, overwrite, checkpoint.token))
         checkpoint.keep("plan", chosen := checkpoint.kept("plan") or {"window": settings.window})
         settings = settings._replace(window=chosen["window"])
-        basis, meters = fingerprint(chosen), []
+        basis, meters, recalled = fingerprint(chosen), [], 0
         for number, job in enumerate(jobs, 1):
             current, is_last = JobPass(job, tasks, settings), number == len(jobs)
             saved = _SavedPass(current, checkpoint, f"-{number}" * (len(jobs) > 1), basis)
             parts = saved.run(settings.write if is_last else write_arrow)
             meters.append(current.meter)
+            recalled += saved.recalled
             if not is_last:
                 tasks, basis = _next_tasks(parts, settings, basis)
         if output is not None:
             _publish(parts, checkpoint, output, overwrite)
         if ledger is not None:
             ledger.record(group, meters)
-            ledger.tasks = checkpoint.count_tasks()
+            ledger.tasks = checkpoint.count_tasks(recalled)
 
 
 def _identity(jobs: Sequence[Job], tasks: Tasks, settings: Settings) -> Record:
@@ -79,26 +81,24 @@ def _identity(jobs: Sequence[Job], tasks: Tasks, settings: Settings) -> Record:
 class _SavedPass:
     def __init__(self, work: JobPass, checkpoint: Checkpoint, suffix: str, basis: str) -> None:
         self._work, self._group = work, checkpoint.group
+        # The saved pairs are partitioned, whatever default a later release has.
+        work.partitions = checkpoint.tasks_listed(f"reduce{suffix}", basis) or work.partitions
         self._maps = checkpoint.phase(f"map{suffix}", len(work.tasks.splits), basis)
         self._reduces = checkpoint.phase(f"reduce{suffix}", work.partitions, basis)
+        self.recalled = recall_counts(self._maps, work.meter) + recall_counts(self._reduces, work.meter)
 
     def run(self, write: OutputFormat) -> Phase:
         """The phase that holds the parts. Collective."""
-        work, rank, meter = self._work, self._group.rank, self._work.meter
-        for name, phase, own, task in (
-            ("map", self._maps, work.own_maps(self._maps.missing), self._map),
-            (
-                "reduce",
-                self._reduces,
-                self._reduces.missing[rank :: self._group.size],
-                partial(self._reduce, write),
-            ),
-        ):
-            with Progress(name, len(own)) as progress, meter.phase(name):
-                phase.run(_counted(own, progress), task, meter)
+        self._run_phase("map", self._maps, self._work.own_maps(self._maps.missing), self._map)
+        own = self._reduces.missing[self._group.rank :: self._group.size]
+        self._run_phase("reduce", self._reduces, own, partial(self._reduce, write))
         return self._reduces
 
-    def _map(self, attempt: Attempt) -> None:
+    def _run_phase(self, name: str, phase: Phase, own: list[int], work: Work) -> None:
+        with Progress(name, len(own)) as progress, self._work.meter.phase(name):
+            phase.run(_counted(own, progress), work, self._work.meter)
+
+    def _map(self, attempt: Attempt) -> Record:
         def parcels() -> Iterator[tuple[int, Parcel]]:
             for partition, parcel in self._work.map(attempt.task, attempt.meter, attempt.pulse):
                 _check_plain(parcel)
@@ -109,8 +109,9 @@ class _SavedPass:
         began = time.perf_counter()
         save_parcels(attempt, parcels())
         attempt.meter.longest_map = time.perf_counter() - began
+        return counts_of(attempt.meter)
 
-    def _reduce(self, write: OutputFormat, attempt: Attempt) -> None:
+    def _reduce(self, write: OutputFormat, attempt: Attempt) -> Record:
         def checked(load: Callable[[], Parcel]) -> Parcel:
             attempt.pulse()
             _check_plain(parcel := load())
@@ -126,6 +127,7 @@ class _SavedPass:
         deliveries = [delivery._replace(load=partial(checked, delivery.load)) for delivery in saved]
         write(attempt.file(_PART), watched(self._work.reduce(deliveries, attempt.meter, attempt.pulse)))
         attempt.meter.longest_reduce = time.perf_counter() - began
+        return counts_of(attempt.meter)
 
 
 def _check_plain(parcel: Parcel) -> None:

@@ -73,6 +73,8 @@ class Tasks:
     total: int = 0
     resumed: int = 0
     backups: int = 0
+    uncounted: int = 0
+    """The resumed tasks that the ledger's other figures leave out."""
 
 
 @dataclass

@@ -12,10 +12,10 @@ from itertools import takewhile
 from pathlib import Path
 
 from mrmul.runtime import stopping
-from mrmul.runtime.checkpoint.layout import DONE, FORMAT, HOME, MANIFEST, read_manifest
+from mrmul.runtime.checkpoint.layout import DONE, FORMAT, HOME, MANIFEST, TASK_LIST, read_manifest
 from mrmul.runtime.checkpoint.lease import Lease, check_still_held
 from mrmul.runtime.checkpoint.phase import Phase, Run
-from mrmul.runtime.checkpoint.records import Record, create_record
+from mrmul.runtime.checkpoint.records import Record, create_record, read_record
 from mrmul.runtime.group import Group
 from mrmul.runtime.ledger import Tasks
 from mrmul.runtime.workspace import FilePath
@@ -44,13 +44,16 @@ class Checkpoint:
         self._phases.append(Phase(self._run, name, listed))
         return self._phases[-1]
 
-    def count_tasks(self) -> Tasks:
-        """The tasks of all the phases, for the ledger."""
-        return Tasks(
-            sum(phase.tasks for phase in self._phases),
-            sum(phase.resumed for phase in self._phases),
-            sum(self.group.allgather(sum(phase.backups for phase in self._phases))),
-        )
+    def tasks_listed(self, name: str, basis: object) -> int | None:
+        """How many tasks an earlier run gave a phase, if it had this `basis`."""
+        listed = self.group.on_first(lambda: read_record(self._run.home / name / TASK_LIST))
+        return listed["tasks"] if listed and listed["basis"] == basis else None
+
+    def count_tasks(self, recalled: int = 0) -> Tasks:
+        """The tasks of all the phases, for the ledger. `recalled` of the resumed ones are in its figures."""
+        resumed = sum(len(phase.resumed) for phase in self._phases)
+        backups = sum(self.group.allgather(sum(phase.backups for phase in self._phases)))
+        return Tasks(sum(phase.tasks for phase in self._phases), resumed, backups, resumed - recalled)
 
 
 def check_folder(folder: FilePath, output: FilePath | None) -> Path:

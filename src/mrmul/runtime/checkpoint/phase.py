@@ -115,7 +115,8 @@ class Phase:
                     self._fresh[task] = receipt
         self._share_receipts()
         self._group.on_first(self._sweep)
-        self.resumed = len(self.receipts)
+        self.resumed = list(self.receipts)
+        """The tasks that earlier runs finished."""
 
     def _begin(self, listed: Record) -> list[int]:
         if read_record(self.folder / TASK_LIST) == listed:
