@@ -29,6 +29,7 @@ import mrmul
 from mrmul.cli.summary import describe
 from mrmul.jobs.builtin.words import wordcount
 from mrmul.jobs.planning import Tasks
+from mrmul.product.local import accumulators
 from mrmul.product.resumable import Resumable
 from mrmul.runtime.checkpoint import lease
 from mrmul.runtime.checkpoint.fingerprint import fingerprint
@@ -72,25 +73,26 @@ def resume_products(comm, folder):
 
 
 def multiply_with_a_straggler(comm, folder):
-    """Rank 1 waits until it is asked for its input, and is then stuck in a task until that is backed up."""
+    """Rank 1 is stuck in each task that it begins, until that is backed up."""
     work = Resumable._multiply_slice
 
     def stuck(self, *arguments):
         attempt, deadline = arguments[-1], time.monotonic() + PATIENCE
-        is_lent = any(attempt.folder.glob("*.lent"))
-        while comm.rank == 1 and (is_lent or not any(attempt.folder.glob("*.asked"))):
+        while comm.rank == 1:
             assert time.monotonic() < deadline
             attempt.pulse()
             time.sleep(0.01)
         return work(self, *arguments)
 
     a = mrmul.DistMatrix.from_rows(A if comm.rank == 0 else A[:0], comm)
-    for options in ({}, {"grid": (2, 2, 3)}, {"mask": MASK, "complement": True}):
+    masked = [{"mask": MASK}, {"mask": MASK, "grid": (4, 6)}, {"mask": MASK, "complement": True}]
+    for options in ({}, {"grid": (2, 2, 3)}, {"mask": MASK, "grid": (2, 2, 3)}, *masked):
         plain, saved = mrmul.Ledger(), mrmul.Ledger()
         expected = mrmul.matmul(a, B, ledger=plain, **options).gather()
         with mock.patch.object(Resumable, "_multiply_slice", stuck):
             result = mrmul.matmul(a, B, ledger=saved, checkpoint=folder, **options).gather()
         assert saved.tasks.backups >= 1 and measures(saved) == measures(plain)
+        assert saved.passes[0].load == plain.passes[0].load
         if result is not None:
             assert_same_bits(result, expected)
 
@@ -113,6 +115,16 @@ def test_a_checkpoint_changes_neither_result_nor_measures(tmp_path, options):
     assert_same_bits(mrmul.matmul(A, B, ledger=saved, checkpoint=tmp_path, **options), expected)
     assert measures(saved) == measures(plain)
     assert saved.tasks.total >= 8 and saved.tasks.resumed == 0
+
+
+@pytest.mark.parametrize("columns", [3000, 2**23])
+def test_slices_share_what_is_prepared_of_b(tmp_path, columns):
+    a = sp.diags_array(np.arange(1, 82) / 7, offsets=range(-40, 41), shape=(3000, 3000)).tocsr()
+    b = sp.csr_array((a.data, a.indices, a.indptr), (3000, columns))
+    with mock.patch.object(accumulators, "choose", wraps=accumulators.choose) as choose:
+        result = mrmul.matmul(a, b, checkpoint=tmp_path, threads=2)
+    assert_same_bits(result, a @ b)
+    assert sum(call.args[3].size > 300 for call in choose.call_args_list) == 1
 
 
 @pytest.mark.parametrize("name", ["c.bands", "c.npz", "c.mtx"])

@@ -120,17 +120,21 @@ class BandWriter:
         """Take the next canonical rows."""
         if not self._files:
             self._files = {array: open_shared(path) for array, path in self._paths.items()}
-            self._append("indptr", np.zeros(1))
-        ends = np.add(rows.indptr[1:], self._counts["data"], dtype=np.int64)
-        arrays = {"data": rows.data, "indices": rows.indices, "indptr": ends}
+        ends = np.add(rows.indptr[bool(self._counts["indptr"]) :], self._counts["data"], dtype=np.int64)
+        given = {"data": rows.data, "indices": rows.indices, "indptr": ends}
+        arrays = [(array, np.ascontiguousarray(items, self._types[array])) for array, items in given.items()]
+        steps = [partial(self._append, *item) for item in arrays]
+        if self._summed:  # last, for the thread that has the least to write
+            steps.append(partial(self._sum, arrays))
         threads = self._threads if rows.data.nbytes > BLOCK_BYTES else 1
-        run_all((partial(self._append, *item) for item in arrays.items()), threads)
+        run_all(steps, threads)
 
     def _append(self, array: str, items: np.ndarray) -> None:
-        items = np.ascontiguousarray(items, self._types[array])
         write_at(self._files[array], items, HEADER_BYTES + self._counts[array] * items.itemsize)
         self._counts[array] += items.size
-        if self._summed:
+
+    def _sum(self, arrays: list[tuple[str, np.ndarray]]) -> None:
+        for array, items in arrays:
             self._sums[array] = crc32(items.view(np.uint8).data, self._sums[array])
 
     def finish(self) -> dict[str, Any]:

@@ -18,11 +18,12 @@ from mrmul.jobs.outputs import OutputFormat, write_arrow
 from mrmul.jobs.pairs import Batch, Pairs
 from mrmul.jobs.passes import JobPass, Settings
 from mrmul.jobs.planning import Tasks, plan
+from mrmul.runtime.checkpoint.attempt import Attempt, Work
 from mrmul.runtime.checkpoint.counts import counts_of, recall_counts
 from mrmul.runtime.checkpoint.fingerprint import files_fingerprint, fingerprint
 from mrmul.runtime.checkpoint.folder import Checkpoint, checkpointing
 from mrmul.runtime.checkpoint.parcels import save_parcels, saved_parcels
-from mrmul.runtime.checkpoint.phase import Attempt, Phase, Work
+from mrmul.runtime.checkpoint.phase import Phase
 from mrmul.runtime.checkpoint.records import Record
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.progress import Progress

@@ -2,33 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
 from mrmul.formats.bands import BandWriter
 from mrmul.product.census import Survey
 from mrmul.product.execution import Execution
+from mrmul.product.local.block import BlockProduct
 from mrmul.product.local.choice import LocalProduct
 from mrmul.product.local.filters import Filters
 from mrmul.product.pieces import Piece
 from mrmul.product.reducer import Blocks
 from mrmul.product.results import finished
+from mrmul.product.slice_tally import SliceTally
 from mrmul.product.slices import Slices
-from mrmul.product.tally import Tally
+from mrmul.runtime.checkpoint.attempt import Attempt, Work
 from mrmul.runtime.checkpoint.fingerprint import fingerprint
 from mrmul.runtime.checkpoint.folder import Checkpoint
 from mrmul.runtime.checkpoint.lending import Lending
 from mrmul.runtime.checkpoint.parcels import save_parcels, saved_parcels
-from mrmul.runtime.checkpoint.phase import Attempt, Phase
+from mrmul.runtime.checkpoint.phase import Phase
 from mrmul.runtime.checkpoint.records import Record
 from mrmul.runtime.engine import Delivery, Pass, run_pass
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.progress import Progress
 from mrmul.runtime.shuffle import Parcel, parcel_bytes
 from mrmul_kernels.product.csr import Csr
+
+_CACHED_WAVE = 2**20
 
 
 class Resumable(Execution):
@@ -40,14 +45,15 @@ class Resumable(Execution):
         self._basis = fingerprint(slices.to_record())
         self._multiplying = checkpoint.phase("multiply", slices.numbers.size, self._basis)
         super().__init__(survey, slices.regrouped(self._multiplying.missing, self._group.size), reproducible)
-        self._made: dict[int, int] = {}
-        """The entries of each task that this rank has tried."""
+        self._tally: SliceTally | None = None
 
     def complete(self, ledger: Ledger | None) -> Phase:
         """Do what is missing, and return the phase whose tasks are the bands of the result. Collective."""
         last = self._multiplying
+        if ledger is not None:
+            self._tally = SliceTally(self.layout.mapping, self._first, last.won)
         if last.missing:
-            self._multiply_missing(None if ledger is None else Tally(self.layout.mapping, self._first))
+            self._multiply_missing()
         if self.layout.needs_assembly:
             last = self._assemble_missing(counts=ledger is not None)
         if ledger is not None:
@@ -58,10 +64,10 @@ class Resumable(Execution):
     def multiply(self, number: int, a: Csr, b: Csr, filters: Filters, whole: bool) -> LocalProduct:
         return super().multiply(number, a, b, filters, whole=False)
 
-    def _multiply_missing(self, tally: Tally | None) -> None:
-        phase, owners = self._multiplying, self.layout.owners.tolist()
+    def _multiply_missing(self) -> None:
+        phase, owners, tally = self._multiplying, self.layout.owners.tolist(), self._tally
         by_box = [[t for t in tasks if t not in phase.receipts] for tasks in self._slices.by_box(self.layout)]
-        mapper = self.mapper(self._first)
+        mapper, lending = self.mapper(self._first), Lending(phase, by_box)
 
         def wanted(task: int) -> Iterator[tuple[int, Parcel]]:
             return ((box, parcel) for box, parcel in mapper(task) if by_box[box])
@@ -69,30 +75,28 @@ class Resumable(Execution):
         def reducer(box: int, deliveries: list[Delivery]) -> None:
             if by_box[box]:
                 blocks = self.receive(box, deliveries)
-                for task in by_box[box]:
-                    lending.lend_if_asked(box, partial(_packed_blocks, blocks))
-                    phase.do(task, partial(self._multiply_slice, box, blocks, tally, progress), self._second)
+                with lending.offering(box, partial(_packed_blocks, blocks)):
+                    work = self._work_on(box, blocks, progress)
+                    for task in by_box[box]:
+                        phase.do(task, work, self._second)
                 if tally is not None:
-                    tally.count_box(blocks, self._take_made())
+                    tally.count_own(box, blocks, box in lending.lent)
 
-        # Only a box's owner can count the work that a mask spares it.
-        spares_work = self.problem.mask is not None and not self.problem.filters.complement
-        lending = Lending(phase, by_box)
-        when_idle = partial(self._help, lending, by_box) if phase.has_backups and not spares_work else None
+        def when_idle() -> None:
+            for box, parcel in lending.borrow():
+                work = self._work_on(box, self._unpacked(box, parcel), Progress("", 0))
+                phase.help_with(by_box[box], work, self._second)
+                if tally is not None:
+                    tally.count_borrowed(box)
+
         own = sum(len(tasks) for tasks, rank in zip(by_box, owners, strict=True) if rank == self._group.rank)
+        tasks = Pass(list(mapper.tiles), wanted, owners, reducer, when_idle if phase.has_backups else None)
         with Progress("multiplying", own) as progress:
-            run_pass(
-                self._workspace, Pass(list(mapper.tiles), wanted, owners, reducer, when_idle), self._first
-            )
+            run_pass(self._workspace, tasks, self._first)
         phase.finish()
         if tally is not None:
+            tally.count_lent(self._group, lambda box: self._unpacked(box, lending.load(box)))
             tally.count_map_tasks(self._group, mapper.read)
-
-    def _help(self, lending: Lending, by_box: list[list[int]]) -> None:
-        for box, parcel in lending.borrow():
-            work = partial(self._multiply_slice, box, self._unpacked(box, parcel), None, Progress("", 0))
-            self._multiplying.help_with(by_box[box], work, self._second)
-            self._first.count_reduce_task(0, self._take_made())
 
     def _unpacked(self, box: int, parcel: Parcel) -> Blocks:
         inner, columns = self.problem.b.shape
@@ -100,25 +104,38 @@ class Resumable(Execution):
         mask = Csr(*parcel[6:], columns) if parcel[6:] else None  # type: ignore[call-arg, arg-type]
         return Blocks(self.layout.box(box), a, b, mask, {})
 
-    def _take_made(self) -> int:
-        made, self._made = self._made, {}
-        return sum(entries for task, entries in made.items() if self._multiplying.won(task))
+    def _work_on(self, box: int, blocks: Blocks, progress: Progress) -> Work:
+        """A box's slices share one product where they can, so that B is looked at and packed only once."""
+        problem, whole = self.problem, None
+        if self.layout.passes == 1 and problem.mask is None and not problem.b.is_dense:
+            whole = self.multiply(box, blocks.a, blocks.b, problem.filters, whole=False)
+
+        def pieces(first: int, stop: int) -> Iterator[Piece]:
+            if not isinstance(whole, BlockProduct):
+                part = _within(blocks, first, stop)
+                yield from self._pieces(box, blocks, part, self._wave(), self._tally, progress)
+                return
+            top = blocks.box.rows.item(0)
+            for at, rows in whole.of_rows(first - top, stop - top).waves(self._wave(), progress.advance):
+                yield Piece(first + at, None, rows)
+                del rows
+
+        return partial(self._multiply_slice, pieces)
+
+    def _wave(self) -> int:
+        """Several threads take checksums while they write. A lone one needs the entries still in its cache."""
+        return super()._wave() if self._workspace.threads > 1 else min(super()._wave(), _CACHED_WAVE)
 
     def _multiply_slice(
-        self, box: int, blocks: Blocks, tally: Tally | None, progress: Progress, attempt: Attempt
+        self, pieces_of: Callable[[int, int], Iterator[Piece]], attempt: Attempt
     ) -> Record | None:
-        number, self._made[attempt.task] = self._slices.slice_of(attempt.task), 0
-
-        def pieces() -> Iterator[Piece]:
-            part = _within(blocks, *self._slices.rows(number))
-            for piece in self._pieces(box, blocks, part, self._wave(), tally, progress):
-                self._made[attempt.task] += piece.block.nnz
-                yield piece
-                del piece
-
+        number = self._slices.slice_of(attempt.task)
+        pieces = pieces_of(*self._slices.rows(number))
+        if self._tally is not None:
+            pieces = self._tally.watching(attempt.task, pieces)
         if not self.layout.needs_assembly:
-            return self._save_band(attempt, (piece.block for piece in pieces()))
-        save_parcels(attempt, self._packed(attempt, number, pieces()))
+            return self._save_band(attempt, map(attrgetter("block"), pieces))
+        save_parcels(attempt, self._packed(attempt, number, pieces))
         return None
 
     def _packed(self, attempt: Attempt, number: int, pieces: Iterable[Piece]) -> Iterator[tuple[int, Parcel]]:

@@ -39,6 +39,15 @@ class Tally:
         bands = band_of(box.rows, factor.row_numbers()[rows]), band_of(box.inner, a.indices[a.indptr[rows]])
         self._done.append(((bands[0] * depth + bands[1]) * width + columns, work))
 
+    def take_work(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """What has been noted and not counted, as (keys, work). It is then forgotten."""
+        done, self._done = self._done, []
+        return done
+
+    def add_work(self, done: list[tuple[np.ndarray, np.ndarray]]) -> None:
+        """Note what `take_work` gave, on this rank or another."""
+        self._done += done
+
     def count_box(self, blocks: Blocks, made: int) -> None:
         """Count a box's keys, once it has made its `made` entries."""
         box, a, b, _, sources = blocks

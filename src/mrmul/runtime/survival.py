@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def is_fault_tolerant() -> bool:
+def _is_fault_tolerant() -> bool:
     """Whether Open MPI's launcher was given `--with-ft ulfm`."""
     return os.environ.get("OMPI_MCA_mpi_ft_enable", "").lower() in ("1", "true")  # noqa: SIM112
 
@@ -26,7 +26,7 @@ def surviving(work: Callable[[], T]) -> T | None:
     It must take its ranks from `world()`, its input from files and its finished tasks from a checkpoint, and
     end with a collective call. Without ULFM it is simply called.
     """
-    if not is_fault_tolerant():
+    if not _is_fault_tolerant():
         return work()
     # Otherwise the survivors may wait for the dead as they exit.
     os.environ.setdefault("OMPI_MCA_async_mpi_finalize", "1")

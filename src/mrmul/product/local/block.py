@@ -68,7 +68,7 @@ class BlockProduct:
             self._use(accumulators.under_mask(ring, filters.mask))
 
     def _use(self, choice: accumulators.Choice) -> None:
-        self._make_accumulator, span_work, fill = choice
+        self._choice = self._make_accumulator, span_work, fill = choice
         self.updates = self.total_work / fill
         if self.threads > 1:
             span_work = min(span_work, self.total_work // (self.threads * _SPANS_PER_THREAD))
@@ -82,6 +82,15 @@ class BlockProduct:
         other = copy.copy(self)
         b_values = b.values if self._used_columns is None else b.trimmed().values
         other.a, other.b = self.a._replace(values=a.values), self.b._replace(values=b_values)
+        return other
+
+    def of_rows(self, first: int, stop: int) -> BlockProduct:
+        """Some rows of a product that has no mask. What was counted, packed and chosen is not done again."""
+        other = copy.copy(self)
+        other.a, other.work = self.a.view_rows(first, stop), self.work[first:stop]
+        other.total_work = int(other.work.sum())
+        other.threads = max(1, min(self.threads, other.total_work // _WORK_PER_THREAD))
+        other._use(self._choice)
         return other
 
     def use_record(self, record: Record) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 from isal.isal_zlib import crc32
 from numpy.typing import DTypeLike
 
-from mrmul.runtime.checkpoint.phase import Attempt, Phase
+from mrmul.runtime.checkpoint.attempt import Attempt
+from mrmul.runtime.checkpoint.phase import Phase
 from mrmul.runtime.engine import Delivery
 from mrmul.runtime.shuffle import Parcel
 from mrmul.runtime.spill import read_parcel
@@ -28,8 +29,8 @@ def save_parcels(attempt: Attempt, parcels: Iterable[tuple[int, Parcel]]) -> Non
                 file.write(data := np.ascontiguousarray(array).view(np.uint8).data)
                 checksum = crc32(data, checksum)
             attempt.pulse()
-    attempt.checksums[path] = checksum
-    attempt.file(_INDEX).write_bytes(np.array(index, "<i8").tobytes())
+    (index_path := attempt.file(_INDEX)).write_bytes(listed := np.array(index, "<i8").tobytes())
+    attempt.checksums |= {path: checksum, index_path: crc32(listed)}
 
 
 def saved_parcels(

@@ -7,22 +7,21 @@ view of them costs only time: exclusive creation decides who starts a task and w
 from __future__ import annotations
 
 import os
-import secrets
 import shutil
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from mrmul.runtime import stopping
+from mrmul.runtime.checkpoint.attempt import Abandoned, Attempt, Work
 from mrmul.runtime.checkpoint.layout import BACKED_UP, DONE, STARTED, TASK_LIST, mark, marked
 from mrmul.runtime.checkpoint.lease import check_still_held, lease_path
 from mrmul.runtime.checkpoint.records import Record, claim, create_record, file_checksum, read_record
 from mrmul.runtime.group import Group
 from mrmul.runtime.meter import Meter
 
-_SECONDS_BETWEEN_LOOKS = 0.02
 _LEAST_PATIENCE, _NAP_PER_RANK, _LONGEST_NAP = 0.1, 0.0005, 1.0
 
 
@@ -46,53 +45,6 @@ class Run:
         if (record := read_record(path)) is None:
             path.unlink(missing_ok=True)
         return record
-
-
-class _Abandoned(BaseException):
-    """Ends an attempt from within. It passes through a job's own `except Exception`."""
-
-
-@dataclass
-class Attempt:
-    """One rank's try at a task. Its files and its meter count only if it is the first to finish."""
-
-    task: int
-    folder: Path
-    is_moot: Callable[[], bool]
-    meter: Meter = field(default_factory=Meter)
-    checksums: dict[Path, int | None] = field(default_factory=dict)
-    """Of each file. The task may fill one in as it writes, which spares reading the file back."""
-    _name: str = field(default_factory=lambda: secrets.token_hex(6))
-    _next_look: float = 0.0
-
-    def file(self, suffix: str) -> Path:
-        """The path for one of the task's files."""
-        path = self.folder / f"{self.task:06}-{self._name}.{suffix}"
-        self.checksums[path] = None
-        return path
-
-    def pulse(self) -> None:
-        """Call this often. It ends the attempt if the run is stopping, or another rank has finished the task."""
-        if (now := time.monotonic()) >= self._next_look:
-            self._next_look = now + _SECONDS_BETWEEN_LOOKS
-            if self.is_moot():
-                raise _Abandoned
-
-    def files(self) -> Record:
-        """The name, size and checksum of each file that was written, by suffix."""
-        return {
-            path.name.partition(".")[2]: {
-                "name": path.name,
-                "size": path.stat().st_size,
-                "crc32": file_checksum(path) if checksum is None else checksum,
-            }
-            for path, checksum in self.checksums.items()
-            if path.exists()
-        }
-
-
-Work = Callable[[Attempt], Record | None]
-"""Does a task, and returns any facts for its receipt. It may not call MPI."""
 
 
 class Phase:
@@ -207,7 +159,7 @@ class Phase:
                 self._fresh[task] = receipt
                 meter.absorb(attempt.meter)
                 self._run.longest_task = max(self._run.longest_task, time.monotonic() - began)
-        except _Abandoned:
+        except Abandoned:
             pass
         finally:
             for path in attempt.checksums:
