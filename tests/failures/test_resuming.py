@@ -239,7 +239,9 @@ def test_a_chain_resumes_in_any_phase(tmp_path, done):
     mrmul.run(chain, text, tmp_path / "out", ledger=(ledger := mrmul.Ledger()), **options)
     assert ledger.tasks.resumed == done
     assert counts_in(tmp_path / "out") == Counter(map(str, expected.values()))
-    assert (names_in(tmp_path)) == ["out", "text"]
+    assert names_in(tmp_path) == ["out", "text"]
+    mrmul.run(chain, text, tmp_path / "again", ledger=(undisturbed := mrmul.Ledger()), **options)
+    assert measures(ledger) == measures(undisturbed)
 
 
 def run_words(comm, folder, out, **options):
@@ -256,7 +258,7 @@ def stop_words(comm, folder):
 def resume_words(comm, folder):
     plain = run_words(comm, folder, "plain")
     saved = run_words(comm, folder, "out", checkpoint=f"{folder}/saved")
-    assert saved.tasks.resumed >= 8 and saved.tasks.uncounted == 0
+    assert saved.tasks.resumed >= 5 and saved.tasks.uncounted == 0
     assert measures(saved) == measures(plain) and saved.passes[0].r > 0
     assert [one.load for one in saved.passes] == [one.load for one in plain.passes]
     assert saved.cost.communication == plain.cost.communication

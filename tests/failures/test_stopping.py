@@ -6,7 +6,7 @@ import signal
 import pytest
 from disturbing import counts_in, receipts, running, write_words
 
-from ranks import mrmul_command
+from ranks import launch, mpiexec, mrmul_command
 
 # While the file `hold` exists, the last rank crawls once it has begun its second task.
 CRAWLING = """
@@ -55,6 +55,23 @@ def test_a_signal_to_one_rank_stops_all_with_75(tmp_path, job, number, ranks):
         code, errors = run.finish()
     assert code == 75 and errors.count(f"stopped by {number.name}") == 1 and "Traceback" not in errors
     assert not (tmp_path / "out").exists()
+    kept = len(receipts(tmp_path / "saved"))
+    (tmp_path / "hold").unlink()
+    assert mrmul_command(*arguments).returncode == 0
+    assert counts_in(tmp_path / "out") == expected
+    assert json.loads((tmp_path / "run.json").read_text())["tasks"]["resumed"] == kept > 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM, signal.SIGINT])
+def test_a_signal_to_the_launcher_loses_no_finished_task(tmp_path, job, number):
+    arguments, expected = job
+    with running(tmp_path, 2, *arguments, env={"MRMUL_BACKUPS": "0"}) as run:
+        assert run.wait_until((tmp_path / "crawling").exists)
+        run.process.send_signal(number)
+        code, errors = run.finish()
+    # Open MPI's launcher passes on SIGUSR1 alone. On the others it aborts the job, with a status of its own.
+    is_open_mpi = "Open MPI" in launch([*mpiexec(2)[:1], "--version"]).stdout
+    assert code == (1 if is_open_mpi and number != signal.SIGUSR1 else 75), errors
     kept = len(receipts(tmp_path / "saved"))
     (tmp_path / "hold").unlink()
     assert mrmul_command(*arguments).returncode == 0

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import shutil
+import sys
 import time
 from pathlib import Path
 
@@ -120,6 +121,27 @@ def test_a_product(matrix):
     Job("multiply", operand, operand, "-o", "my c.bands", "--ledger", "run.json").succeed()
     assert (mrmul.read("my c.bands") != matrix @ matrix).nnz == 0
     assert ledger()["ranks"] == 2
+    assert not list(Path().glob("mrmul-checkpoint-*"))
+
+
+def test_a_product_is_warned_requeued_and_resumed(matrix):
+    Path("bin").mkdir()
+    Path("bin/mrmul").write_text(
+        f"#!{sys.executable}\n{Path(__file__).with_name('gated_mrmul.py').read_text()}"
+    )
+    Path("bin/mrmul").chmod(0o755)
+    with (SCRIPTS / "site.sh").open("a") as site:
+        site.write('PATH="$PWD/bin:$PATH"\n')
+    operand = f"{AWKWARD}.npz"
+    job = Job("multiply", operand, operand, "-o", "my c.bands", "--ledger", "run.json")
+    wait_for(lambda: len(list(Path().glob("waiting-*"))) == 2 or "FAILED" in job.field("State"))
+    kept = len(list(Path().glob("mrmul-checkpoint-*/_mrmul/*/*.done")))
+    job.warn()
+    job.release_when_requeued()
+    job.succeed()
+    assert job.field("RestartCnt") == {"1"} and logs().count("stopped by SIGUSR1") == 1
+    assert (mrmul.read("my c.bands") != matrix @ matrix).nnz == 0
+    assert 4 == kept == ledger()["tasks"]["resumed"] < ledger()["tasks"]["total"]
     assert not list(Path().glob("mrmul-checkpoint-*"))
 
 
