@@ -14,7 +14,7 @@ import scipy.sparse as sp
 import mrmul
 from mrmul.jobs import add_up
 from mrmul.product.resumable import Resumable
-from racing import best_times
+from mrmul.runtime.checkpoint.lending import Lending
 from ranks import on_ranks
 
 SLOWDOWN = 10
@@ -30,14 +30,40 @@ def band(size, width):
     ).tocsr()
 
 
-PRODUCTS = {"random, rows of 20": lambda: random_rows(100_000, 20), "band of 61": lambda: band(250_000, 30)}
+# The long ones take a second or more on two cores.
+PRODUCTS = {
+    "random, rows of 20": lambda: random_rows(100_000, 20),
+    "band of 61": lambda: band(250_000, 30),
+    "long random, rows of 20": lambda: random_rows(600_000, 20),
+    "long band of 501": lambda: band(70_000, 250),
+}
 
 
-def on_ranks_best(comm, contenders):
-    """Print each contender's best time on rank 0."""
-    seconds = best_times(contenders, lambda own: max(comm.allgather(own)) if comm else own)
-    if comm is None or comm.rank == 0:
-        print(json.dumps(seconds))
+def race_on_ranks(comm, contenders, output, seconds):
+    """Print each of two contenders' best time on rank 0. They alternate for two rounds, and for at least `seconds`.
+
+    Each goes first in every other round. Removing the last run's output is not timed.
+    """
+    slowest = (lambda own: max(comm.allgather(own))) if comm else float
+    is_first = comm is None or comm.rank == 0
+    times, order = {name: [] for name in contenders}, list(contenders)
+    while max(map(len, times.values())) < 2 or sum(map(sum, times.values())) < seconds:
+        for name in order:
+            if all(times.values()) and min(times[name]) > max(2, 3 * min(map(min, times.values()))):
+                continue  # far behind, and long to wait for
+            if is_first:
+                shutil.rmtree(output, ignore_errors=True)
+            slowest(0.0)
+            began = time.perf_counter()
+            contenders[name]()
+            times[name].append(slowest(time.perf_counter() - began))
+        order.reverse()
+    if is_first:
+        print(json.dumps({name: min(each) for name, each in times.items()}))
+
+
+def seconds_for(case):
+    return 9 if case.startswith("long") else 2.5
 
 
 def spread(matrix, comm):
@@ -47,11 +73,16 @@ def spread(matrix, comm):
 
 
 def time_checkpoint(comm, folder, case):
-    a = spread(PRODUCTS[case](), comm)
-    multiply = partial(mrmul.matmul, a, a, out=f"{folder}/c.bands")
-    on_ranks_best(comm, {"checkpoint": partial(multiply, checkpoint=f"{folder}/saved"), "none": multiply})
-    multiply(checkpoint=f"{folder}/saved")
-    assert mrmul.read(f"{folder}/c.bands", comm).nnz == (a @ a).nnz
+    a, out, entries = spread(PRODUCTS[case](), comm), Path(folder, "c.bands"), set()
+
+    def multiply(checkpoint):
+        mrmul.matmul(a, a, out=out, checkpoint=checkpoint)
+        if comm is None or comm.rank == 0:
+            entries.add(json.loads((out / "manifest.json").read_text())["nnz"])
+
+    contenders = {"checkpoint": partial(multiply, f"{folder}/saved"), "none": partial(multiply, None)}
+    race_on_ranks(comm, contenders, out, seconds_for(case))
+    assert len(entries) <= 1
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -96,24 +127,33 @@ def job_run(comm, folder, is_slow):
     return partial(mrmul.run, job, text, f"{folder}/out", comm=comm, **options)
 
 
-def product_run(comm, folder, is_slow):
-    a = spread(random_rows(50_000, 20), comm)
-    Resumable._multiply_slice = slowed(Resumable._multiply_slice, is_slow)
-    return partial(mrmul.matmul, a, a, out=f"{folder}/c.bands", checkpoint=f"{folder}/saved")
+def product_run(rows, comm, folder, is_slow):
+    a = spread(random_rows(rows, 20), comm)
+    for owner, step in ((Resumable, "_work_on"), (Resumable, "_multiply_slice"), (Lending, "_lend")):
+        setattr(owner, step, slowed(getattr(owner, step), is_slow))
+    return partial(mrmul.matmul, a, a, out=f"{folder}/out.bands", checkpoint=f"{folder}/saved")
+
+
+RUNS = {
+    "job": job_run,
+    "product": partial(product_run, 50_000),
+    "long product": partial(product_run, 600_000),
+}
 
 
 def time_backups(comm, folder, kind, has_straggler):
-    run = {"job": job_run, "product": product_run}[kind](comm, folder, has_straggler and comm.rank == 1)
+    run = RUNS[kind](comm, folder, has_straggler and comm.rank == 1)
 
     def with_backups(setting):
         os.environ["MRMUL_BACKUPS"] = setting
         run()
 
-    on_ranks_best(comm, {"backups": partial(with_backups, "1"), "none": partial(with_backups, "0")})
+    contenders = {"backups": partial(with_backups, "1"), "none": partial(with_backups, "0")}
+    race_on_ranks(comm, contenders, f"{folder}/out.bands", seconds_for(kind))
 
 
 @pytest.mark.parametrize("has_straggler", [True, False])
-@pytest.mark.parametrize("kind", ["job", "product"])
+@pytest.mark.parametrize("kind", RUNS)
 def test_backup_tasks(record, note, tmp_path, kind, has_straggler):
     name = f"{kind}, {'one' if has_straggler else 'no'} slow rank of 2"
     measure = partial(on_ranks, 2, time_backups, tmp_path, kind, has_straggler)
