@@ -7,6 +7,7 @@ import threading
 import time
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -25,7 +26,10 @@ from disturbing import (
 )
 
 import mrmul
+from mrmul.cli.summary import describe
 from mrmul.jobs.builtin.words import wordcount
+from mrmul.jobs.planning import Tasks
+from mrmul.product.local import accumulators
 from mrmul.product.resumable import Resumable
 from mrmul.runtime.checkpoint import lease
 from mrmul.runtime.checkpoint.fingerprint import fingerprint
@@ -69,25 +73,26 @@ def resume_products(comm, folder):
 
 
 def multiply_with_a_straggler(comm, folder):
-    """Rank 1 waits until it is asked for its input, and is then stuck in a task until that is backed up."""
+    """Rank 1 is stuck in each task that it begins, until that is backed up."""
     work = Resumable._multiply_slice
 
     def stuck(self, *arguments):
         attempt, deadline = arguments[-1], time.monotonic() + PATIENCE
-        is_lent = any(attempt.folder.glob("*.lent"))
-        while comm.rank == 1 and (is_lent or not any(attempt.folder.glob("*.asked"))):
+        while comm.rank == 1:
             assert time.monotonic() < deadline
             attempt.pulse()
             time.sleep(0.01)
         return work(self, *arguments)
 
     a = mrmul.DistMatrix.from_rows(A if comm.rank == 0 else A[:0], comm)
-    for options in ({}, {"grid": (2, 2, 3)}, {"mask": MASK, "complement": True}):
+    masked = [{"mask": MASK}, {"mask": MASK, "grid": (4, 6)}, {"mask": MASK, "complement": True}]
+    for options in ({}, {"grid": (2, 2, 3)}, {"mask": MASK, "grid": (2, 2, 3)}, *masked):
         plain, saved = mrmul.Ledger(), mrmul.Ledger()
         expected = mrmul.matmul(a, B, ledger=plain, **options).gather()
         with mock.patch.object(Resumable, "_multiply_slice", stuck):
             result = mrmul.matmul(a, B, ledger=saved, checkpoint=folder, **options).gather()
         assert saved.tasks.backups >= 1 and measures(saved) == measures(plain)
+        assert saved.passes[0].load == plain.passes[0].load
         if result is not None:
             assert_same_bits(result, expected)
 
@@ -110,6 +115,16 @@ def test_a_checkpoint_changes_neither_result_nor_measures(tmp_path, options):
     assert_same_bits(mrmul.matmul(A, B, ledger=saved, checkpoint=tmp_path, **options), expected)
     assert measures(saved) == measures(plain)
     assert saved.tasks.total >= 8 and saved.tasks.resumed == 0
+
+
+@pytest.mark.parametrize("columns", [3000, 2**23])
+def test_slices_share_what_is_prepared_of_b(tmp_path, columns):
+    a = sp.diags_array(np.arange(1, 82) / 7, offsets=range(-40, 41), shape=(3000, 3000)).tocsr()
+    b = sp.csr_array((a.data, a.indices, a.indptr), (3000, columns))
+    with mock.patch.object(accumulators, "choose", wraps=accumulators.choose) as choose:
+        result = mrmul.matmul(a, b, checkpoint=tmp_path, threads=2)
+    assert_same_bits(result, a @ b)
+    assert sum(call.args[3].size > 300 for call in choose.call_args_list) == 1
 
 
 @pytest.mark.parametrize("name", ["c.bands", "c.npz", "c.mtx"])
@@ -224,7 +239,56 @@ def test_a_chain_resumes_in_any_phase(tmp_path, done):
     mrmul.run(chain, text, tmp_path / "out", ledger=(ledger := mrmul.Ledger()), **options)
     assert ledger.tasks.resumed == done
     assert counts_in(tmp_path / "out") == Counter(map(str, expected.values()))
-    assert (names_in(tmp_path)) == ["out", "text"]
+    assert names_in(tmp_path) == ["out", "text"]
+    mrmul.run(chain, text, tmp_path / "again", ledger=(undisturbed := mrmul.Ledger()), **options)
+    assert measures(ledger) == measures(undisturbed)
+
+
+def run_words(comm, folder, out, **options):
+    ledger, job = mrmul.Ledger(), [wordcount(), replace(wordcount(), map=by_count, map_batches=None)]
+    mrmul.run(job, f"{folder}/text", f"{folder}/{out}", comm=comm, split_size="4K", ledger=ledger, **options)
+    return ledger
+
+
+def stop_words(comm, folder):
+    with stopped_after(5):
+        run_words(comm, folder, "out", checkpoint=f"{folder}/saved")
+
+
+def resume_words(comm, folder):
+    plain = run_words(comm, folder, "plain")
+    saved = run_words(comm, folder, "out", checkpoint=f"{folder}/saved")
+    assert saved.tasks.resumed >= 5 and saved.tasks.uncounted == 0
+    assert measures(saved) == measures(plain) and saved.passes[0].r > 0
+    assert [one.load for one in saved.passes] == [one.load for one in plain.passes]
+    assert saved.cost.communication == plain.cost.communication
+    assert saved.cost.elapsed_communication == plain.cost.elapsed_communication
+
+
+def test_a_resumed_job_reports_the_whole_computation(tmp_path):
+    write_words(tmp_path / "text", 800)
+    on_ranks(2, stop_words, tmp_path)
+    on_ranks(3, resume_words, tmp_path)
+
+
+def test_a_resumed_product_says_that_its_figures_are_partial(tmp_path):
+    with stopped_after(9):  # in its second pass
+        mrmul.matmul(A, B, grid=(2, 2, 2), checkpoint=tmp_path)
+    mrmul.matmul(A, B, grid=(2, 2, 2), checkpoint=tmp_path, ledger=(ledger := mrmul.Ledger()))
+    summary = describe(ledger)
+    assert summary.splitlines()[2].split()[:3] == ["1", "0", "-"]
+    assert "they leave out 9 of those tasks" in summary and "bound" not in summary
+
+
+def test_a_job_keeps_its_reduce_tasks_when_the_default_changes(tmp_path):
+    expected = write_words(text := tmp_path / "text", 800)
+    run = partial(
+        mrmul.run, wordcount(), text, tmp_path / "out", split_size="4K", checkpoint=tmp_path / "saved"
+    )
+    with mock.patch.object(Tasks, "usual_reduce_tasks", 5), stopped_after(3):
+        run()
+    run()
+    assert counts_in(tmp_path / "out") == expected
 
 
 def test_a_changed_job_or_input_is_refused(tmp_path):
