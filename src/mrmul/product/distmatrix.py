@@ -191,3 +191,8 @@ class DistMatrix:
     def __repr__(self) -> str:
         rows, columns = self.shape
         return f"<DistMatrix {rows} x {columns}, {self.nnz} {self.dtype} entries, on {self.group.size} ranks>"
+
+
+def as_distributed(rows: csr_array, group: Group) -> DistMatrix:
+    """A lone rank's whole matrix."""
+    return DistMatrix(group, rows.shape[1], rows.dtype, [Band.holding(0, rows)])

@@ -68,15 +68,17 @@ class Execution:
         self.survey.forget_rows()
         mapper = self.mapper(self._first)
         with Progress("multiplying", own_boxes) as progress:
-            run_pass(workspace, self.first_pass(mapper, reducer), self._first)
+            run_pass(workspace, self.first_pass(list(mapper.tiles), mapper, reducer), self._first)
         if pieces is not None:
             pieces.run(self._combine(None if ledger is None else self._second), sink.add, self._second)
         if ledger is not None and tally is not None:
             tally.count_map_tasks(workspace.group, mapper.read)
             self._record(ledger)
 
-    def first_pass(self, mapper: Any, reducer: Callable[[int, list[Delivery]], None]) -> Pass:
-        layout, tasks = self.layout, list(mapper.tiles)
+    def first_pass(
+        self, tasks: list[int], mapper: Any, reducer: Callable[[int, list[Delivery]], None]
+    ) -> Pass:
+        layout = self.layout
         work = Pass(tasks, mapper, layout.owners.tolist(), reducer)
         if layout.boxes.keys > layout.ranks:  # the box that is being reduced needs the room
             return replace(work, mailbox_share=_SHARE_OF_WAITING_BOXES)

@@ -13,11 +13,11 @@ from mrmul.model.request import Request
 from mrmul.product.capacity import check_disk, check_memory, estimate_entries
 from mrmul.product.census import Survey
 from mrmul.product.dense import dense_product
-from mrmul.product.distmatrix import DistMatrix
+from mrmul.product.distmatrix import DistMatrix, as_distributed
 from mrmul.product.execution import Execution
 from mrmul.product.local.choice import local_product
 from mrmul.product.problem import Meaning, Problem, as_matrix, group_of, pose
-from mrmul.product.results import ToFile, ToMemory, as_distributed, finished, like_operands
+from mrmul.product.results import ToFile, ToMemory, finished, like_operands
 from mrmul.product.semirings import Semiring
 from mrmul.product.writing import MatrixWriter
 from mrmul.runtime.ledger import Ledger

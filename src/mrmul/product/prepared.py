@@ -12,14 +12,14 @@ from mrmul.model.planner import Planner
 from mrmul.model.request import Request
 from mrmul.product.capacity import check_memory, estimate_entries
 from mrmul.product.census import Survey
-from mrmul.product.distmatrix import DistMatrix
+from mrmul.product.distmatrix import DistMatrix, as_distributed
 from mrmul.product.execution import Execution
 from mrmul.product.intake import plain
 from mrmul.product.local.repeat import Repeat
 from mrmul.product.multiply import deliver
 from mrmul.product.operand import Operand
 from mrmul.product.problem import Meaning, Problem, check_shapes, group_of, mask_operand, typed
-from mrmul.product.results import as_distributed, finished, like_operands
+from mrmul.product.results import finished, like_operands
 from mrmul.product.routes import Rerun, Routes, numbered, select, selection
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.workspace import FilePath, Size, Workspace

@@ -13,7 +13,6 @@ from mrmul.product.distmatrix import Band, DistMatrix
 from mrmul.product.local.rows import stack
 from mrmul.product.problem import Problem
 from mrmul.product.writing import MatrixWriter
-from mrmul.runtime.group import Group
 from mrmul_kernels.product.csr import Csr
 
 
@@ -51,11 +50,6 @@ class ToMemory:
         with problem.a.group.together():
             bands = [Band.holding(self._first_row, finished(problem.algebra, stack(parts)))] if parts else []
         return DistMatrix(problem.a.group, problem.shape[1], problem.algebra.dtype, bands)
-
-
-def as_distributed(rows: csr_array, group: Group) -> DistMatrix:
-    """A lone rank's whole result."""
-    return DistMatrix(group, rows.shape[1], rows.dtype, [Band.holding(0, rows)])
 
 
 def like_operands(result: Any, a: Any, b: Any, plain: bool) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 
@@ -27,7 +28,7 @@ from mrmul.runtime.checkpoint.lending import Lending
 from mrmul.runtime.checkpoint.parcels import save_parcels, saved_parcels
 from mrmul.runtime.checkpoint.phase import Phase
 from mrmul.runtime.checkpoint.records import Record
-from mrmul.runtime.engine import Delivery, Pass, run_pass
+from mrmul.runtime.engine import Delivery, run_pass
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.progress import Progress
 from mrmul.runtime.shuffle import Parcel, parcel_bytes
@@ -90,7 +91,8 @@ class Resumable(Execution):
                     tally.count_borrowed(box)
 
         own = sum(len(tasks) for tasks, rank in zip(by_box, owners, strict=True) if rank == self._group.rank)
-        tasks = Pass(list(mapper.tiles), wanted, owners, reducer, when_idle if phase.has_backups else None)
+        tasks = self.first_pass(list(mapper.tiles), wanted, reducer)
+        tasks = replace(tasks, when_idle=when_idle if phase.has_backups else None)
         with Progress("multiplying", own) as progress:
             run_pass(self._workspace, tasks, self._first)
         phase.finish()

@@ -16,7 +16,7 @@ from mrmul.formats.catalog import sink_for
 from mrmul.formats.rows import from_dense, row_run
 from mrmul.formats.sinks import Sink, Target
 from mrmul.formats.sources import Shape, checked_shape, value_type
-from mrmul.product.distmatrix import DistMatrix
+from mrmul.product.distmatrix import DistMatrix, as_distributed
 from mrmul.runtime.group import ALONE
 from mrmul.runtime.progress import Progress
 from mrmul.runtime.workspace import FilePath, Size, Workspace
@@ -158,8 +158,6 @@ def write(path: FilePath, matrix: Any, *, memory: Size | None = None, threads: i
     with group.together():
         workspace = Workspace(group, threads, memory)
     if not isinstance(matrix, DistMatrix):
-        from mrmul.product.results import as_distributed  # which imports this module
-
         matrix = as_distributed(_as_rows(matrix, workspace.threads), group)
     write_bands(path, matrix, workspace)
 
