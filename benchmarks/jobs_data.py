@@ -44,7 +44,7 @@ def _write(path, header, size, make_lines):
 def text(path, size, words_per_line):
     """Write about `size` bytes of lines."""
     random = np.random.default_rng(1)
-    bounds = np.arange(0, 60_001, words_per_line, dtype=np.int32)
+    bounds = np.arange(0, min(size // 5, 60_000) + 1, words_per_line, dtype=np.int32)
 
     def lines():
         return pc.binary_join(pa.ListArray.from_arrays(bounds, _words(random, bounds[-1])), " ")
@@ -54,7 +54,7 @@ def text(path, size, words_per_line):
 
 def table(path, size, column, seed):
     """Write about `size` bytes of CSV: a phrase under `column`, and a key `b` that has about one partner."""
-    random, rows = np.random.default_rng(seed), 10_000
+    random, rows = np.random.default_rng(seed), min(size // 30, 10_000)
 
     def lines():
         phrases = pc.binary_join_element_wise(*(_words(random, rows) for _ in range(3)), " ")
@@ -62,3 +62,24 @@ def table(path, size, column, seed):
         return pc.binary_join_element_wise(pc.replace_substring(phrases, ",", ""), keys, ",k")
 
     return _write(path, f"{column},b\n", size, lines)
+
+
+def pages(path, size):
+    """Write about `size` bytes of lines of a URL, a tab and a size. A few hosts have most of the pages."""
+    random, rows = np.random.default_rng(2), min(size // 40, 10_000)
+
+    def lines():
+        numbers = ((most ** random.random(rows)).astype(int) for most in (10**5, 10**9, 10**6))
+        return pa.array(map("https://www.host{}.example/page/{}\t{}".format, *numbers))
+
+    return _write(path, "", size, lines)
+
+
+def count_lines(output):
+    """The lines in all the parts of a job's output."""
+    count = 0
+    for part in output.glob("part-*"):
+        with part.open("rb") as file:
+            while block := file.read(2**22):
+                count += block.count(b"\n")
+    return count

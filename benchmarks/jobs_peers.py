@@ -134,9 +134,14 @@ def duckdb(scratch):
         r, s = (f"read_csv('{path}', header=true, delim=',', quote='', all_varchar=true)" for path in paths)
         save(f"SELECT * FROM {r} AS r NATURAL JOIN {s} AS s", output)
 
+    def host_size(output, path):
+        pages = f"read_csv('{path}', columns={{'url': 'text', 'size': 'bigint'}}, delim='\t', header=false)"
+        host = "lower(regexp_extract(url, '//([^/?#:]+)', 1))"
+        save(f"SELECT {host} AS host, sum(size) FROM {pages} GROUP BY host", output)
+
     settings = {"threads": CORES, "preserve_insertion_order": False, "temp_directory": str(scratch)}
     with connect(config=settings) as database:
-        yield {"wordcount": wordcount, "ngrams": ngrams, "join": join}
+        yield {"wordcount": wordcount, "ngrams": ngrams, "join": join, "host-size": host_size}
 
 
 @contextmanager

@@ -22,18 +22,25 @@ def sum_counts(word, counts):
 
 
 @contextmanager
-def started(job, inputs, output, memory=""):
-    """Start the ranks, and give the function that runs the job and returns a rank's peak memory in bytes."""
-    command = [*mpiexec(RANKS), sys.executable, __file__, job, memory, output, *inputs]
+def serving(script, *arguments):
+    """Start a script on the ranks. Once it is ready, give the function that sends a line and returns its reply."""
+    command = [*mpiexec(RANKS), sys.executable, script, *arguments]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env={**os.environ, **ENVIRONMENT}, text=True, **pipes) as ranks:
 
-        def run():
-            print(file=ranks.stdin, flush=True)
-            return int(ranks.stdout.readline())
+        def ask(line):
+            print(line, file=ranks.stdin, flush=True)
+            return ranks.stdout.readline()
 
         assert ranks.stdout.readline() == "ready\n"
-        yield run
+        yield ask
+
+
+@contextmanager
+def started(job, inputs, output, memory=""):
+    """Start the ranks, and give the function that runs the job and returns a rank's peak memory in bytes."""
+    with serving(__file__, job, memory, output, *inputs) as ask:
+        yield lambda: int(ask(""))
 
 
 def _peak_memory():

@@ -61,15 +61,6 @@ def results(request):
         print(*lines, *memory, sep="\n")
 
 
-def count_and_remove(output):
-    count = 0
-    for part in output.glob("part-*"):
-        with part.open("rb") as file:
-            count += sum(block.count(b"\n") for block in iter(lambda: file.read(2**22), b""))
-    shutil.rmtree(output)
-    return count
-
-
 @pytest.mark.parametrize(
     ("job", "contender"), [(job, name) for job in PEERS for name in ["mrmul", *PEERS[job]]]
 )
@@ -83,7 +74,8 @@ def test_speed(benchmark, inputs, results, tmp_path, job, contender):
             peer[job](tmp_path / "warm-up", *inputs(job, WARM_UP_SIZE))
             benchmark.pedantic(peer[job], (output, *paths))
     found = results[0][job]
-    found[contender] = benchmark.stats["min"], count_and_remove(output)
+    found[contender] = benchmark.stats["min"], jobs_data.count_lines(output)
+    shutil.rmtree(output)
     if "mrmul" in found:
         assert found[contender][1] == pytest.approx(found["mrmul"][1], rel=0.01 if job == "ngrams" else 0)
 
