@@ -123,6 +123,7 @@ def _serve(comm):
     while line := _next_request(comm):
         name, folder = json.loads(line)
         figures = through_doors(name, Path(folder), comm)
+        comm.Barrier()  # the reply lets the folder be removed
         if comm.rank == 0:
             print(json.dumps(figures), flush=True)
 
