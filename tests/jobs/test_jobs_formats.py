@@ -1,8 +1,10 @@
 """Input and output formats, on files as people save them."""
 
+import bz2
 import csv
 import gzip
 import io
+import lzma
 import re
 import tempfile
 from pathlib import Path
@@ -60,7 +62,7 @@ def test_csv_reads_what_python_writes(written, split_size, delimiter):
         "Pages,\n,\nname,size\nä b,1\nc,2\n",
         "# made today\nname, size\nä b, 1\nc, 2\n",
         'name,size,,\n"ä b","1",,\nc,2\n',
-        gzip.compress("name,size\nä b,1\nc,2\n".encode("utf-8-sig")),
+        *(kind.compress("name,size\nä b,1\nc,2\n".encode("utf-8-sig")) for kind in (gzip, bz2, lzma)),
     ],
 )
 def test_untidy_tables_read_like_tidy_ones(content):
@@ -78,6 +80,7 @@ def test_untidy_tables_read_like_tidy_ones(content):
         ("a,a\n1,2\n", "two columns called 'a'"),
         (b"a,b\n1,\xe4\n", "input, line 2, byte 6: 0xe4 is not utf-8.*--encoding"),
         (gzip.compress(b"a,b\n1,2\n")[:-5], "input is a damaged gzip file"),
+        (lzma.compress(b"a,b\n1,2\n")[:-5], "input is a damaged xz file"),
     ],
 )
 def test_a_faulty_table_is_refused_with_the_place(content, message):

@@ -19,7 +19,7 @@ commands = Typer()
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
-def check_picture(path: Path) -> None:
+def _check_picture(path: Path) -> None:
     if path.suffix.lower() not in _PICTURES:
         raise ValueError(f"{path}: a picture's name must end in one of {', '.join(_PICTURES)}")
     if find_spec("matplotlib") is None:
@@ -59,7 +59,7 @@ def sweep(
     picture = None if output.suffix.lower() == ".csv" else output
     table = table or output.with_suffix(".csv")
     if picture is not None:
-        check_picture(picture)
+        _check_picture(picture)
     refuse_overwriting("the CSV", table, [a, b, picture])
     reading = files.read_options(base, shape, undirected, duplicates, columns, decimal_comma)
     workspace = workspace_of(threads, memory, scratch)
@@ -108,7 +108,7 @@ def report(
     if table is not None and not any(are_sweeps):
         raise ValueError("--csv joins the CSVs of sweeps, not ledgers")
     if output is not None:
-        check_picture(output)
+        _check_picture(output)
     refuse_overwriting("--csv", table, [*paths, output])
     group = workspace_of(None, None, None).group
     with (

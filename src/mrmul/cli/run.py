@@ -20,7 +20,9 @@ commands = typer.Typer()
 @commands.command()
 def run(
     job: Annotated[str, Argument(metavar="JOB", help="wordcount, ngrams, host-size, join, or FILE.py:NAME.")],
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or globs; gzip too.")],
+    inputs: Annotated[
+        list[str], Argument(metavar="INPUT...", help="Files, folders or globs; compressed too.")
+    ],
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="DIR", help="The folder for the parts.")
     ] = None,

@@ -17,7 +17,7 @@ Batch = tuple[pa.Array, pa.Array]
 """A column of keys and a column of values."""
 
 # What sorting or grouping needs for each pair, beside the pair.
-WORKSPACE_PER_PAIR = 40
+_WORKSPACE_PER_PAIR = 40
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Pairs:
     @property
     def size(self) -> int:
         """The bytes that it takes to hold and sort the pairs."""
-        return sum(array.nbytes for array in self.arrays) + WORKSPACE_PER_PAIR * len(self)
+        return sum(array.nbytes for array in self.arrays) + _WORKSPACE_PER_PAIR * len(self)
 
     def __len__(self) -> int:
         return len(self.keys)

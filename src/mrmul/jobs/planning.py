@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from mrmul.jobs.inputs import InputFile, InputFormat, Split
-from mrmul.jobs.inputs.files import find_files
+from mrmul.jobs.inputs.finding import find_files
 from mrmul.runtime.group import Group
 from mrmul.runtime.workspace import FilePath
 
-LARGEST_SPLIT = 64 * 10**6
+_LARGEST_USUAL_SPLIT, _LARGEST_SPLIT = 64 * 10**6, 2**26
 _SMALLEST_SPLIT, _USUAL_SPLITS, _MOST_SPLITS = 2**18, 16, 10**6
 _BYTES_PER_REDUCE_TASK, _USUAL_MOST_REDUCE_TASKS = 2**23, 512
 
@@ -58,8 +58,8 @@ def plan(
 
 def _split_size(total: int, chosen: int | None) -> int:
     if chosen is None:
-        return min(max(-(-total // _USUAL_SPLITS), _SMALLEST_SPLIT), LARGEST_SPLIT)
-    if chosen > 2**26:
+        return min(max(-(-total // _USUAL_SPLITS), _SMALLEST_SPLIT), _LARGEST_USUAL_SPLIT)
+    if chosen > _LARGEST_SPLIT:
         raise ValueError(f"a split is at most 64M, not {chosen:,} bytes")
     if total // chosen > _MOST_SPLITS:
         raise ValueError(

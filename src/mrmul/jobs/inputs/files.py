@@ -1,22 +1,16 @@
-"""Finding the input files, and reading their bytes."""
+"""An input file, and reading its bytes."""
 
 from __future__ import annotations
 
 import codecs
-import errno
-import glob
-import gzip
-import os
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from mrmul.formats.compression import DAMAGE, Compression, compression_of
 from mrmul.jobs.strings import is_utf8
-from mrmul.runtime.workspace import FilePath
 
 BLOCK = 2**18
-_GZIP_MAGIC = b"\x1f\x8b"
 _USUAL_COMPRESSION = 4
 
 
@@ -41,9 +35,9 @@ class InputFile:
             return cls(path, path.stat().st_size, source, encoding, stream.read(8))
 
     @property
-    def is_gzip(self) -> bool:
-        """Whether it is compressed."""
-        return self.magic.startswith(_GZIP_MAGIC)
+    def compression(self) -> Compression | None:
+        """How it is compressed, if it is."""
+        return compression_of(self.magic)
 
     @property
     def is_wide(self) -> bool:
@@ -53,12 +47,12 @@ class InputFile:
     @property
     def is_splittable(self) -> bool:
         """Whether reading can start in the middle."""
-        return not (self.is_gzip or self.is_wide)
+        return not (self.compression or self.is_wide)
 
     @property
     def weight(self) -> int:
         """About how many bytes it holds."""
-        return self.size * (_USUAL_COMPRESSION if self.is_gzip else 1)
+        return self.size * (_USUAL_COMPRESSION if self.compression else 1)
 
     def chunks(self, start: int = 0, end: int | None = None, size: int = BLOCK) -> Iterator[bytes]:
         """The uncompressed bytes from `start` to `end`, in pieces."""
@@ -115,12 +109,15 @@ class InputFile:
         return self.encoding == "utf-8" or self.is_wide
 
     def _stored(self, start: int, size: int) -> Iterator[bytes]:
+        packed = self.compression
         try:
-            with gzip.open(self.path) if self.is_gzip else self.path.open("rb") as stream:
+            with packed.open(self.path) if packed else self.path.open("rb") as stream:
                 stream.seek(start)
                 yield from iter(lambda: stream.read(size), b"")
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise ValueError(f"{self.path} is a damaged gzip file: {error}") from None
+        except DAMAGE as error:
+            if packed is None:
+                raise
+            raise ValueError(f"{self.path} is a damaged {packed.name} file: {error}") from None
 
     def _transcoded(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         decoder, read = codecs.getincrementaldecoder(self.encoding)(), 0
@@ -149,22 +146,3 @@ def canonical_encoding(name: str) -> str:
     except LookupError:
         raise ValueError(f"there is no text encoding called {name!r}") from None
     return codecs.lookup(name).name.removesuffix("-sig")
-
-
-def find_files(given: FilePath) -> list[Path]:
-    """The files that a path or a glob names, in order. In a folder, `_*` and `.*` are skipped."""
-    if Path(given).exists():
-        return list(_files_in(Path(given)))
-    matches = sorted(map(Path, glob.glob(os.fspath(given), recursive=True)))  # noqa: PTH207 (it may be absolute)
-    if not matches:
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(given))
-    return list(dict.fromkeys(file for match in matches for file in _files_in(match)))
-
-
-def _files_in(path: Path) -> Iterator[Path]:
-    if not path.is_dir():
-        yield path
-        return
-    for child in sorted(path.iterdir()):
-        if not child.name.startswith(("_", ".")):
-            yield from _files_in(child)
