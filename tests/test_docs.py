@@ -4,6 +4,8 @@ import inspect
 import os
 import re
 import sys
+import tempfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -16,9 +18,18 @@ from ranks import BIN, launch
 ROOT = Path(__file__).parents[1]
 
 
-def blocks(page, language):
+def each_block(page, language):
     """Blocks marked `bash` need a cluster or an install, and are not run."""
-    return "\n".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def blocks(page, language):
+    return "\n".join(each_block(page, language))
+
+
+def run_shell_examples(page, folder):
+    path = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    return launch(["sh", "-ec", blocks(page, "sh")], env=path, cwd=folder)
 
 
 @pytest.mark.parametrize(("page", "ranks"), [("README.md", 1), ("docs/python.md", 1), ("docs/python.md", 2)])
@@ -31,9 +42,32 @@ def test_python_examples(page, ranks, tmp_path):
 @pytest.mark.parametrize("page", ["README.md", "docs/command-line.md", "docs/cost-model.md"])
 def test_shell_examples(page, tmp_path):
     assert "mrmul " in blocks(page, "sh")
-    path = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-    finished = launch(["sh", "-ec", blocks(page, "sh")], env=path, cwd=tmp_path)
+    finished = run_shell_examples(page, tmp_path)
     assert finished.returncode == 0, finished.stderr
+
+
+def test_the_shell_examples_of_jobs_print_what_they_say(tmp_path):
+    finished = run_shell_examples("docs/jobs.md", tmp_path)
+    assert finished.stdout == "be\t2\nnot\t1\nor\t1\nto\t2\nAda\tLondon\tThames\n", finished.stderr
+
+
+def longest_by_initial(words):
+    return {word[0].lower(): len(word) for word in sorted(words, key=len)}
+
+
+# For each script of docs/jobs.md: its ranks, and its output from its own words.
+JOB_SCRIPTS = [(2, Counter), (1, longest_by_initial), (1, lambda words: {"ada": 2, "bob": 1})]
+
+
+def test_each_script_of_jobs_runs_on_its_own(tmp_path):
+    for script, (ranks, expected) in zip(each_block("docs/jobs.md", "python"), JOB_SCRIPTS, strict=True):
+        folder = Path(tempfile.mkdtemp(dir=tmp_path))
+        (folder / "my_job.py").write_text(script)
+        finished = launch([sys.executable, "my_job.py"], ranks, cwd=folder)
+        assert finished.returncode == 0, finished.stderr
+        (part,) = folder.glob("*/part-*")
+        pairs = (line.split("\t") for line in part.read_text().splitlines())
+        assert {key: int(value) for key, value in pairs} == expected(script.split())
 
 
 def test_links_lead_somewhere():
