@@ -5,10 +5,12 @@ import csv
 import gzip
 import io
 import lzma
+import pickle
 import re
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -18,6 +20,7 @@ from pyarrow import feather, parquet
 
 import mrmul
 from mrmul import Job, jobs
+from mrmul.jobs.columns import PICKLED
 from mrmul.jobs.loading import load_job
 
 
@@ -152,6 +155,29 @@ def test_host_size_reads_any_separator(content):
 def test_host_size_names_a_line_that_is_not_a_page(line):
     with pytest.raises(ValueError, match="line 3"):
         read(f"http://a.org,1\n10.0.0.1,1.0\n{line}\n", jobs.host_size())
+
+
+def test_host_size_does_not_take_a_faulty_first_page_for_a_header():
+    with pytest.raises(ValueError, match="line 1"):
+        read("a.org/x,n/a\nb.org/y,5\n", jobs.host_size())
+    assert read("page.url,page.size\nb.org/y,5\n", jobs.host_size()) == [("b.org", 5)]
+
+
+@pytest.mark.parametrize("given", [".", "*"])
+def test_a_second_run_does_not_read_the_parts_that_it_replaces(tmp_path, given):
+    (tmp_path / "book.txt").write_text("word")
+    for _ in range(2):
+        mrmul.run(jobs.wordcount(), tmp_path / given, tmp_path / "counts", overwrite=True)
+        assert rows(tmp_path / "counts") == [("word", "1")]
+    mrmul.run(jobs.wordcount(), tmp_path / "counts", tmp_path / "counts", overwrite=True)
+    assert rows(tmp_path / "counts") == [("1", "1"), ("word", "1")]
+
+
+@pytest.mark.parametrize("protocol", [4, 5])
+def test_an_array_is_plain_data_in_any_pickle_protocol(tmp_path, protocol):
+    values = pa.array([(pickle.dumps(np.arange(3), protocol),)], PICKLED)
+    feather.write_feather(pa.table({"key": ["k"], "value": values}), tmp_path / "pairs.arrow")
+    assert collect(Job(lambda key, array: [(key, array.tolist())]), tmp_path) == [("k", [0, 1, 2])]
 
 
 def test_join_options_and_mistakes(tmp_path):

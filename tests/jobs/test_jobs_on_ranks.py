@@ -162,3 +162,12 @@ def test_the_command_runs_a_built_in_job(folder, tmp_path):
     assert (finished.returncode, finished.stderr.count("the combiner saved")) == (0, 1)
     assert rows(tmp_path / "out") == count_ngrams((folder / "texts").iterdir(), 2)
     assert mrmul.Ledger.load(tmp_path / "run.json").passes[0].reducers == len(rows(tmp_path / "out"))
+
+
+@pytest.mark.parametrize("victim", ["book.txt", "own.py"])
+def test_the_ledger_does_not_overwrite_what_the_command_reads(tmp_path, victim):
+    for name in ("book.txt", "own.py"):
+        (tmp_path / name).write_text(OWN_JOB)
+    finished = mrmul_command("run", "own.py:job", "book.txt", "-o", "out", "--ledger", victim, cwd=tmp_path)
+    assert (finished.returncode, (tmp_path / victim).read_text()) == (1, OWN_JOB)
+    assert f"--ledger would overwrite {victim}" in finished.stderr

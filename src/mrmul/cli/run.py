@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from mrmul.cli.options import CheckpointFolder, LedgerFile, Memory, Scratch
-from mrmul.cli.summary import reporting
+from mrmul.cli.summary import refuse_overwriting, reporting
 from mrmul.runtime.launch import has_lost_ranks, launched_rank, world
 
 commands = typer.Typer()
@@ -65,6 +65,7 @@ def run(
     from mrmul import jobs
     from mrmul.runtime.group import Group
 
+    refuse_overwriting("--ledger", ledger_file, [*map(Path, inputs), Path(job.rpartition(":")[0]), output])
     comm = world()
     group = Group.of(comm)
     table = _given(delimiter="\t" if delimiter in ("tab", "\\t") else delimiter)

@@ -90,11 +90,12 @@ def _commit(stage: Path, output: Path, overwrite: bool, token: str) -> None:
         stage.rename(output)
         return
     (output / SUCCESS).unlink(missing_ok=True)
-    for old in _parts(output):
+    for old in parts_in(output):
         old.unlink()
-    for new in [*_parts(stage), stage / SUCCESS]:
+    for new in [*parts_in(stage), stage / SUCCESS]:
         new.rename(output / new.name)
 
 
-def _parts(folder: Path) -> list[Path]:
+def parts_in(folder: Path) -> list[Path]:
+    """The parts that a folder holds, in order."""
     return sorted(entry for entry in folder.iterdir() if _PART.fullmatch(entry.name))

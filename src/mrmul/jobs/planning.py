@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from mrmul.jobs.folder import parts_in
 from mrmul.jobs.inputs import InputFile, InputFormat, Split
 from mrmul.jobs.inputs.finding import find_files
 from mrmul.runtime.group import Group
@@ -35,14 +37,19 @@ class Tasks:
 
 
 def plan(
-    group: Group, source: InputFormat, inputs: Sequence[FilePath], encoding: str, size: int | None
+    group: Group,
+    source: InputFormat,
+    inputs: Sequence[FilePath],
+    encoding: str,
+    size: int | None,
+    output: Path | None = None,
 ) -> Tasks:
     """Find the files, and cut them into splits of `size` bytes, each rank taking some files. Collective."""
     by_input: list[list[InputFile]] = []
     with group.together():
         if group.rank == 0:
             by_input = [
-                [InputFile.at(path, at, encoding) for path in find_files(given)]
+                [InputFile.at(path, at, encoding) for path in _files_of(given, output)]
                 for at, given in enumerate(inputs)
             ]
     by_input = group.broadcast(by_input)
@@ -54,6 +61,15 @@ def plan(
     by_rank = group.allgather(mine)
     splits = [split for at in range(len(files)) for split in by_rank[at % group.size][at // group.size]]
     return Tasks(source, splits, _weights(splits))
+
+
+def _files_of(given: FilePath, output: Path | None) -> list[Path]:
+    """An input's files. An earlier run's parts count only if the input is their folder, or inside it."""
+    files = find_files(given)
+    if output is None or not output.is_dir() or Path(given).resolve().is_relative_to(output.resolve()):
+        return files
+    stale = set(parts_in(output.resolve()))
+    return [file for file in files if file.resolve() not in stale] if stale else files
 
 
 def _split_size(total: int, chosen: int | None) -> int:

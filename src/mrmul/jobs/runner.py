@@ -70,7 +70,7 @@ def run(
         count = None if reduce_tasks is None else int(reduce_tasks)
         settings = Settings(workspace, folder, overwrite, write, encoding, count, size, _window(memory))
         saved = None if checkpoint is None else check_folder(checkpoint, output)
-    tasks = plan(group, source, paths, encoding, size)
+    tasks = plan(group, source, paths, encoding, size, folder)
     with _thrift(workspace):
         if saved is None:
             _run_chain(jobs, tasks, settings, ledger)

@@ -32,6 +32,8 @@ _SIZE = r'(?P<size>\d+(?:\.0{1,2})?|"\d+(?:\.0{1,2})?")'
 _LINES = [rf'^\s*(?P<url>"(?:[^"]|"")+"|{url}){gap}{_SIZE}(?:[,;\s]*$|{gap})' for gap, url in _DIALECTS]
 # Without a scheme it takes a name with a dot or a path, or an IP address: not a date, nor "Total".
 _URL = r'^[\s"<]*(?:(?:[a-zA-Z][a-zA-Z0-9+.-]*:)?//|[^/]*(?:\pL[^/]*/|\.\pL)|\d+(?:\.\d+){3})'
+# Such a line is no header, even if its size is faulty.
+_SURELY_A_URL = r'://|^[\s"<]*[\w-]+(?:\.[\w-]+)+(?::\d+)?/'
 _HOST = (
     r'^[\s"<]*(?:(?:[a-zA-Z][a-zA-Z0-9+.-]*:)?//)?(?:[^/?#]*@)?'
     r'(?P<host>\[[^\]]+\]|[^/?#:\s",;>]+)(?::\d+)?(?:[/?#"\s>]|$)'
@@ -56,7 +58,7 @@ class _Pages(Text):
             return []
         offsets, lines = _without_empty_rows(*map(pa.concat_arrays, zip(*blocks, strict=True)))
         pattern = max(_LINES, key=lambda pattern: pc.match_substring_regex(lines, pattern).true_count)
-        is_page = pc.match_substring_regex(lines, f"://|{pattern}")
+        is_page = pc.match_substring_regex(lines, f"{_SURELY_A_URL}|{pattern}")
         first = pc.index(is_page, True).as_py()
         if first >= 0:
             start = offsets[first].as_py()

@@ -27,6 +27,7 @@ _PLAIN_CLASSES = {
     "fractions": {"Fraction"},
     "numpy": {"dtype", "ndarray"},
     "numpy._core.multiarray": {"scalar", "_reconstruct"},
+    "numpy._core.numeric": {"_frombuffer"},  # from protocol 5, which is Python 3.14's default
     Row.__module__: {"Row"},
 }
 
