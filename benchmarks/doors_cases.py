@@ -26,7 +26,7 @@ from mrmul.runtime.group import Group
 from mrmul.runtime.workspace import Workspace
 
 CORES = 2
-ROWS = {"tiny": 100, "usual": 10_000, "tenfold": 100_000}
+ROWS = {"tiny": 100, "usual": 20_000, "tenfold": 200_000}
 ENTRIES_A_ROW = 13
 TEXT_BYTES = {"tiny": 20_000, "usual": 3 * 10**6, "tenfold": 30 * 10**6}
 
