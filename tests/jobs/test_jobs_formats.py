@@ -157,6 +157,20 @@ def test_host_size_names_a_line_that_is_not_a_page(line):
         read(f"http://a.org,1\n10.0.0.1,1.0\n{line}\n", jobs.host_size())
 
 
+@pytest.mark.parametrize("separator", ["\t", ", ", "; ", "|", ";", ",", " "])
+def test_host_size_adds_up_plain_and_unusual_lines_alike(separator):
+    pages = [
+        ("http://A.org", "1"),
+        ("https://a.org/ü@b.org:1/", "020", "5"),
+        ("http://me@a.org:80/", "300", "x"),
+        ("http://a.org?x", "4000.0"),
+        ("http://b.org/", str(10**18 - 1)),
+        ("http://b.org/", str(10**19)),
+    ]
+    content = "\n".join(map(separator.join, pages))
+    assert read(content, jobs.host_size()) == [("a.org", 4321), ("b.org", 11 * 10**18 - 1)]
+
+
 def test_host_size_does_not_take_a_faulty_first_page_for_a_header():
     with pytest.raises(ValueError, match="line 1"):
         read("a.org/x,n/a\nb.org/y,5\n", jobs.host_size())
