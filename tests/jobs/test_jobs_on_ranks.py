@@ -171,3 +171,10 @@ def test_the_ledger_does_not_overwrite_what_the_command_reads(tmp_path, victim):
     finished = mrmul_command("run", "own.py:job", "book.txt", "-o", "out", "--ledger", victim, cwd=tmp_path)
     assert (finished.returncode, (tmp_path / victim).read_text()) == (1, OWN_JOB)
     assert f"--ledger would overwrite {victim}" in finished.stderr
+
+
+def test_a_built_in_job_refuses_its_input_without_a_traceback(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n1,2\n")
+    finished = mrmul_command("run", "wordcount", "t.csv", "--input-format", "csv", "-o", "out", cwd=tmp_path)
+    assert finished.returncode == 1
+    assert finished.stderr.startswith("mrmul: error: wordcount needs values that are text")

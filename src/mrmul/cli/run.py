@@ -70,7 +70,7 @@ def run(
     group = Group.of(comm)
     table = _given(delimiter="\t" if delimiter in ("tab", "\\t") else delimiter)
     table |= _given(header=False if no_header else None, quotes=False if no_quotes else None)
-    with _showing_the_jobs_traceback(), reporting(group, ledger_file) as ledger:
+    with _showing_the_jobs_traceback(job), reporting(group, ledger_file) as ledger:
         with group.together():
             chosen, source = _configure(job, input_format, _given(n=n, on=on or None), table)
         jobs.run(
@@ -131,13 +131,15 @@ def _configure(
 
 
 @contextmanager
-def _showing_the_jobs_traceback() -> Iterator[None]:
+def _showing_the_jobs_traceback(name: str) -> Iterator[None]:
+    """A built-in job has no code of the user's to show, so its errors are plain messages."""
     from mrmul.jobs.blame import report_of
+    from mrmul.jobs.builtin import BUILT_IN_JOBS
 
     try:
         yield
     except Exception as error:
-        if (report := report_of(error)) is None:
+        if name in BUILT_IN_JOBS or (report := report_of(error)) is None:
             raise
         if launched_rank() == 0:
             print(report, end="", file=sys.stderr, flush=True)

@@ -35,7 +35,7 @@ def encode(keys: pa.Array) -> pa.Array:
             floats = keys.to_numpy().astype(np.float64)
             if pa.types.is_floating(keys.type) or np.abs(floats).max(initial=0) < _EXACT_IN_FLOAT:
                 return _encode_floats(floats)
-    return pa.array(map(_encode_one, to_objects(keys)), BYTES)
+    return pa.array(list(map(_encode_one, to_objects(keys))), BYTES)
 
 
 def encode_tuples(fields: list[pa.Array]) -> pa.Array:

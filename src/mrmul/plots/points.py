@@ -22,8 +22,8 @@ def read_points(path: Path) -> list[Point]:
     """The points of a file that `mrmul sweep` wrote."""
     kinds = get_type_hints(Point).values()
     try:
-        header, *rows = filter(None, csv.reader(path.read_text("utf-8-sig").splitlines()))
-        if tuple(header) != Point._fields:
+        rows = filter(None, csv.reader(path.read_text("utf-8-sig").splitlines()))
+        if tuple(next(rows, ())) != Point._fields:
             raise ValueError(f"its columns are not {', '.join(Point._fields)}")
         return [Point._make(kind(cell) for kind, cell in zip(kinds, row, strict=True)) for row in rows]
     except (ValueError, csv.Error) as error:

@@ -36,7 +36,8 @@ def _each_once(keys: pa.Array) -> Batch:
 
 def _count_words(keys: pa.Array, lines: pa.Array) -> Batch:
     if lines.type != strings.TEXT:
-        raise ValueError(f"wordcount needs values that are text, but these are {lines.type}")
+        found = "the rows of a table" if pa.types.is_struct(lines.type) else lines.type
+        raise ValueError(f"wordcount needs values that are text, but these are {found}")
     return _each_once(strings.split_words(lines))
 
 
