@@ -1,12 +1,16 @@
 """Input and output formats, on files as people save them."""
 
+import bz2
 import csv
 import gzip
 import io
+import lzma
+import pickle
 import re
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -16,6 +20,7 @@ from pyarrow import feather, parquet
 
 import mrmul
 from mrmul import Job, jobs
+from mrmul.jobs.columns import PICKLED
 from mrmul.jobs.loading import load_job
 
 
@@ -60,7 +65,7 @@ def test_csv_reads_what_python_writes(written, split_size, delimiter):
         "Pages,\n,\nname,size\nä b,1\nc,2\n",
         "# made today\nname, size\nä b, 1\nc, 2\n",
         'name,size,,\n"ä b","1",,\nc,2\n',
-        gzip.compress("name,size\nä b,1\nc,2\n".encode("utf-8-sig")),
+        *(kind.compress("name,size\nä b,1\nc,2\n".encode("utf-8-sig")) for kind in (gzip, bz2, lzma)),
     ],
 )
 def test_untidy_tables_read_like_tidy_ones(content):
@@ -78,6 +83,7 @@ def test_untidy_tables_read_like_tidy_ones(content):
         ("a,a\n1,2\n", "two columns called 'a'"),
         (b"a,b\n1,\xe4\n", "input, line 2, byte 6: 0xe4 is not utf-8.*--encoding"),
         (gzip.compress(b"a,b\n1,2\n")[:-5], "input is a damaged gzip file"),
+        (lzma.compress(b"a,b\n1,2\n")[:-5], "input is a damaged xz file"),
     ],
 )
 def test_a_faulty_table_is_refused_with_the_place(content, message):
@@ -149,6 +155,43 @@ def test_host_size_reads_any_separator(content):
 def test_host_size_names_a_line_that_is_not_a_page(line):
     with pytest.raises(ValueError, match="line 3"):
         read(f"http://a.org,1\n10.0.0.1,1.0\n{line}\n", jobs.host_size())
+
+
+@pytest.mark.parametrize("separator", ["\t", ", ", "; ", "|", ";", ",", " "])
+def test_host_size_adds_up_plain_and_unusual_lines_alike(separator):
+    pages = [
+        ("http://A.org", "1"),
+        ("https://a.org/ü@b.org:1/", "020", "5"),
+        ("http://me@a.org:80/", "300", "x"),
+        ("http://a.org?x", "4000.0"),
+        ("http://b.org/", str(10**18 - 1)),
+        ("http://b.org/", str(10**19)),
+    ]
+    content = "\n".join(map(separator.join, pages))
+    assert read(content, jobs.host_size()) == [("a.org", 4321), ("b.org", 11 * 10**18 - 1)]
+
+
+def test_host_size_does_not_take_a_faulty_first_page_for_a_header():
+    with pytest.raises(ValueError, match="line 1"):
+        read("a.org/x,n/a\nb.org/y,5\n", jobs.host_size())
+    assert read("page.url,page.size\nb.org/y,5\n", jobs.host_size()) == [("b.org", 5)]
+
+
+@pytest.mark.parametrize("given", [".", "*"])
+def test_a_second_run_does_not_read_the_parts_that_it_replaces(tmp_path, given):
+    (tmp_path / "book.txt").write_text("word")
+    for _ in range(2):
+        mrmul.run(jobs.wordcount(), tmp_path / given, tmp_path / "counts", overwrite=True)
+        assert rows(tmp_path / "counts") == [("word", "1")]
+    mrmul.run(jobs.wordcount(), tmp_path / "counts", tmp_path / "counts", overwrite=True)
+    assert rows(tmp_path / "counts") == [("1", "1"), ("word", "1")]
+
+
+@pytest.mark.parametrize("protocol", [4, 5])
+def test_an_array_is_plain_data_in_any_pickle_protocol(tmp_path, protocol):
+    values = pa.array([(pickle.dumps(np.arange(3), protocol),)], PICKLED)
+    feather.write_feather(pa.table({"key": ["k"], "value": values}), tmp_path / "pairs.arrow")
+    assert collect(Job(lambda key, array: [(key, array.tolist())]), tmp_path) == [("k", [0, 1, 2])]
 
 
 def test_join_options_and_mistakes(tmp_path):

@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from mrmul.cli.options import CheckpointFolder, LedgerFile, Memory, Scratch
-from mrmul.cli.summary import reporting
+from mrmul.cli.summary import refuse_overwriting, reporting
 from mrmul.runtime.launch import has_lost_ranks, launched_rank, world
 
 commands = typer.Typer()
@@ -20,7 +20,9 @@ commands = typer.Typer()
 @commands.command()
 def run(
     job: Annotated[str, Argument(metavar="JOB", help="wordcount, ngrams, host-size, join, or FILE.py:NAME.")],
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or globs; gzip too.")],
+    inputs: Annotated[
+        list[str], Argument(metavar="INPUT...", help="Files, folders or globs; compressed too.")
+    ],
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="DIR", help="The folder for the parts.")
     ] = None,
@@ -63,11 +65,12 @@ def run(
     from mrmul import jobs
     from mrmul.runtime.group import Group
 
+    refuse_overwriting("--ledger", ledger_file, [*map(Path, inputs), Path(job.rpartition(":")[0]), output])
     comm = world()
     group = Group.of(comm)
     table = _given(delimiter="\t" if delimiter in ("tab", "\\t") else delimiter)
     table |= _given(header=False if no_header else None, quotes=False if no_quotes else None)
-    with _showing_the_jobs_traceback(), reporting(group, ledger_file) as ledger:
+    with _showing_the_jobs_traceback(job), reporting(group, ledger_file) as ledger:
         with group.together():
             chosen, source = _configure(job, input_format, _given(n=n, on=on or None), table)
         jobs.run(
@@ -128,13 +131,15 @@ def _configure(
 
 
 @contextmanager
-def _showing_the_jobs_traceback() -> Iterator[None]:
+def _showing_the_jobs_traceback(name: str) -> Iterator[None]:
+    """A built-in job has no code of the user's to show, so its errors are plain messages."""
     from mrmul.jobs.blame import report_of
+    from mrmul.jobs.builtin import BUILT_IN_JOBS
 
     try:
         yield
     except Exception as error:
-        if (report := report_of(error)) is None:
+        if name in BUILT_IN_JOBS or (report := report_of(error)) is None:
             raise
         if launched_rank() == 0:
             print(report, end="", file=sys.stderr, flush=True)

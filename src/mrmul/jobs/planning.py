@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from mrmul.jobs.folder import parts_in
 from mrmul.jobs.inputs import InputFile, InputFormat, Split
-from mrmul.jobs.inputs.files import find_files
+from mrmul.jobs.inputs.finding import find_files
 from mrmul.runtime.group import Group
 from mrmul.runtime.workspace import FilePath
 
-LARGEST_SPLIT = 64 * 10**6
+_LARGEST_USUAL_SPLIT, _LARGEST_SPLIT = 64 * 10**6, 2**26
 _SMALLEST_SPLIT, _USUAL_SPLITS, _MOST_SPLITS = 2**18, 16, 10**6
 _BYTES_PER_REDUCE_TASK, _USUAL_MOST_REDUCE_TASKS = 2**23, 512
 
@@ -35,14 +37,19 @@ class Tasks:
 
 
 def plan(
-    group: Group, source: InputFormat, inputs: Sequence[FilePath], encoding: str, size: int | None
+    group: Group,
+    source: InputFormat,
+    inputs: Sequence[FilePath],
+    encoding: str,
+    size: int | None,
+    output: Path | None = None,
 ) -> Tasks:
     """Find the files, and cut them into splits of `size` bytes, each rank taking some files. Collective."""
     by_input: list[list[InputFile]] = []
     with group.together():
         if group.rank == 0:
             by_input = [
-                [InputFile.at(path, at, encoding) for path in find_files(given)]
+                [InputFile.at(path, at, encoding) for path in _files_of(given, output)]
                 for at, given in enumerate(inputs)
             ]
     by_input = group.broadcast(by_input)
@@ -56,10 +63,19 @@ def plan(
     return Tasks(source, splits, _weights(splits))
 
 
+def _files_of(given: FilePath, output: Path | None) -> list[Path]:
+    """An input's files. An earlier run's parts count only if the input is their folder, or inside it."""
+    files = find_files(given)
+    if output is None or not output.is_dir() or Path(given).resolve().is_relative_to(output.resolve()):
+        return files
+    stale = set(parts_in(output.resolve()))
+    return [file for file in files if file.resolve() not in stale] if stale else files
+
+
 def _split_size(total: int, chosen: int | None) -> int:
     if chosen is None:
-        return min(max(-(-total // _USUAL_SPLITS), _SMALLEST_SPLIT), LARGEST_SPLIT)
-    if chosen > 2**26:
+        return min(max(-(-total // _USUAL_SPLITS), _SMALLEST_SPLIT), _LARGEST_USUAL_SPLIT)
+    if chosen > _LARGEST_SPLIT:
         raise ValueError(f"a split is at most 64M, not {chosen:,} bytes")
     if total // chosen > _MOST_SPLITS:
         raise ValueError(
