@@ -14,7 +14,7 @@ import numpy as np
 from mrmul_kernels.jit import Compiled, helper, inlined, kernel
 from mrmul_kernels.product.buffers import keep_apart, prefetch, raw
 from mrmul_kernels.product.columns import LONG_ROWS
-from mrmul_kernels.product.csr import Csr
+from mrmul_kernels.product.csr import Csr, spread
 from mrmul_kernels.product.expand import look_ahead, prefetch_row
 from mrmul_kernels.product.marks import MARKS, find_marks, range_to_scan
 from mrmul_kernels.product.ring import add, cell_width, has_values, identity, multiply
@@ -104,7 +104,7 @@ def sample_fill(a: Csr, b: Csr, width: int, samples: int) -> float:
     start, count = a.indptr[0], a.indptr[-1] - a.indptr[0]
     terms = updates = 0.0
     for sample in range(samples):
-        inner = a.indices[start + int(count * (sample * 0.6180339887 % 1))]
+        inner = a.indices[start + spread(sample, count)]
         length = b.indptr[inner + 1] - b.indptr[inner]
         looked = min(length, 256)
         first = b.indptr[inner] + (length - looked) * sample // samples

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mrmul_kernels.jit import Compiled, helper, inlined
+from mrmul_kernels.jit import Compiled, helper, inlined, kernel
 from mrmul_kernels.product.buffers import Method, keep_apart
 from mrmul_kernels.product.cpu import AVX2
+from mrmul_kernels.product.csr import Csr, spread
 from mrmul_kernels.product.expand import expand_8, expand_16, look_ahead, prefetch_row, suits_8
 from mrmul_kernels.product.marks import find_marks, range_to_scan
 from mrmul_kernels.product.ring import (
@@ -50,6 +51,20 @@ class Columns(NamedTuple):
     listed: np.ndarray
     keeps_zeros: bool
     """Whether sums that cancel must stay in the row, because its pattern is a model for others."""
+    is_regular: bool
+    """Whether a row of B is mostly as long as the one met before it."""
+
+
+@kernel
+def sample_regular(a: Csr, b: Csr, samples: int) -> float:
+    """The share of some evenly spread entries of A that meet a row of B as long as the entry before did."""
+    start, count = a.indptr[0], a.indptr[-1] - a.indptr[0]
+    alike = 0
+    for sample in range(samples):
+        entry = start + spread(sample, count)
+        inner, before = a.indices[entry], a.indices[max(entry - 1, start)]
+        alike += b.indptr[inner + 1] - b.indptr[inner] == b.indptr[before + 1] - b.indptr[before]
+    return alike / samples
 
 
 def columns_arrays(dtype: np.dtype, columns: int) -> list[tuple[int, Any]]:
@@ -93,11 +108,10 @@ def _scatterer(lists: bool, marks: bool) -> Compiled:
     ) -> int:
         entry, stop = a.indptr[row], a.indptr[row + 1]
         keep_apart()
-        count, distance = 0, look_ahead(a, stop, 3)
-        is_short = terms < _SHORT_ROWS_OF_B * (
-            stop - entry
-        )  # a loop over each row of B would mostly mispredict
+        # A loop over each short row of B would mostly mispredict, unless many in turn are equally long.
+        is_short = terms < _SHORT_ROWS_OF_B * (stop - entry) and not (dense.is_regular and stop - entry > 64)
         by_8 = suits_8(terms, stop - entry)
+        count, distance = 0, look_ahead(a, stop, 16 if by_8 else 3)
         while entry < stop:
             if is_short:
                 if by_8:
@@ -108,7 +122,7 @@ def _scatterer(lists: bool, marks: bool) -> Compiled:
                     count = put(dense, ring, columns[at], products[at], count)
                 if expanded or entry == stop:
                     continue
-            prefetch_row(ring, a, b, entry, distance, 32, True)
+            prefetch_row(ring, a, b, entry, distance, 8 if by_8 else 32, True)
             inner, scale = a.indices[entry], a.values[entry]
             for at in range(b.indptr[inner], b.indptr[inner + 1]):
                 count = put(dense, ring, b.indices[at], multiply(ring, scale, b.values[at]), count)

@@ -97,3 +97,9 @@ def find_column(indices: Any, start: int, stop: int, column: int) -> int:
         start += half * (indices[start + half - 1] < column)
         length -= half
     return start + (length > 0 and indices[start] < column)
+
+
+@inlined
+def spread(sample: int, count: int) -> int:
+    """Where a sample lies among `count` items. Steps of the golden ratio never fall in with a period."""
+    return int(count * (sample * 0.6180339887 % 1))

@@ -12,7 +12,7 @@ import numpy as np
 
 from mrmul_kernels.jit import helper, inlined, kernel
 from mrmul_kernels.product.buffers import keep_apart, length_of, opaque, prefetch, raw
-from mrmul_kernels.product.csr import Csr
+from mrmul_kernels.product.csr import Csr, spread
 from mrmul_kernels.product.general import ROWS, General, multiply_rows
 from mrmul_kernels.product.ring import add, cell_width, has_values, identity, multiply
 from mrmul_kernels.product.simd import (
@@ -91,7 +91,7 @@ def sample_shifted(a: Csr, b: Csr, work: Any, samples: int) -> float:
     """The share of some evenly spread rows that start a run."""
     found = 0
     for sample in range(samples):
-        row = int(work.size * (sample * 0.6180339887 % 1))
+        row = spread(sample, work.size)
         if 0 < work[row] <= _MOST_TERMS:
             found += _run_length(raw(a), raw(b), row, min(work.size - row, _SHORTEST_RUN)) > 0
     return found / samples

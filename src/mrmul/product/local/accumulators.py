@@ -11,7 +11,7 @@ from mrmul.product.local.rows import by_pieces
 from mrmul_kernels.pages import empty, zeros
 from mrmul_kernels.product import cells, shifted
 from mrmul_kernels.product.cells import Cells
-from mrmul_kernels.product.columns import Columns, columns_arrays
+from mrmul_kernels.product.columns import Columns, columns_arrays, sample_regular
 from mrmul_kernels.product.csr import Csr
 from mrmul_kernels.product.expand import BATCH
 from mrmul_kernels.product.general import General
@@ -37,6 +37,7 @@ class Choice(NamedTuple):
 _SAMPLES = 48
 _WORK_WORTH_A_LOOK = 100_000
 _LEAST_FILL = 2.8
+_LEAST_REGULAR = 0.9
 _LEAST_SHIFTED = 0.3
 _SPAN_WORK = 2**15
 
@@ -66,7 +67,8 @@ def choose(ring: Ring, a: Csr, b: Csr, work: np.ndarray, total: int, threads: in
         return Choice(_general(ring, b, total, None), _SPAN_WORK)
     packed = _pack(ring, a, b, total, threads)
     is_shifted = shifted.sample_shifted(a, b, work, _SAMPLES) >= _LEAST_SHIFTED
-    general = _general(ring, b, total, packed, keeps_zeros=is_shifted)
+    is_regular = packed is None and sample_regular(a, b, _SAMPLES) >= _LEAST_REGULAR
+    general = _general(ring, b, total, packed, is_shifted, is_regular)
     if not is_shifted:
         fill = 1.0 if packed is None else packed[-1]
         return Choice(general, round(_SPAN_WORK * fill), fill)
@@ -101,6 +103,7 @@ def _general(
     total: int,
     packed: tuple[np.ndarray, np.ndarray, float] | None,
     keeps_zeros: bool = False,
+    is_regular: bool = False,
 ) -> Maker:
     width, rows = ring.cell_width, cells.most_rows(b.columns, b.nnz)
     dense_arrays = (
@@ -116,7 +119,7 @@ def _general(
         *sorting, sums, seen, listed, recent = carve(shapes)
         _start_sums(ring, sums)
         if packed is None:
-            dense: Columns | Cells = Columns(sums, seen, listed, keeps_zeros)
+            dense: Columns | Cells = Columns(sums, seen, listed, keeps_zeros, is_regular)
         else:
             dense = Cells(sums, seen, listed, rows, *packed[:2])
         return General(Sorter._make([*sorting, arrival_bits(b.columns)]), dense, recent, longest_sorted)
