@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mrmul_kernels.jit import inlined, kernel
-from mrmul_kernels.product.buffers import opaque, raw
+from mrmul_kernels.product.buffers import raw
 
 CANONICAL, UNSORTED, BAD_INDEX, BAD_INDPTR = range(4)
 
@@ -40,34 +40,36 @@ class Csr(NamedTuple):
 
 
 @kernel
-def inspect_rows(indptr: Any, indices: Any, columns: int, first: int, stop: int) -> int:
+def inspect_rows(indptr: Any, indices: Any, columns: int, scratch: Any, first: int, stop: int) -> int:
     """Whether rows first..stop of untrusted arrays are CANONICAL, or the worst that is wrong with them."""
-    pointers, entries = raw(indptr), raw(indices)
-    start, end = pointers[first], pointers[stop]
-    falls = 0
+    pointers, entries, falls = raw(indptr), raw(indices), raw(scratch)
+    start, end = np.int64(pointers[first]), np.int64(pointers[stop])
+    is_wrong = False
     for row in range(first, stop):
-        falls |= pointers[row] > pointers[row + 1]
-    if falls or start < 0 or end > indices.size:
+        is_wrong |= pointers[row] > pointers[row + 1]
+    if is_wrong or start < 0 or end > indices.size:
         return BAD_INDPTR
     if start == end:
         return CANONICAL
 
-    # Columns rise within every row if each fall is at the start of a row. Both counts are branch-free.
+    # Columns rise within every row if no fall is left once those at the starts of rows are struck out.
     kind = indices.dtype.type
     least = most = indices[start]
-    for at in range(start + 1, end):
-        least, most = min(least, kind(entries[at])), max(most, kind(entries[at]))
-        falls += entries[at - 1] >= entries[at]
-    if least < 0 or most >= columns:
-        return BAD_INDEX
     while pointers[first] == start:
         first += 1
-    while pointers[stop - 1] == end:
-        stop -= 1
-    for row in range(first, stop):
-        at = opaque(pointers[row])
-        falls -= (at < pointers[row + 1]) & (entries[at - 1] >= entries[at])
-    return UNSORTED if falls else CANONICAL
+    for base in range(start + 1, end, scratch.size):
+        size = min(scratch.size, end - base)
+        for at in range(size):
+            least, most = min(least, kind(entries[base + at])), max(most, kind(entries[base + at]))
+            falls[at] = entries[base + at - 1] >= entries[base + at]
+        while np.int64(pointers[first]) - base < size:
+            falls[np.int64(pointers[first]) - base] = 0
+            first += 1
+        for at in range(size):
+            is_wrong |= falls[at] != 0
+    if least < 0 or most >= columns:
+        return BAD_INDEX
+    return UNSORTED if is_wrong else CANONICAL
 
 
 @kernel

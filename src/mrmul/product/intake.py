@@ -15,6 +15,7 @@ from mrmul.product.local.rows import by_pieces
 from mrmul_kernels.product.csr import BAD_INDEX, BAD_INDPTR, CANONICAL, Csr, inspect_rows
 
 MOST_ROWS = 2**31 - 1
+_INSPECTED_AT_ONCE = 2**12
 
 
 def plain(array: np.ndarray, dtype: Any = None) -> np.ndarray:
@@ -68,9 +69,11 @@ def from_sparse(name: str, matrix: Any, threads: int) -> tuple[Csr, bool]:
             "many integer indices as values"
         )
     indptr, indices = plain(indptr), plain(indices)
-    state = max(
-        by_pieces(indptr, threads, lambda first, stop: inspect_rows(indptr, indices, columns, first, stop))
-    )
+
+    def inspect(first: int, stop: int) -> int:
+        return inspect_rows(indptr, indices, columns, np.empty(_INSPECTED_AT_ONCE, np.uint8), first, stop)
+
+    state = max(by_pieces(indptr, threads, inspect, cost=0.5))
     if state == BAD_INDPTR:
         check_indptr(f"{name} is corrupt", indptr, indices.size)
     if state == BAD_INDEX:

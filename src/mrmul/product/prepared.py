@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from mrmul.product.distmatrix import DistMatrix, as_distributed
 from mrmul.product.execution import Execution
 from mrmul.product.intake import plain
 from mrmul.product.local.repeat import Repeat
+from mrmul.product.local.rows import by_pieces
 from mrmul.product.multiply import deliver
 from mrmul.product.operand import Operand
 from mrmul.product.problem import Meaning, Problem, check_shapes, group_of, mask_operand, typed
@@ -117,15 +119,13 @@ class PreparedProduct:
         )
 
     def _like_prepared(self, name: str, matrix: Any, known: Operand) -> Operand:
-        group = self._workspace.group
+        group, same_pattern = self._workspace.group, partial(_same_pattern, threads=self._workspace.threads)
         refusal = f"{name} does not have the pattern that this product was prepared for"
         if not (issparse(matrix) or isinstance(matrix, DistMatrix)) or matrix.shape != known.shape:
             raise ValueError(f"{refusal}: it must be sparse, of shape {known.shape}")
         if issparse(matrix) and group.size == 1 and matrix.format == ("csc" if known.transposed else "csr"):
             given = Csr(plain(matrix.indptr), plain(matrix.indices), plain(matrix.data), 0)
-            if given.values.shape == given.indices.shape and _same_pattern(
-                given, next(known.stored_blocks())
-            ):
+            if given.values.shape == given.indices.shape and same_pattern(given, next(known.stored_blocks())):
                 return known.mapped(lambda block: block._replace(values=given.values))._replace(
                     dtype=matrix.dtype
                 )
@@ -136,7 +136,7 @@ class PreparedProduct:
             t[:2] for t in known.stored
         ]:
             raise ValueError(f"{refusal}, or its rows lie on other ranks")
-        if not all(map(_same_pattern, operand.stored_blocks(), known.stored_blocks())):
+        if not all(map(same_pattern, operand.stored_blocks(), known.stored_blocks())):
             raise ValueError(f"{refusal}: prepare it again, or use matmul")
         return operand
 
@@ -145,8 +145,15 @@ def _own_pattern(block: Csr) -> Csr:
     return Csr(block.indptr.copy(), block.indices.copy(), block.values.copy(), block.columns)
 
 
-def _same_pattern(given: Csr, known: Csr) -> bool:
-    return all(x.shape == y.shape and same_items(x, y) for x, y in zip(given[:2], known[:2], strict=True))
+def _same_pattern(given: Csr, known: Csr, threads: int) -> bool:
+    def same_rows(first: int, stop: int) -> bool:
+        rows, entries = slice(first, stop + 1), slice(known.indptr.item(first), known.indptr.item(stop))
+        return same_items(given.indptr[rows], known.indptr[rows]) and same_items(
+            given.indices[entries], known.indices[entries]
+        )
+
+    same_sizes = given.indptr.shape == known.indptr.shape and given.indices.shape == known.indices.shape
+    return same_sizes and all(by_pieces(known.indptr, threads, same_rows, cost=0.4))
 
 
 class _Direct:

@@ -26,10 +26,10 @@ def even_cuts(indptr: np.ndarray, count: int) -> np.ndarray:
     return cuts
 
 
-def by_pieces(indptr: np.ndarray, threads: int, task: Callable[[int, int], T], cost: int = 1) -> list[T]:
+def by_pieces(indptr: np.ndarray, threads: int, task: Callable[[int, int], T], cost: float = 1) -> list[T]:
     """Run `task(first, stop)` on runs of rows with about equal entries, on threads where that pays."""
     rows, start, stop = indptr.size - 1, indptr.item(0), indptr.item(-1)
-    count = min(threads, (stop - start) * cost // _ENTRIES_PER_THREAD)
+    count = min(threads, int((stop - start) * cost) // _ENTRIES_PER_THREAD)
     if count <= 1:
         return [task(0, rows)]
     cuts = sorted(min(cut, rows) for cut in even_cuts(indptr, count).tolist())  # `indptr` may be unchecked
