@@ -5,6 +5,7 @@ The mask's columns and their sums stay in registers while the rows of B go by, s
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from mrmul_kernels.jit import Compiled, inlined
-from mrmul_kernels.product.buffers import I32, I64, call, prefetch
+from mrmul_kernels.product.buffers import I32, I64, call, opaque, prefetch, prefetch_run
 from mrmul_kernels.product.cpu import INTERSECT
 from mrmul_kernels.product.expand import look_ahead
 from mrmul_kernels.product.ring import add, identity, lanes_of, multiply, ring_flag
@@ -38,45 +39,62 @@ _COLUMNS, _FLAGS = ir.VectorType(I32, LANES), ir.VectorType(ir.IntType(1), LANES
 can_match = ring_flag(lambda ring: INTERSECT and ring.is_vector)
 
 
-def _permuted(builder: Any, values: Any, order: Any, bits: int) -> Any:
-    """Emit values[order], for 16 lanes."""
-    if bits == 64:
-        half = ir.VectorType(I64, 8)
-        low, high = (
-            builder.bitcast(shuffled(builder, values, values, range(at, at + 8)), half) for at in (0, 8)
-        )
-        orders = (builder.zext(shuffled(builder, order, order, range(at, at + 8)), half) for at in (0, 8))
-        halves = [call(builder, "llvm.x86.avx512.vpermi2var.q.512", half, low, each, high) for each in orders]
-        return builder.bitcast(shuffled(builder, halves[0], halves[1], range(LANES)), values.type)
-    widen, narrow = (builder.bitcast,) * 2 if bits == 32 else (builder.zext, builder.trunc)
-    words = call(builder, "llvm.x86.avx512.permvar.si.512", _COLUMNS, widen(values, _COLUMNS), order)
-    return narrow(words, values.type)
-
-
 @intrinsic
-def _look_up(_: Any, wanted: Any, columns: Any, values: Any) -> Any:
-    """The mask of the wanted columns that are among 16 others, and for each its value. Both lots are sorted."""
-    result = types.Tuple([types.int64, Vector(values.dtype, wanted.lanes if values.lanes > 1 else 1)])
+def _look_up(_: Any, wanted: Any, columns: Any) -> Any:
+    """The mask of the wanted columns that are among 16 others, and each one's lane there. Both lots are sorted."""
+    result = types.Tuple([types.int64, wanted])
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        if not INTERSECT or values.lanes == 1:  # never run
+        if not INTERSECT:  # never run
             return context.get_value_type(result)(None)
-        parts = []
-        for first in range(0, wanted.lanes, LANES):
-            some = shuffled(builder, args[0], args[0], range(first, first + LANES))
+        flags, orders = [], []
+        for some in _parts(builder, args[0], LANES):
             kind = ir.LiteralStructType([_FLAGS] * 2)
             both = call(builder, "llvm.x86.avx512.vp2intersect.d.512", kind, some, args[1])
             found, used = (builder.extract_value(both, side) for side in (0, 1))
             lanes = emit_compress(builder, _COLUMNS(list(range(LANES))), to_mask(builder, used))
-            order = call(builder, "llvm.x86.avx512.mask.expand.v16i32", _COLUMNS, lanes, lanes, found)
-            parts.append((found, _permuted(builder, args[2], order, values.dtype.bitwidth)))
-        found, routed = (
-            shuffled(builder, low, high, range(wanted.lanes))
-            for low, high in zip(parts[0], parts[-1], strict=True)
-        )
-        return context.make_tuple(builder, result, [to_mask(builder, found), routed])
+            flags.append(found)
+            orders.append(call(builder, "llvm.x86.avx512.mask.expand.v16i32", _COLUMNS, lanes, lanes, found))
+        found = to_mask(builder, _joined(builder, flags))
+        return context.make_tuple(builder, result, [found, _joined(builder, orders)])
 
-    return result(wanted, columns, values), emit
+    return result(wanted, columns), emit
+
+
+@intrinsic
+def _permuted(_: Any, values: Any, order: Any) -> Any:
+    """values[order], for 16 values."""
+    result, bits = Vector(values.dtype, order.lanes if values.lanes > 1 else 1), values.dtype.bitwidth
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind = context.get_value_type(result)
+        if not INTERSECT or values.lanes == 1:  # never run
+            return kind(None)
+        if bits == 64:
+            half = ir.VectorType(I64, 8)
+            low, high = (builder.bitcast(part, half) for part in _parts(builder, args[0], 8))
+            orders = (builder.zext(part, half) for part in _parts(builder, args[1], 8))
+            parts = [call(builder, "llvm.x86.avx512.vpermi2var.q.512", half, low, o, high) for o in orders]
+        else:
+            words = (builder.bitcast if bits == 32 else builder.zext)(args[0], _COLUMNS)
+            orders = _parts(builder, args[1], LANES)
+            parts = [call(builder, "llvm.x86.avx512.permvar.si.512", _COLUMNS, words, o) for o in orders]
+        return (builder.bitcast if bits >= 32 else builder.trunc)(_joined(builder, parts), kind)
+
+    return result(values, order), emit
+
+
+def _parts(builder: Any, vector: Any, lanes: int) -> Iterator[Any]:
+    return (
+        shuffled(builder, vector, vector, range(at, at + lanes)) for at in range(0, vector.type.count, lanes)
+    )
+
+
+def _joined(builder: Any, parts: list[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    low, high = _joined(builder, parts[: len(parts) // 2]), _joined(builder, parts[len(parts) // 2 :])
+    return shuffled(builder, low, high, range(2 * low.type.count))
 
 
 def _matcher(width: int) -> Compiled:
@@ -87,15 +105,17 @@ def _matcher(width: int) -> Compiled:
         inside, lanes = first_lanes(stop - start, width), lanes_of(ring, LANES)
         wanted = select(inside, load_where(mask.indices, start, inside, width), splat(np.int32(-1), width))
         totals, seen, hits = splat(identity(ring), lanes_of(ring, width)), 0, 0
-        distance = look_ahead(a, a.indptr[row + 1], 8)
+        distance = look_ahead(a, a.indptr[row + 1], 12)
         for entry in range(a.indptr[row], a.indptr[row + 1]):
             prefetch(b.indptr, a.indices[entry + 2 * distance])
-            prefetch(b.indices, b.indptr[a.indices[entry + distance]])
+            prefetch_run(b.indices, b.indptr[a.indices[entry + distance]], LANES)
             at, last = b.indptr[a.indices[entry]], b.indptr[a.indices[entry] + 1]
             while True:
                 inside = first_lanes(last - at, LANES)
                 columns = select(inside, load_where(b.indices, at, inside, LANES), splat(np.int32(-2), LANES))
-                found, values = _look_up(wanted, columns, load_where(b.values, at, inside, lanes))
+                found, order = _look_up(wanted, columns)
+                is_met = opaque(found != 0)  # values that miss the mask need not be fetched
+                values = _permuted(load_where(b.values, at * is_met, inside * is_met, lanes), order)
                 totals = select(found, add(ring, totals, multiply(ring, a.values[entry], values)), totals)
                 seen, hits, at = seen | found, hits + popcount(found), at + LANES
                 if at >= last:

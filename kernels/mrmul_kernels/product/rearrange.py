@@ -7,6 +7,7 @@ from typing import Any
 from mrmul_kernels.jit import inlined, kernel
 from mrmul_kernels.product.buffers import copy, raw
 from mrmul_kernels.product.csr import Csr, find_column
+from mrmul_kernels.product.simd import popcount
 
 
 @kernel
@@ -49,6 +50,21 @@ def find_columns(matrix: Csr, column: int, positions: Any) -> None:
     rows = raw(matrix)
     for row in range(positions.size):
         raw(positions)[row] = find_column(rows.indices, rows.indptr[row], rows.indptr[row + 1], column)
+
+
+@kernel
+def find_places(numbers: Any, kept: Any, table: Any, places: Any) -> None:
+    """places[i] = where numbers[i] is in the sorted array `kept`, or -1.
+
+    `table` is zeros, one for each 32 numbers. Each gets the count of those kept before · 2³² + their mask.
+    """
+    words = raw(table)
+    for at in range(kept.size - 1, -1, -1):
+        number = raw(kept)[at]
+        words[number >> 5] = at << 32 | words[number >> 5] & 0xFFFFFFFF | 1 << (number & 31)
+    for at in range(numbers.size):
+        word, bit = words[raw(numbers)[at] >> 5], 1 << (raw(numbers)[at] & 31)
+        raw(places)[at] = (word >> 32) + popcount(word & (bit - 1)) if word & bit else -1
 
 
 @inlined

@@ -22,7 +22,7 @@ from mrmul.formats.csr import StoredCsr
 from mrmul.formats.rows import stacked
 from mrmul.formats.sinks import BLOCK_BYTES, Sink, Target, open_shared, write_at
 from mrmul.formats.sources import RowSource, Shape, checked_shape, index_type, value_type
-from mrmul.formats.threads import run_all
+from mrmul_kernels.threads import on_threads
 
 KIND, VERSION, MANIFEST = "mrmul.bands", 1, "manifest.json"
 _ARRAYS = ("indptr", "indices", "data")
@@ -126,8 +126,8 @@ class BandWriter:
         steps = [partial(self._append, *item) for item in arrays]
         if self._summed:  # last, for the thread that has the least to write
             steps.append(partial(self._sum, arrays))
-        threads = self._threads if rows.data.nbytes > BLOCK_BYTES else 1
-        run_all(steps, threads)
+        threads, waiting = min(self._threads, len(steps)), iter(steps)
+        on_threads(threads if rows.data.nbytes > BLOCK_BYTES else 1, lambda _: [step() for step in waiting])
 
     def _append(self, array: str, items: np.ndarray) -> None:
         write_at(self._files[array], items, HEADER_BYTES + self._counts[array] * items.itemsize)

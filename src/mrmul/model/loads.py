@@ -52,7 +52,7 @@ def key_loads(
     _, width, depth = grid.bands
     by_rows = width == depth == 1 and meeting.weights is None
     b = None if by_rows else _by_band(meeting.b, grid.columns)
-    stamps = zeros(meeting.b.rows, np.int32)
+    times = zeros(meeting.b.rows, np.int32)
     step = max(1, _KEYS_PER_BATCH // (width * depth))
     whole_b = None
     if mapping == "oblivious":
@@ -61,11 +61,11 @@ def key_loads(
         starts = meeting.a_starts[first : first + step + 1].astype(np.int64)
         sums = np.zeros((starts.size - 1, depth, width, loads.MEASURES))
         if b is None:
-            loads.count_row_bands(meeting.a_inner, starts, meeting.b.indptr, stamps, first + 1, sums)
+            loads.count_row_bands(meeting.a_inner, starts, meeting.b.indptr, times, sums)
         else:
             placed = np.empty(0, np.int64) if owners is None else owners[first : first + step].ravel()
             known = meeting.inner_bands, meeting.weights, homes, placed
-            loads.count_partners(meeting.a_inner, starts, b, *known, stamps, first + 1, sums)
+            loads.count_partners(meeting.a_inner, starts, b, *known, times, sums)
         from_a, from_b, work, near_a, near_b = np.moveaxis(sums, -1, 0)
         if whole_b is not None:
             from_a, from_b, _ = np.broadcast_arrays(
@@ -106,4 +106,6 @@ def _whole_b(meeting: Meeting, by_band: Csr, depth: int) -> np.ndarray:
 
 def band_of(cuts: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """The band in which each index lies."""
+    if 2 * cuts[-1] + 2 < indices.size:  # a table is then quicker than searches
+        return band_of(cuts, np.arange(cuts[-1] + 1)).take(indices, mode="clip")
     return cuts[1:-1].searchsorted(indices, "right")

@@ -19,6 +19,7 @@ from mrmul.runtime.spill import Store
 from mrmul.runtime.workspace import Workspace
 from mrmul_kernels.pages import zeros
 from mrmul_kernels.product.csr import Csr
+from mrmul_kernels.product.rearrange import count_values
 from mrmul_kernels.product.ring import Ring
 
 # The budget holds this many stores of waiting pieces, and this many bands of pieces at their reducer.
@@ -91,8 +92,10 @@ def summing(ring: Ring, columns: int, filters: Filters, threads: int, meter: Met
         steps = np.arange(rows.size + 1, dtype=np.int32)
         selector = transpose(Csr(steps, rows, zeros(rows.size, ring.dtype), stop - first))
         if meter is not None:
-            values = count_terms(selector, terms, None, threads).values
-            meter.count_keys(values, values)
+            keys_by_size = np.zeros(np.diff(selector.indptr).max() + 1, np.int64)
+            count_values(count_terms(selector, terms, None, threads).values, keys_by_size)
+            sizes = np.flatnonzero(keys_by_size)
+            meter.count_keys(sizes, sizes, alike=keys_by_size[sizes])
         return BlockProduct(ring, selector, terms, filters, threads).run()
 
     return combine

@@ -54,16 +54,25 @@ class Meter:
         self.reduce_output += int(emitted)
         self.largest_reduce = max(self.largest_reduce, int(received + emitted))
 
-    def count_keys(self, sizes: ArrayLike, workloads: ArrayLike, merge_workloads: ArrayLike = 0) -> None:
-        """Record a batch of reducer keys: for each, the values that it received and the work that it did."""
+    def count_keys(
+        self,
+        sizes: ArrayLike,
+        workloads: ArrayLike,
+        merge_workloads: ArrayLike = 0,
+        alike: np.ndarray | None = None,
+    ) -> None:
+        """Record a batch of reducer keys: for each, the values that it received and the work that it did.
+
+        With `alike`, each stands for that many keys.
+        """
         workloads = np.ravel(workloads)
-        self.reducers += workloads.size
+        self.reducers += workloads.size if alike is None else int(alike.sum())
         self.q = max(self.q, int(np.max(sizes, initial=0)))
         self.w = max(self.w, int(workloads.max(initial=0)))
         self.w_merge = max(self.w_merge, int(np.max(merge_workloads, initial=0)))
-        self.work += int(workloads.sum())
+        self.work += int(workloads.sum() if alike is None else workloads @ alike)
         steps = np.log2(2 * workloads + 1, dtype=np.float32) * _LOAD_BINS_PER_DOUBLING
-        keys_by_step = np.bincount(steps.astype(np.intp))
+        keys_by_step = np.bincount(steps.astype(np.intp), alike)
         for step in np.flatnonzero(keys_by_step).tolist():
             least = np.ceil((2 ** (step / _LOAD_BINS_PER_DOUBLING) - 1) / 2)
             self.load[int(least)] += int(keys_by_step[step])

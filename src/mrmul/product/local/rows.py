@@ -138,10 +138,14 @@ def stack_in_turn(blocks: Iterable[Csr], rows: int, most_entries: int) -> Csr:
 def renumbered(block: Csr, kept: np.ndarray) -> Csr:
     """The entries whose column is in the sorted array `kept`, each numbered by its place there."""
     block = block.trimmed()
-    order = np.argsort(block.indices)  # searches in rising order stay in the cache
-    places = np.empty(order.size, index_type(kept.size))
-    places[order] = kept.searchsorted(block.indices[order])
-    found = np.append(kept, -1)[places] == block.indices
+    places = empty(block.nnz, index_type(kept.size))
+    if block.columns <= min(64 * block.nnz, 2**31):
+        rearrange.find_places(block.indices, kept, zeros(block.columns // 32 + 1, np.int64), places)
+        found = places >= 0
+    else:
+        order = np.argsort(block.indices)  # searches in rising order stay in the cache
+        places[order] = kept.searchsorted(block.indices[order])
+        found = np.append(kept, -1)[places] == block.indices
     block = block._replace(indices=places, columns=kept.size)
     return block if found.all() else keep_entries(block, found)
 
