@@ -9,9 +9,12 @@ from hypothesis import strategies as st
 import mrmul
 from mrmul.product import generate
 from mrmul.product.local import block
+from mrmul.product.local.filters import Filters
+from mrmul.product.local.repeat import Repeat
 from mrmul.product.operand import Operand
 from mrmul.runtime.group import ALONE
 from mrmul_kernels.jit import kernel
+from mrmul_kernels.product import cpu
 from mrmul_kernels.product.buffers import raw
 from mrmul_kernels.product.ring import Ring
 from mrmul_kernels.product.sorting import BLOCK, sort_keys
@@ -113,11 +116,21 @@ def test_sparse_times_dense(columns):
     np.testing.assert_allclose(mrmul.matmul(a, b, threads=2), a @ b, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", ["short rows", "power law", "5 points"])
-def test_recorded_terms(name):
-    product = mrmul.prepare(structure(name), structure(name), threads=2)
-    a = structure(name, awkward=True)
+@pytest.mark.parametrize("name", STRUCTURES)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_prepared_structures_match_scipy(name, dtype):
+    product = mrmul.prepare(structure(name, dtype), structure(name, dtype), threads=3)
+    a = structure(name, dtype, awkward=True)
     assert_same_bits(product(a, a), a @ a)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("power law", "Recorded"), ("27 points", "Script"), ("blocks", "Script")]
+)
+def test_structure_chooses_the_record(name, expected):
+    a = Operand.of("A", structure(name), ALONE, 1).whole()
+    product = Repeat(1, lambda _: True).product(Ring("plus", "times", a.values.dtype), a, a, Filters())
+    assert type(product._make_accumulator()).__name__ == expected or not cpu.AVX2
 
 
 @kernel

@@ -16,8 +16,10 @@ from mrmul_kernels.product.csr import Csr
 from mrmul_kernels.product.expand import BATCH
 from mrmul_kernels.product.general import General
 from mrmul_kernels.product.masked import Masked, masked_arrays
+from mrmul_kernels.product.programs import Draft
 from mrmul_kernels.product.recorded import Record, Recorded
 from mrmul_kernels.product.ring import Ring
+from mrmul_kernels.product.scripted import Script
 from mrmul_kernels.product.shifted import Shifted
 from mrmul_kernels.product.sorter import Sorter, arrival_bits, sorter_arrays
 from mrmul_kernels.product.wide import from_int
@@ -74,8 +76,8 @@ def choose(ring: Ring, a: Csr, b: Csr, work: np.ndarray, total: int, threads: in
         return Choice(general, round(_SPAN_WORK * fill), fill)
 
     def make() -> Shifted:
-        places, *program = carve(shifted.shifted_arrays(b.columns))
-        return Shifted(general(), places, shifted.Program(*program))
+        *draft, program = carve(shifted.shifted_arrays(b.columns))
+        return Shifted(general(), Draft(*draft), program)
 
     return Choice(make, max(2 * _SPAN_WORK, 256 * total // a.rows), ring.cell_width)
 
@@ -138,6 +140,8 @@ def under_mask(ring: Ring, mask: Csr) -> Maker:
     return make
 
 
-def from_record(ring: Ring, record: Record) -> Choice:
+def from_record(ring: Ring, record: Record | Script) -> Choice:
     """Like `choose`, for a product whose pattern is known."""
+    if isinstance(record, Script):
+        return Choice(lambda: record, 4 * _SPAN_WORK)
     return Choice(lambda: Recorded(np.empty(BATCH + 16, ring.dtype), record), _SPAN_WORK)

@@ -25,6 +25,7 @@ from mrmul_kernels.product.csr import Csr
 from mrmul_kernels.product.general import SLACK
 from mrmul_kernels.product.recorded import Record
 from mrmul_kernels.product.ring import Ring
+from mrmul_kernels.product.scripted import Script
 from mrmul_kernels.product.work import WINDOW, count_work, cut_spans, most_spans
 from mrmul_kernels.threads import on_threads
 
@@ -106,7 +107,7 @@ class BlockProduct:
         other._use(self._choice)
         return other
 
-    def use_record(self, record: Record) -> None:
+    def use_record(self, record: Record | Script) -> None:
         """From now on, send each term to its recorded entry."""
         self._use(accumulators.from_record(self.ring, record))
 
