@@ -39,6 +39,13 @@ class Ring:
     """Whether the values are 128-bit integers, in the bytes of complex numbers (see `wide`)."""
     _token: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False, repr=False)
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.add, self.multiply, self.dtype))
+
     @cached_property
     def is_builtin(self) -> bool:
         """Whether both operations are our own."""

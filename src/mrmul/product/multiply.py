@@ -85,7 +85,7 @@ def matmul(
         left, right = as_matrix("A", a, vector_axis=1), as_matrix("B", b, vector_axis=0)
         plain = (isinstance(left, np.ndarray) or isinstance(right, np.ndarray)) and meaning.is_plain
     unwatched = out is None and ledger is None and checkpoint is None and request.is_automatic
-    distributed = any(isinstance(matrix, DistMatrix) for matrix in (a, b, mask))
+    distributed = isinstance(a, DistMatrix) or isinstance(b, DistMatrix) or isinstance(mask, DistMatrix)
     result: Any = dense_product(left, right, workspace) if plain and unwatched else None
     if result is None:
         problem = pose(left, right, meaning, workspace)

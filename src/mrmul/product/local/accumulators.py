@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
+from threading import get_ident
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mrmul.product.local.rows import by_pieces
+from mrmul.product.local.rows import by_pieces, no_entries
 from mrmul_kernels.pages import empty, zeros
 from mrmul_kernels.product import cells, shifted
 from mrmul_kernels.product.cells import Cells
@@ -65,6 +67,8 @@ def _start_sums(ring: Ring, sums: np.ndarray) -> None:
 
 def choose(ring: Ring, a: Csr, b: Csr, work: np.ndarray, total: int, threads: int) -> Choice:
     """The accumulators for AB."""
+    if total < _WORK_WORTH_A_LOOK and ring.is_builtin and b.columns <= BATCH:
+        return Choice(lambda: _kept_general(get_ident(), ring, b.columns), _SPAN_WORK)
     if total < _WORK_WORTH_A_LOOK or not ring.is_builtin:
         return Choice(_general(ring, b, total, None), _SPAN_WORK)
     packed = _pack(ring, a, b, total, threads)
@@ -80,6 +84,12 @@ def choose(ring: Ring, a: Csr, b: Csr, work: np.ndarray, total: int, threads: in
         return Shifted(general(), Draft(*draft), program)
 
     return Choice(make, max(2 * _SPAN_WORK, 256 * total // a.rows), ring.cell_width)
+
+
+@lru_cache(maxsize=16)
+def _kept_general(_thread: int, ring: Ring, columns: int) -> General:
+    """Kernels leave a workspace clean, so a thread can use a small one again. Making it would rival the product."""
+    return _general(ring, no_entries(0, columns, ring.dtype), BATCH, None)()
 
 
 def _pack(
