@@ -39,18 +39,16 @@ PRODUCTS = {
 }
 
 
-def race_on_ranks(comm, contenders, output, seconds):
-    """Print each of two contenders' best time on rank 0. They alternate for two rounds, and for at least `seconds`.
+def race_on_ranks(comm, contenders, output, seconds, rounds=6):
+    """Print each of two contenders' best time on rank 0. They alternate for at least `rounds` and `seconds`.
 
     Each goes first in every other round. Removing the last run's output is not timed.
     """
     slowest = (lambda own: max(comm.allgather(own))) if comm else float
     is_first = comm is None or comm.rank == 0
     times, order = {name: [] for name in contenders}, list(contenders)
-    while max(map(len, times.values())) < 2 or sum(map(sum, times.values())) < seconds:
+    while len(times[order[0]]) < rounds or sum(map(sum, times.values())) < seconds:
         for name in order:
-            if all(times.values()) and min(times[name]) > max(2, 3 * min(map(min, times.values()))):
-                continue  # far behind, and long to wait for
             if is_first:
                 shutil.rmtree(output, ignore_errors=True)
             slowest(0.0)
@@ -149,7 +147,7 @@ def time_backups(comm, folder, kind, has_straggler):
         run()
 
     contenders = {"backups": partial(with_backups, "1"), "none": partial(with_backups, "0")}
-    race_on_ranks(comm, contenders, f"{folder}/out.bands", seconds_for(kind))
+    race_on_ranks(comm, contenders, f"{folder}/out.bands", seconds_for(kind), 2 if has_straggler else 6)
 
 
 @pytest.mark.parametrize("has_straggler", [True, False])

@@ -123,19 +123,18 @@ class BandWriter:
         ends = np.add(rows.indptr[bool(self._counts["indptr"]) :], self._counts["data"], dtype=np.int64)
         given = {"data": rows.data, "indices": rows.indices, "indptr": ends}
         arrays = [(array, np.ascontiguousarray(items, self._types[array])) for array, items in given.items()]
-        steps = [partial(self._append, *item) for item in arrays]
-        if self._summed:  # last, for the thread that has the least to write
-            steps.append(partial(self._sum, arrays))
-        threads, waiting = min(self._threads, len(steps)), iter(steps)
-        on_threads(threads if rows.data.nbytes > BLOCK_BYTES else 1, lambda _: [step() for step in waiting])
+        # Sums come last, for the thread that has the least to write.
+        actions = [self._append, self._sum] if self._summed else [self._append]
+        steps = iter([partial(action, *item) for action in actions for item in arrays])
+        threads = min(self._threads, len(arrays)) if rows.data.nbytes > BLOCK_BYTES else 1
+        on_threads(threads, lambda _: [step() for step in steps])
 
     def _append(self, array: str, items: np.ndarray) -> None:
         write_at(self._files[array], items, HEADER_BYTES + self._counts[array] * items.itemsize)
         self._counts[array] += items.size
 
-    def _sum(self, arrays: list[tuple[str, np.ndarray]]) -> None:
-        for array, items in arrays:
-            self._sums[array] = crc32(items.view(np.uint8).data, self._sums[array])
+    def _sum(self, array: str, items: np.ndarray) -> None:
+        self._sums[array] = crc32(items.view(np.uint8).data, self._sums[array])
 
     def finish(self) -> dict[str, Any]:
         """The band's entry in the manifest, which is empty if no rows came."""

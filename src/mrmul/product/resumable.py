@@ -34,8 +34,6 @@ from mrmul.runtime.progress import Progress
 from mrmul.runtime.shuffle import Parcel, parcel_bytes
 from mrmul_kernels.product.csr import Csr
 
-_CACHED_WAVE = 2**20
-
 
 class Resumable(Execution):
     """The operands are shuffled afresh by each run. Where rows must be assembled, their pieces are saved too."""
@@ -123,10 +121,6 @@ class Resumable(Execution):
                 del rows
 
         return partial(self._multiply_slice, pieces)
-
-    def _wave(self) -> int:
-        """Several threads take checksums while they write. A lone one needs the entries still in its cache."""
-        return super()._wave() if self._workspace.threads > 1 else min(super()._wave(), _CACHED_WAVE)
 
     def _multiply_slice(
         self, pieces_of: Callable[[int, int], Iterator[Piece]], attempt: Attempt
