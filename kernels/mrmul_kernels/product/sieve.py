@@ -149,22 +149,32 @@ def _keep_above(
     for at in range(start, start + count, lanes):
         values = load(out.values, at, lanes)
         inside = first_lanes(start + count - at, lanes)
-        above = inside & beats(ring, values, bars)
-        tied = lowest_bits(inside & ~(above | beats(ring, bars, values)), ties)
-        if above | tied | is_short:
+        reach = inside & ~beats(ring, bars, values)
+        if reach | is_short:
+            above = reach & beats(ring, values, bars)
+            tied = lowest_bits(reach & ~above, ties)
             ties -= popcount(tied)
             to = _pack(ring, out, at, row_end, to, above | tied)
     return to
 
 
 @inlined
+def _better(ring: Any, left: Any, right: Any) -> Any:
+    return select(beats(ring, right, left), right, left)
+
+
+@inlined
 def _bar_of_lanes(ring: Any, values: Any, start: int, count: int, k: int, spare: Any) -> Any:
     """A value that k of a row's reach, and few more: the k-th of each lane's best."""
     lanes = lanes_of(ring, LANES)
-    leaders = load(values, start, lanes)
-    for at in range(start + lanes, start + count, lanes):
-        some = load(values, at, lanes)
-        leaders = select(beats(ring, some, leaders) & first_lanes(start + count - at, lanes), some, leaders)
+    leaders, at, stop = load(values, start, lanes), start + lanes, start + count
+    while at + 4 * lanes <= stop:  # in fours, or each comparison would wait for the one before
+        left = _better(ring, load(values, at, lanes), load(values, at + lanes, lanes))
+        right = _better(ring, load(values, at + 2 * lanes, lanes), load(values, at + 3 * lanes, lanes))
+        leaders, at = _better(ring, leaders, _better(ring, left, right)), at + 4 * lanes
+    for rest in range(at, stop, lanes):
+        some = load(values, rest, lanes)
+        leaders = _better(ring, leaders, select(first_lanes(stop - rest, lanes), some, leaders))
     store(spare, 0, leaders)
     return _ranked(ring, spare, 0, lanes, k - 1)[0]
 
