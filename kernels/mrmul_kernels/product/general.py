@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mrmul_kernels.product.buffers import Method
+from mrmul_kernels.jit import helper, inlined
+from mrmul_kernels.product.buffers import Method, copy, opaque
 from mrmul_kernels.product.cells import Cells
 from mrmul_kernels.product.columns import LONG_ROWS, Columns
-from mrmul_kernels.product.sorter import Sorter, sort_rows
+from mrmul_kernels.product.ring import multiply
+from mrmul_kernels.product.sorter import Sorter, first_sum, sort_rows
 
 ROWS = Method()
 """(accumulator, ring, a, b, work, first, stop, out, end): append rows first..stop of AB to `out` at `end`.
@@ -32,6 +34,23 @@ class General(NamedTuple):
     """Up to this many terms, sorting wins where few of them share a column."""
 
 
+@inlined
+def _is_copy(a: Any, work: Any, row: int) -> bool:
+    """Whether a row of AB is a multiple of one long row of B, and so is in order already."""
+    return work[row] > _ALWAYS_SORTED and a.indptr[opaque(row) + 1] - a.indptr[row] == 1
+
+
+@helper
+def _copy_row(ring: Any, a: Any, b: Any, row: int, out: Any, end: int) -> int:
+    inner, scale = a.indices[a.indptr[row]], a.values[a.indptr[row]]
+    start, length = b.indptr[inner], b.indptr[inner + 1] - b.indptr[inner]
+    copy(out.indices, end, b.indices, start, length)
+    for at in range(length):
+        out.values[end + at] = first_sum(ring, multiply(ring, scale, b.values[start + at]))
+    out.indptr[row + 1] = end + length
+    return end + length
+
+
 @ROWS.of(General)
 def _rows(
     general: Any, ring: Any, a: Any, b: Any, work: Any, first: int, stop: int, out: Any, end: int
@@ -42,11 +61,14 @@ def _rows(
     while row < stop:
         limit = min(batch, general.longest_sorted if 8 * entries >= 5 * terms else _ALWAYS_SORTED)
         began, count, after = end, 0, row
-        while after < stop and work[after] <= min(limit, batch - count):
+        while after < stop and work[after] <= min(limit, batch - count) and not _is_copy(a, work, after):
             count += work[after]
             after += 1
         if after > row:
             end = sort_rows(general.sorter, ring, a, b, work, row, after, count, out, end)
+        elif _is_copy(a, work, row):
+            row, end = row + 1, _copy_row(ring, a, b, row, out, end)
+            continue
         else:
             expected = min(b.columns, np.int64(work[row] * ((entries + 1) / (terms + 1))))
             after, end = _long_rows(

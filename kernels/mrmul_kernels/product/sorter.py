@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mrmul_kernels.jit import helper, inlined
-from mrmul_kernels.product.buffers import length_of, opaque, prefetch
-from mrmul_kernels.product.expand import BATCH, expand_4, expand_8, expand_16, suits_8
+from mrmul_kernels.product.buffers import length_of, opaque
+from mrmul_kernels.product.expand import BATCH, expand_4, expand_8, expand_16, prefetch_row, suits_8
 from mrmul_kernels.product.network import sort_8, sort_16
 from mrmul_kernels.product.ring import add, has_identity, has_values, identity
 from mrmul_kernels.product.simd import LANES, append_where, first_lanes, iota, load, popcount, slide, store
@@ -97,13 +97,10 @@ def _sort_each_row(
         // max(other_rows, 1)
         * (entry + entries <= length_of(a.indices) and count > 16 * (stop - first))
     )
+    length_of_b = 8 if count <= 8 * entries else 16 if count <= 16 * entries else 32
     for listed in range(other_rows):
         for _ in range(share):
-            inner = opaque(a.indices[entry])
-            for at in range(b.indptr[inner], b.indptr[inner + 1] + 7, 8):
-                prefetch(b.indices, opaque(at))
-                if has_values(ring):
-                    prefetch(b.values, at)
+            prefetch_row(ring, a, b, opaque(entry), 0, length_of_b, True)
             entry += 1
         start, length = others[listed] >> 16, others[listed] & 0xFFFF
         sort_keys(sorter.ordered, sorter.keys, start, length)
@@ -131,12 +128,20 @@ def _find_entries(sorter: Any, count: int, indices: Any, end: int) -> int:
 
 
 @inlined
+def first_sum(ring: Any, term: Any) -> Any:
+    """The sum of one term."""
+    return add(ring, identity(ring), term) if has_identity(ring) else term
+
+
+@inlined
 def _sum_terms(sorter: Any, ring: Any, made: int, repeats: int, values: Any, end: int) -> None:
     for entry in range(made):
-        term = sorter.terms[sorter.keys[entry]]
-        values[end + entry] = add(ring, identity(ring), term) if has_identity(ring) else term
+        values[end + entry] = first_sum(ring, sorter.terms[sorter.keys[entry]])
     if has_values(ring):
-        for earlier in range(repeats):
-            placed = sorter.repeats[earlier]
-            to = end + (placed >> 16) - earlier - 1
+        # A repeat's entry is its place among the keys, less the repeats up to it.
+        for at in range(0, repeats, LANES):
+            store(sorter.repeats, at, load(sorter.repeats, at, LANES) + (((iota(LANES) + at) ^ -1) << 16))
+        for at in range(repeats):
+            placed = sorter.repeats[at]
+            to = end + (placed >> 16)
             values[to] = add(ring, values[to], sorter.terms[placed & 0xFFFF])
