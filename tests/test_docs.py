@@ -32,14 +32,29 @@ def run_shell_examples(page, folder):
     return launch(["sh", "-ec", blocks(page, "sh")], env=path, cwd=folder)
 
 
-@pytest.mark.parametrize(("page", "ranks"), [("README.md", 1), ("docs/python.md", 1), ("docs/python.md", 2)])
+@pytest.mark.parametrize(
+    ("page", "ranks"),
+    [
+        ("README.md", 1),
+        ("docs/python.md", 1),
+        ("docs/python.md", 2),
+        ("docs/formats.md", 1),
+        ("docs/failures.md", 1),
+    ],
+)
 def test_python_examples(page, ranks, tmp_path):
     assert "mrmul." in blocks(page, "python")
     finished = launch([sys.executable, "-c", blocks(page, "python")], ranks, cwd=tmp_path)
     assert finished.returncode == 0, finished.stderr
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/command-line.md", "docs/cost-model.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        *(f"docs/{name}.md" for name in ("command-line", "cost-model", "formats", "failures", "clusters")),
+    ],
+)
 def test_shell_examples(page, tmp_path):
     assert "mrmul " in blocks(page, "sh")
     finished = run_shell_examples(page, tmp_path)

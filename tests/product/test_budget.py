@@ -9,6 +9,10 @@ import scipy.sparse as sp
 
 import mrmul
 from mrmul.product import generate
+from mrmul.product.reading import read_bands
+from mrmul.runtime.group import ALONE
+from mrmul.runtime.spill import SpillFile
+from mrmul.runtime.workspace import Workspace
 from oracles import assert_same_bits
 from ranks import mrmul_command, on_ranks
 
@@ -59,6 +63,23 @@ def test_operands_on_disk_in_one_process(tmp_path):
     finished = mrmul_command("multiply", "a.mtx", "a.mtx", "-o", "c.npz", "--memory", "1M", cwd=tmp_path)
     assert finished.returncode == 0, finished.stderr
     assert_same_bits(sp.load_npz(tmp_path / "c.npz"), a @ a)
+
+
+def test_operands_in_memory_are_not_spilled(tmp_path, monkeypatch):
+    monkeypatch.delattr(SpillFile, "put")
+    a = generate.uniform(30_000, 30_000, 6)
+    mrmul.matmul(a, a, out=tmp_path / "c.bands", memory="1M")
+    assert_same_bits(mrmul.read(tmp_path / "c.bands"), a @ a)
+
+
+def test_operands_on_disk_that_fit_the_budget_go_to_one_reducer(tmp_path):
+    a, ledger = generate.uniform(5000, 5000, 50), mrmul.Ledger()
+    mrmul.write(tmp_path / "a.bands", a)
+    stored = read_bands(tmp_path / "a.bands", Workspace(ALONE, memory="10M"))
+    assert not stored.in_memory
+    mrmul.matmul(stored, stored, out=tmp_path / "c.bands", memory="10M", threads=1, ledger=ledger)
+    assert ledger.grid == [1, 1, 1]
+    assert_same_bits(mrmul.read(tmp_path / "c.bands"), a @ a)
 
 
 def test_a_result_beyond_memory_or_disk_is_refused_with_its_size(tmp_path, monkeypatch):

@@ -26,16 +26,26 @@ print(counts.tolist(), "compiled" if count_values.stats.cache_misses else "cache
 """
 
 
+def pass_kernel_tests(env, chosen):
+    tests = Path(__file__).with_name("test_kernels.py")
+    finished = launch(
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", tests, "-k", chosen], env=env
+    )
+    assert finished.returncode == 0, finished.stdout[-4000:]
+
+
 @pytest.mark.parametrize("build", BUILDS)
 def test_kernel_tests_pass(build):
     if build == "AVX2" and not cpu.AVX2:
         pytest.skip("this CPU cannot run AVX2 code")
-    tests = Path(__file__).with_name("test_kernels.py")
-    chosen = [] if build == "AVX2" else ["-k", "not float32 and not dtype1"]
-    finished = launch(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", tests, *chosen], env=BUILDS[build]
-    )
-    assert finished.returncode == 0, finished.stdout[-4000:]
+    pass_kernel_tests(BUILDS[build], "" if build == "AVX2" else "not float32 and not dtype1")
+
+
+def test_masks_with_avx512_but_no_intersection():
+    if not cpu.INTERSECT:
+        pytest.skip("the other tests cover what this CPU can run")
+    features = ",".join(f"+{name}" for name in sorted(cpu.FEATURES - {"avx512vp2intersect"}))
+    pass_kernel_tests({"NUMBA_CPU_NAME": "znver4", "NUMBA_CPU_FEATURES": features}, "mask")
 
 
 def count_columns(cache, ranks=1, last=2, **env):

@@ -133,6 +133,27 @@ def test_structure_chooses_the_record(name, expected):
     assert type(product._make_accumulator()).__name__ == expected or not cpu.AVX2
 
 
+def test_rows_that_meet_one_row_of_b():
+    a, b = generate.uniform(3000, 3000, 1), structure("power law", awkward=True)[:3000]
+    a.data[::7] = 0
+    assert_same_bits(mrmul.matmul(a, b, threads=2), a @ b)
+
+
+@pytest.mark.parametrize("entries", [100, 100_000])
+def test_columns_that_are_mostly_unused(entries):
+    a, b = generate.uniform(50, 100, 5), generate.uniform(100, 5_000_000, entries // 100)
+    assert_same_bits(mrmul.matmul(a, b), a @ b)
+    mask = (a @ b > 0.5) + generate.uniform(50, 5_000_000, entries // 50).astype(bool)
+    assert_same_bits(mrmul.matmul(a, b, mask=mask), (a @ b).multiply(mask).tocsr())
+
+
+@pytest.mark.parametrize("at", [1, 4095, 4096, 4097, 4098, 8193, 9999])
+def test_one_pair_of_columns_out_of_order_is_found(at):
+    a = generate.uniform(10, 2000, 1000)
+    a.indices[[at - 1, at]] = a.indices[[at, at - 1]]
+    assert_same_bits(mrmul.matmul(sp.eye_array(10, format="csr"), a), a.sorted_indices())
+
+
 @kernel
 def sort_from_third(target, source, count):
     sort_keys(raw(target), raw(source), 3, count)

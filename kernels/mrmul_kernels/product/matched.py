@@ -1,11 +1,11 @@
-"""A short row of a masked product, on a CPU that can intersect two vectors of columns in one instruction.
+"""A row of a masked product whose mask is short, on a CPU with AVX-512.
 
 The mask's columns and their sums stay in registers while the rows of B go by, so there is no workspace.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 
 from mrmul_kernels.jit import Compiled, inlined
 from mrmul_kernels.product.buffers import I32, I64, call, opaque, prefetch, prefetch_run
-from mrmul_kernels.product.cpu import INTERSECT
+from mrmul_kernels.product.cpu import AVX512, INTERSECT
 from mrmul_kernels.product.expand import look_ahead
 from mrmul_kernels.product.ring import add, identity, lanes_of, multiply, ring_flag
 from mrmul_kernels.product.simd import (
@@ -32,11 +32,34 @@ from mrmul_kernels.product.simd import (
     to_mask,
 )
 
-LONGEST_MASK = 128
+LONGEST_MASK = 128 if INTERSECT else 64
 _STEPS_PER_SEARCH = 256
 _COLUMNS, _FLAGS = ir.VectorType(I32, LANES), ir.VectorType(ir.IntType(1), LANES)
 
-can_match = ring_flag(lambda ring: INTERSECT and ring.is_vector)
+can_match = ring_flag(lambda ring: AVX512 and ring.is_vector)
+
+
+def _intersected(builder: Any, wanted: Any, columns: Any) -> tuple[Any, Any]:
+    kind = ir.LiteralStructType([_FLAGS] * 2)
+    both = call(builder, "llvm.x86.avx512.vp2intersect.d.512", kind, wanted, columns)
+    found, used = (builder.extract_value(both, side) for side in (0, 1))
+    lanes = emit_compress(builder, _COLUMNS(list(range(LANES))), to_mask(builder, used))
+    return found, call(builder, "llvm.x86.avx512.mask.expand.v16i32", _COLUMNS, lanes, lanes, found)
+
+
+def _searched(builder: Any, wanted: Any, columns: Any) -> tuple[Any, Any]:
+    """A binary search in every lane at once."""
+    lanes = _COLUMNS(0)
+    for step in (8, 4, 2, 1):
+        probes = _picked(builder, columns, builder.add(lanes, _COLUMNS(step - 1)))
+        lanes = builder.select(
+            builder.icmp_unsigned("<", probes, wanted), builder.add(lanes, _COLUMNS(step)), lanes
+        )
+    return builder.icmp_unsigned("==", _picked(builder, columns, lanes), wanted), lanes
+
+
+def _picked(builder: Any, words: Any, order: Any) -> Any:
+    return call(builder, "llvm.x86.avx512.permvar.si.512", _COLUMNS, words, order)
 
 
 @intrinsic
@@ -45,16 +68,12 @@ def _look_up(_: Any, wanted: Any, columns: Any) -> Any:
     result = types.Tuple([types.int64, wanted])
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        if not INTERSECT:  # never run
+        if not AVX512:  # never run
             return context.get_value_type(result)(None)
-        flags, orders = [], []
-        for some in _parts(builder, args[0], LANES):
-            kind = ir.LiteralStructType([_FLAGS] * 2)
-            both = call(builder, "llvm.x86.avx512.vp2intersect.d.512", kind, some, args[1])
-            found, used = (builder.extract_value(both, side) for side in (0, 1))
-            lanes = emit_compress(builder, _COLUMNS(list(range(LANES))), to_mask(builder, used))
-            flags.append(found)
-            orders.append(call(builder, "llvm.x86.avx512.mask.expand.v16i32", _COLUMNS, lanes, lanes, found))
+        find = _intersected if INTERSECT else _searched
+        flags, orders = zip(
+            *(find(builder, some, args[1]) for some in _parts(builder, args[0], LANES)), strict=True
+        )
         found = to_mask(builder, _joined(builder, flags))
         return context.make_tuple(builder, result, [found, _joined(builder, orders)])
 
@@ -68,7 +87,7 @@ def _permuted(_: Any, values: Any, order: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         kind = context.get_value_type(result)
-        if not INTERSECT or values.lanes == 1:  # never run
+        if not AVX512 or values.lanes == 1:  # never run
             return kind(None)
         if bits == 64:
             half = ir.VectorType(I64, 8)
@@ -77,8 +96,7 @@ def _permuted(_: Any, values: Any, order: Any) -> Any:
             parts = [call(builder, "llvm.x86.avx512.vpermi2var.q.512", half, low, o, high) for o in orders]
         else:
             words = (builder.bitcast if bits == 32 else builder.zext)(args[0], _COLUMNS)
-            orders = _parts(builder, args[1], LANES)
-            parts = [call(builder, "llvm.x86.avx512.permvar.si.512", _COLUMNS, words, o) for o in orders]
+            parts = [_picked(builder, words, order) for order in _parts(builder, args[1], LANES)]
         return (builder.bitcast if bits >= 32 else builder.trunc)(_joined(builder, parts), kind)
 
     return result(values, order), emit
@@ -90,7 +108,7 @@ def _parts(builder: Any, vector: Any, lanes: int) -> Iterator[Any]:
     )
 
 
-def _joined(builder: Any, parts: list[Any]) -> Any:
+def _joined(builder: Any, parts: Sequence[Any]) -> Any:
     if len(parts) == 1:
         return parts[0]
     low, high = _joined(builder, parts[: len(parts) // 2]), _joined(builder, parts[len(parts) // 2 :])
