@@ -1,6 +1,5 @@
 """What a job means: order, types, combiners, partitions, spilling and the ledger."""
 
-import itertools
 import random
 import sys
 from collections import defaultdict
@@ -80,12 +79,6 @@ def test_the_sort_kernel_is_stable_on_long_shared_prefixes():
 def test_words_split_at_exactly_pythons_white_space():
     lines = [f"a{chr(code)}b{chr(code)}" for code in range(0x3100)] + ["", "x"]
     assert jobs.split_words(pa.array(lines)).to_pylist() == " ".join(lines).split()
-
-
-def test_the_check_of_utf8_agrees_with_python():
-    edges = b"\x00\x7f\x80\x8f\x90\x9f\xa0\xbf\xc0\xc1\xc2\xdf\xe0\xed\xef\xf0\xf4\xf5"
-    for block in map(bytes, itertools.product(edges, repeat=4)):
-        assert strings.is_utf8(block) == (block.decode(errors="ignore").encode() == block), block
 
 
 def test_values_keep_their_types_through_a_shuffle_and_an_arrow_file(tmp_path):

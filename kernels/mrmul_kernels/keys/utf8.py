@@ -1,4 +1,4 @@
-"""Checking UTF-8, and finding its words. The loops have no branches, so they become vector code."""
+"""Finding the words of UTF-8 text. The loops have no branches, so they become vector code."""
 
 from __future__ import annotations
 
@@ -15,27 +15,6 @@ _GATHER_BITS = U64(0x0102040810204080)
 @inlined
 def _within(byte: np.uint8, low: int, high: int) -> bool:
     return bool(U8(byte - U8(low)) <= U8(high - low))
-
-
-@inlined
-def _is_misplaced(third: np.uint8, second: np.uint8, last: np.uint8, byte: np.uint8) -> bool:
-    """Whether the byte cannot follow those three."""
-    must_continue = (last >= U8(0xC0)) | (second >= U8(0xE0)) | (third >= U8(0xF0))
-    never_used = _within(byte, 0xC0, 0xC1) | (byte > U8(0xF4))
-    overlong = ((last == U8(0xE0)) & (byte < U8(0xA0))) | ((last == U8(0xF0)) & (byte < U8(0x90)))
-    no_character = ((last == U8(0xED)) & (byte > U8(0x9F))) | ((last == U8(0xF4)) & (byte > U8(0x8F)))
-    return (must_continue != _within(byte, 0x80, 0xBF)) | never_used | overlong | no_character
-
-
-@kernel
-def is_utf8(padded: np.ndarray) -> bool:
-    """Whether bytes are well-formed UTF-8. They have three zeros before them, and one after."""
-    faults = False
-    for at in range(padded.size - 3):
-        faults |= _is_misplaced(
-            padded[U64(at)], padded[U64(at + 1)], padded[U64(at + 2)], padded[U64(at + 3)]
-        )
-    return not faults
 
 
 @inlined

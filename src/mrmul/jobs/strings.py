@@ -90,11 +90,6 @@ def split_words(lines: pa.Array) -> pa.Array:
     return slices(frozen(padded), edges[0:count:2], edges[1:count:2])
 
 
-def is_utf8(block: bytes) -> bool:
-    """Whether the bytes would decode, at a small part of the cost of decoding them."""
-    return block.isascii() or utf8.is_utf8(np.frombuffer(b"".join([bytes(3), block, bytes(1)]), np.uint8))
-
-
 def find_lines(block: bytes, delimiter: str | None = None) -> tuple[np.ndarray, np.ndarray, int]:
     """The starts and ends of lines, or given a delimiter of rows, and where quoting goes wrong (or -1)."""
     data = np.frombuffer(block, np.uint8)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mrmul.formats.compression import DAMAGE, Compression, compression_of
-from mrmul.jobs.strings import is_utf8
 
 BLOCK = 2**18
 _USUAL_COMPRESSION = 4
@@ -89,12 +88,11 @@ class InputFile:
 
     def to_utf8(self, offset: int, block: bytes) -> bytes:
         """A block from `blocks` as checked UTF-8."""
-        if self._is_read_as_utf8 and is_utf8(block):
-            return block
         try:
-            return block.decode("utf-8" if self._is_read_as_utf8 else self.encoding).encode()
+            text = block.decode("utf-8" if self._is_read_as_utf8 else self.encoding)
         except UnicodeDecodeError as error:
             raise self._undecodable(offset + error.start, error) from None
+        return block if self._is_read_as_utf8 else text.encode()
 
     def place(self, offset: int) -> str:
         """A byte of the text, in words. It reads the file up to there to count the lines."""
