@@ -9,7 +9,7 @@ from typer import Context, Option, Typer
 from mrmul.cli import product_options as product
 from mrmul.cli.file_options import with_read_options
 from mrmul.cli.options import CheckpointFolder, LedgerFile, Memory, Scratch, Threads, workspace_of
-from mrmul.cli.summary import refuse_overwriting, reporting
+from mrmul.cli.side_outputs import refuse_overwriting, reporting
 from mrmul.formats.options import ReadOptions
 
 commands = Typer()

@@ -10,7 +10,8 @@ from typer import Argument, Option, Typer
 from mrmul.cli import product_options as product
 from mrmul.cli.file_options import with_read_options
 from mrmul.cli.options import Memory, Scratch, Threads, workspace_of
-from mrmul.cli.summary import describe, refuse_overwriting, writing_on_first_rank
+from mrmul.cli.side_outputs import refuse_overwriting, writing_on_first_rank
+from mrmul.cli.summary import describe
 from mrmul.formats.options import ReadOptions
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from mrmul.cli.options import CheckpointFolder, LedgerFile, Memory, Scratch
-from mrmul.cli.summary import refuse_overwriting, reporting
+from mrmul.cli.side_outputs import refuse_overwriting, reporting
 from mrmul.runtime.launch import has_lost_ranks, launched_rank, world
 
 commands = typer.Typer()

@@ -1,0 +1,61 @@
+"""What rank 0 alone writes: ledgers, tables and pictures."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mrmul.cli.summary import describe
+
+if TYPE_CHECKING:
+    from mrmul.runtime.group import Group
+    from mrmul.runtime.ledger import Ledger
+
+
+@contextmanager
+def reporting(group: Group, path: Path | None) -> Iterator[Ledger]:
+    """A ledger for a run to fill. Rank 0 then prints it, and saves it if there is a path."""
+    from mrmul.runtime.ledger import Ledger
+
+    ledger = Ledger()
+    if path is not None and not (path.is_char_device() or path.is_fifo()):
+        group.on_first(lambda: _check_writable(path))
+    yield ledger
+    with writing_on_first_rank(group, path) as draft, group.together():
+        if group.rank == 0:
+            print(describe(ledger), file=sys.stderr)
+        if draft is not None:
+            draft.write_text(json.dumps(ledger.to_dict()) + "\n")
+
+
+def _check_writable(path: Path) -> None:
+    """No draft waits through the run, where a kill would leave it behind."""
+    from mrmul.formats.atomic import Draft, check_replaceable
+
+    check_replaceable(path)
+    Draft(path).discard()
+
+
+@contextmanager
+def writing_on_first_rank(group: Group, path: Path | None) -> Iterator[Path | None]:
+    """On rank 0, a draft that becomes `path` if all goes well. An unwritable path is refused at once."""
+    from mrmul.formats.atomic import replacing
+
+    with ExitStack() as drafts:
+        with group.together():
+            draft = drafts.enter_context(replacing(path)) if path is not None and group.rank == 0 else None
+        yield draft
+        with group.together():
+            drafts.close()
+
+
+def refuse_overwriting(option: str, path: Path | None, others: Iterable[Path | None]) -> None:
+    """A side output must not take the place of an input or of the result."""
+    if path is not None and any(other is not None and other.resolve() == path.resolve() for other in others):
+        raise ValueError(
+            f"{option} would overwrite {path}, which this command also uses: choose another name"
+        )
