@@ -1,12 +1,10 @@
 """Options that say how to read an edge list."""
 
-from collections.abc import Callable
-from functools import wraps
-from inspect import Parameter, Signature, signature
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
+from mrmul.cli.options import with_options
 from mrmul.formats.options import DUPLICATES, ReadOptions, parse_shape
 
 
@@ -54,18 +52,4 @@ def _read_options(
     )
 
 
-def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command these options, which it gets checked, as its keyword `reading`."""
-    added, own = signature(_read_options).parameters, signature(command).parameters
-
-    @wraps(command)
-    def run(**given: Any) -> None:
-        reading = _read_options(**{name: given.pop(name) for name in added})
-        command(**given, reading=reading)
-
-    # Typer reads a command's options from its signature.
-    parameters = [
-        each.replace(kind=Parameter.KEYWORD_ONLY) for each in (own | added).values() if each.name != "reading"
-    ]
-    vars(run)["__signature__"] = Signature(parameters)
-    return run
+with_read_options = with_options("reading", _read_options)

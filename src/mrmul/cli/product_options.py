@@ -1,13 +1,12 @@
 """What `multiply`, `plan` and `sweep` share: their options, and reading their operands."""
 
-from __future__ import annotations
-
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from mrmul.cli.options import with_options
 from mrmul.formats.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -17,38 +16,83 @@ LeftFile = Annotated[Path, Argument(metavar="A", help="A matrix in any format.")
 RightFile = Annotated[Path, Argument(metavar="B", help="A matrix in any format.")]
 TransposeA = Annotated[bool, Option("--transpose-a", help="Use the transpose of A.")]
 TransposeB = Annotated[bool, Option("--transpose-b", help="Use the transpose of B.")]
-SemiringName = Annotated[
-    str,
-    Option(
-        metavar="NAME",
-        help="plus_times, min_plus, max_plus, max_times, max_min, or_and, plus_pair, or FILE.py:NAME.",
-    ),
-]
-MaskFile = Annotated[Path | None, Option(metavar="FILE", help="Keep the positions where this is not zero.")]
-Structural = Annotated[bool, Option("--structural", help="The mask's stored zeros count too.")]
-Complement = Annotated[bool, Option("--complement", help="Keep the positions outside the mask instead.")]
-Threshold = Annotated[
-    str | None, Option(metavar="NUMBER", help="Keep values at or above this; under min_plus, at or below.")
-]
-TopK = Annotated[int | None, Option(help="Keep each row's k largest; under min_plus, its k smallest.")]
-ValueType = Annotated[
-    str | None, Option("--dtype", metavar="TYPE", help="Convert both operands first, as in float32 or bool.")
-]
-Algorithm = Annotated[str, Option(metavar="NAME", help="auto, naive, banded, two-pass or blocked.")]
-GridText = Annotated[str | None, Option(metavar="G1xG2[xG3]", help="Bands of rows, columns and inner index.")]
-Mapping = Annotated[
-    str | None,
-    Option(metavar="NAME", help="aware or oblivious. Default: oblivious if an algorithm or grid is named."),
-]
-MaxQ = Annotated[int | None, Option(help="The most values that a reducer may receive.")]
-MaxW = Annotated[int | None, Option(help="The most multiply-adds that a reducer may do.")]
-Reproducible = Annotated[bool, Option(help="Whether the result's bits must not depend on the grid.")]
+
+
+@dataclass(frozen=True)
+class ProductOptions:
+    """What to compute, and how to plan it, as typed."""
+
+    transpose_a: TransposeA = False
+    transpose_b: TransposeB = False
+    semiring: Annotated[
+        str,
+        Option(
+            metavar="NAME",
+            help="plus_times, min_plus, max_plus, max_times, max_min, or_and, plus_pair, or FILE.py:NAME.",
+        ),
+    ] = "plus_times"
+    mask: Annotated[
+        Path | None, Option(metavar="FILE", help="Keep the positions where this is not zero.")
+    ] = None
+    structural: Annotated[bool, Option("--structural", help="The mask's stored zeros count too.")] = False
+    complement: Annotated[
+        bool, Option("--complement", help="Keep the positions outside the mask instead.")
+    ] = False
+    threshold: Annotated[
+        str | None,
+        Option(metavar="NUMBER", help="Keep values at or above this; under min_plus, at or below."),
+    ] = None
+    top_k: Annotated[
+        int | None, Option(help="Keep each row's k largest; under min_plus, its k smallest.")
+    ] = None
+    dtype: Annotated[
+        str | None,
+        Option("--dtype", metavar="TYPE", help="Convert both operands first, as in float32 or bool."),
+    ] = None
+    algorithm: Annotated[str, Option(metavar="NAME", help="auto, naive, banded, two-pass or blocked.")] = (
+        "auto"
+    )
+    grid: Annotated[
+        str | None, Option(metavar="G1xG2[xG3]", help="Bands of rows, columns and inner index.")
+    ] = None
+    mapping: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="aware or oblivious. Default: oblivious if an algorithm or grid is named."
+        ),
+    ] = None
+    max_q: Annotated[int | None, Option(help="The most values that a reducer may receive.")] = None
+    max_w: Annotated[int | None, Option(help="The most multiply-adds that a reducer may do.")] = None
+    reproducible: Annotated[bool, Option(help="Whether the result's bits must not depend on the grid.")] = (
+        True
+    )
+
+    def read(self, paths: tuple[Path, Path], workspace: "Workspace", reading: ReadOptions) -> dict[str, Any]:
+        """The operands and options for the Python API. Mistyped options are caught before any file is read."""
+        from mrmul.model.request import Request
+        from mrmul.product.reading import read_mask
+
+        options = {name: getattr(self, name) for name in Request._fields}
+        with workspace.group.together():
+            Request.of(**options)
+            options["semiring"] = load_semiring(self.semiring)
+            options["threshold"] = _parse_number("--threshold", self.threshold)
+        a, b = read_pair(paths, (self.transpose_a, self.transpose_b), workspace, reading, self.dtype)
+        if self.mask is not None:
+            reading = replace(reading, dense_zeros=self.structural)
+            options["mask"] = read_mask(self.mask, workspace, reading, (a.shape[0], b.shape[1]))
+        return dict(
+            options, a=a, b=b, structural=self.structural, complement=self.complement, top_k=self.top_k
+        )
+
+
+with_product_options = with_options("product", ProductOptions)
 
 
 def read_pair(
     paths: tuple[Path, Path],
     transposes: tuple[bool, bool],
-    workspace: Workspace,
+    workspace: "Workspace",
     options: ReadOptions,
     dtype: str | None = None,
 ) -> tuple[Any, Any]:
@@ -62,19 +106,6 @@ def read_pair(
     return a.T if transposes[0] else a, b.T if transposes[1] else b
 
 
-def read_any_mask(
-    shape: tuple[int, int],
-    workspace: Workspace,
-    options: ReadOptions,
-    mask: Path | None,
-    structural: bool,
-) -> Any:
-    """The mask of a product of this shape, if there is one."""
-    from mrmul.product.reading import read_mask
-
-    return mask and read_mask(mask, workspace, replace(options, dense_zeros=structural), shape)
-
-
 def load_semiring(name: str) -> Any:
     """A built-in semiring's name, or the `Semiring` that FILE.py:NAME stands for."""
     from mrmul.product.semirings import Semiring, checked_semiring
@@ -85,7 +116,7 @@ def load_semiring(name: str) -> Any:
     return checked_semiring(load_named(name, "semiring", lambda value: isinstance(value, Semiring)))
 
 
-def parse_number(option: str, text: str | None) -> int | float | None:
+def _parse_number(option: str, text: str | None) -> int | float | None:
     """An integer keeps all its digits, which a float would not."""
     if text is None:
         return None
