@@ -3,6 +3,7 @@
 import csv
 import json
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -44,6 +45,11 @@ def test_the_main_job(folder, ranks):
     assert mrmul.Ledger.load(folder / "run.json").to_dict() == stored
     succeed(folder, "report run.json -o run.png")
     assert (folder / "run.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_version_is_printed_once(tmp_path, ranks):
+    assert succeed(tmp_path, "--version", ranks).stdout == f"mrmul {version('mrmul')}\n"
 
 
 def test_transposes_filters_and_a_users_semiring(folder):

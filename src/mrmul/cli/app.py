@@ -1,8 +1,11 @@
 """The list of commands."""
 
+from typing import Annotated
+
 import typer
 
 from mrmul.cli import doctor, files, generate, multiply, pictures, run, status, warm
+from mrmul.runtime.launch import launched_rank
 
 app = typer.Typer(
     help="Sparse products and other jobs as MapReduce, alone or under mpiexec or srun.",
@@ -14,3 +17,22 @@ app = typer.Typer(
 )
 for module in (multiply, run, pictures, files, generate, status, doctor, warm):
     app.add_typer(module.commands)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        if launched_rank() == 0:
+            print(f"mrmul {version('mrmul')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit."),
+    ] = False,
+) -> None:
+    """The options that come before a command."""
