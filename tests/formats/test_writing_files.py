@@ -127,7 +127,16 @@ def test_outputs_are_checked_before_the_work(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["folder.npz", "mine.bands"]
 
 
-def test_only_the_drafts_of_ended_processes_are_cleared_away(tmp_path):
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: check_output(path, Workspace(ALONE)),
+        lambda path: mrmul.write(path, np.eye(2)),
+        lambda path: mrmul.matmul(sp.eye_array(2), sp.eye_array(2), out=path),
+    ],
+    ids=["commands", "write", "matmul"],
+)
+def test_only_the_drafts_of_ended_processes_are_cleared_away(tmp_path, write):
     path = tmp_path / "a[1].bands"
     leave_three = (
         "import sys, pathlib, mrmul.formats.atomic as a; [a.Draft(pathlib.Path(sys.argv[1])) for _ in 'abc']"
@@ -140,8 +149,8 @@ def test_only_the_drafts_of_ended_processes_are_cleared_away(tmp_path):
     owner.unlink()
     owner.symlink_to(elsewhere)
     running = Draft(path).folder
-    check_output(path, Workspace(ALONE))
-    assert set(tmp_path.iterdir()) == {holding_the_earlier_output, of_another_machine, running}
+    write(path)
+    assert set(tmp_path.iterdir()) - {path} == {holding_the_earlier_output, of_another_machine, running}
 
 
 @pytest.mark.parametrize("layout", ["coo", "csr", "csc"])

@@ -123,14 +123,15 @@ class MatrixWriter:
 
 
 def start_draft(path: Path, workspace: Workspace, token: str | None = None) -> Draft:
-    """One draft of an output for all the ranks. Collective."""
-    group, draft = workspace.group, None
-    with group.together():
-        if group.rank == 0:
-            sink_for(path)[0].check_path(path)
-            draft = Draft(path, token)
-    draft = group.broadcast(draft)
-    assert draft is not None
+    """One draft of an output for all the ranks, in place of any that killed runs left. Collective."""
+
+    def start() -> Draft:
+        sink_for(path)[0].check_path(path)
+        remove_abandoned(path)
+        return Draft(path, token)
+
+    group = workspace.group
+    draft = group.on_first(start)
     if not all(group.allgather(draft.folder.is_dir())):
         draft.discard()
         raise OSError(f"{path}: its folder is not shared by all ranks: write to a shared file system")
@@ -138,10 +139,8 @@ def start_draft(path: Path, workspace: Workspace, token: str | None = None) -> D
 
 
 def check_output(path: FilePath, workspace: Workspace) -> None:
-    """Refuse an output that could not be written, and clear away what killed runs left of it. Collective."""
+    """Refuse an output that could not be written. Collective."""
     start_draft(Path(path), workspace).discard()
-    if workspace.group.rank == 0:
-        remove_abandoned(Path(path))
 
 
 def bytes_per_entry(path: FilePath, dtype: DTypeLike) -> int:
