@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from mrmul.model.planner import Planner
 from mrmul.model.request import Request
-from mrmul.product.census import Survey, pick_evenly
+from mrmul.product.census import Survey
 from mrmul.product.execution import Execution
 from mrmul.product.operand import Operand, Tile
 from mrmul.product.pieces import Piece
+from mrmul.product.sampling import gathered, sample_rows
 from mrmul.product.writing import bytes_per_entry
 from mrmul.runtime.memory import format_size
 from mrmul_kernels.product.csr import Csr
-
-_SAMPLED_ROWS = 192
-_WORK_DONE_WHOLE = 2**18
 
 
 class RowLengths:
@@ -36,7 +33,7 @@ class RowLengths:
 
 def estimate_entries(survey: Survey) -> int:
     """Compute some rows of the result, filters and all, and scale up. Collective."""
-    rows, weights = _sample_rows(survey)
+    rows, weights = sample_rows(survey)
     if not rows.size:
         return 0
     problem, group = survey.problem, survey.workspace.group
@@ -45,7 +42,7 @@ def estimate_entries(survey: Survey) -> int:
         return Piece.of_rows(block, first, rows[(first <= rows) & (rows < first + block.rows)] - first)
 
     def sampled(side: int, operand: Operand) -> Operand:
-        block = survey.gathered(side, pick, rows)[1]
+        block = gathered(survey, side, pick, rows)[1]
         own = [Tile(0, block.rows, lambda: block)] if group.rank == 0 else []
         starts = np.minimum(np.arange(group.size + 1), 1) * block.rows
         return Operand(group, (block.rows, block.columns), block.nnz, operand.dtype, False, own, starts, True)
@@ -58,25 +55,6 @@ def estimate_entries(survey: Survey) -> int:
     Execution(small, planner.choose()).run(counted)
     survey.meter.sent += small.meter.sent
     return round(group.sum(counted.lengths) @ weights)
-
-
-def _sample_rows(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
-    """A row's chance follows the root of its room, since long rows merge more of their terms."""
-    group, columns = survey.workspace.group, survey.extent[1]
-
-    def roots() -> Iterator[tuple[int, np.ndarray]]:
-        return (
-            (first, np.sqrt(np.minimum(work, min(columns, 2**31 - 1))))
-            for first, work, _ in survey.own_rows()
-        )
-
-    total = sum(group.allgather(sum(float(root.sum()) for _, root in roots())))
-    scale = 1.0 if survey.rows.work[-1] <= _WORK_DONE_WHOLE else _SAMPLED_ROWS / total
-    own = [np.stack(pick_evenly(root * scale, first)) for first, root in roots()]
-    rows, weights = np.concatenate(
-        [np.empty((2, 0)), *(p for ps in group.allgather(own) for p in ps)], axis=1
-    )
-    return rows.astype(np.int64), weights
 
 
 def result_bytes(survey: Survey, entries: int) -> int:

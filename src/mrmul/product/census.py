@@ -1,4 +1,4 @@
-"""Taking the counts and samples that the planner asks for, from operands on any ranks."""
+"""Taking the counts that the planner asks for, from operands on any ranks."""
 
 from __future__ import annotations
 
@@ -14,22 +14,19 @@ from mrmul.model.census import LEAST_BOX_SHARE, RowCounts, Sample, Side
 from mrmul.model.grid import Grid, equal_cuts
 from mrmul.model.loads import band_of
 from mrmul.product.local.block import row_work
-from mrmul.product.local.rows import distinct, keep_entries, row_of_each_entry, stored_columns, take_rows
+from mrmul.product.local.rows import row_of_each_entry, stored_columns
 from mrmul.product.operand import Operand, Tile
-from mrmul.product.pieces import Piece, join
 from mrmul.product.problem import Problem
+from mrmul.product.sampling import sample_inner
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.shuffle import Letter, Parcel, shuffle
 from mrmul.runtime.workspace import Workspace
 from mrmul_kernels.pages import empty, zeros
-from mrmul_kernels.product import rearrange
-from mrmul_kernels.product.csr import Csr
 from mrmul_kernels.product.work import cut_spans, most_spans
 
 EDGES_PER_RANK = 512
 _SHARE_BESIDE_WAVES = 0.75
 _INNER_BYTES = 12
-_STRETCH = 2**16
 _Run = tuple[int, np.ndarray, np.ndarray]
 """Consecutive rows of A: the first, the work of each, and their indptr."""
 
@@ -127,7 +124,8 @@ class Survey:
         return indptr
 
     @cached_property
-    def _b_indptr(self) -> np.ndarray:
+    def b_indptr(self) -> np.ndarray:
+        """Of the whole of B, on every rank."""
         b = self.problem.b
         return self._pointers(b, self.tiles[1], b.shape[0], shared=b.transposed)
 
@@ -138,7 +136,7 @@ class Survey:
         return self._count_rows() if self._own_rows is None else self._own_rows
 
     def _count_rows(self) -> Iterable[_Run]:
-        a, b_indptr, threads = self.problem.a, self._b_indptr, self.workspace.threads
+        a, b_indptr, threads = self.problem.a, self.b_indptr, self.workspace.threads
         blocks = ((tile.first_row, tile.load()) for tile in self.tiles[0])
         runs = ((first, row_work(block, b_indptr, threads)[0], block.indptr) for first, block in blocks)
         if not a.transposed:
@@ -186,79 +184,16 @@ class Survey:
 
     def sample(self, entries: int) -> Sample:
         if entries not in self._samples:
-            self._samples[entries] = self._draw(entries)
+            self._samples[entries] = sample_inner(self, entries)
         return self._samples[entries]
-
-    def _draw(self, entries: int) -> Sample:
-        inner, weights = self._pick_inner(entries)
-        chosen = zeros(self.extent[2], bool)
-        chosen[inner] = True
-
-        def columns_of(first: int, block: Csr) -> Piece:
-            return Piece(first, None, keep_entries(block, chosen, by_column=True))
-
-        def rows_of(first: int, block: Csr) -> Piece:
-            return Piece.of_rows(block, first, np.flatnonzero(chosen[first:][: block.rows]))
-
-        (rows, a), (_, b) = self.gathered(0, columns_of), self.gathered(1, rows_of, inner)
-        places = inner.searchsorted(stored_columns(a)).astype(np.int32)
-        return Sample(inner, weights, rows[row_of_each_entry(a)].astype(np.int64), places, b.trimmed())
-
-    def _pick_inner(self, entries: int) -> tuple[np.ndarray, np.ndarray]:
-        """Inner indices, evenly spread, each as likely as its share of the entries and of the work."""
-        a_lengths = zeros(self.extent[2], np.int32)
-        for tile in self.tiles[0]:
-            rearrange.count_values(stored_columns(tile.load()), a_lengths)
-        a_lengths = self._group.sum(a_lengths)
-        all_entries, all_work = max(self.a.nnz + self.b.nnz, 1), max(int(self.rows.work[-1]), 1)
-
-        def stretches() -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-            for first in range(0, max(a_lengths.size, 1), _STRETCH):
-                of_a = a_lengths[first : first + _STRETCH].astype(float)
-                of_b = np.diff(self._b_indptr[first : first + _STRETCH + 1])
-                yield first, of_a + of_b, (of_a + of_b) / all_entries + of_a * of_b / all_work
-
-        scale = float(all_entries)  # which makes every index certain
-        if all_entries > entries:
-            scale = entries / sum(float((sizes * importance).sum()) for _, sizes, importance in stretches())
-        picks = [pick_evenly(importance * scale, first) for first, _, importance in stretches()]
-        return np.concatenate([inner for inner, _ in picks]), np.concatenate(
-            [weights for _, weights in picks]
-        )
-
-    def gathered(
-        self, side: int, pick: Callable[[int, Csr], Piece], rows: np.ndarray | None = None
-    ) -> tuple[np.ndarray, Csr]:
-        """On every rank, the entries that `pick` takes from the tiles of A (0), B (1) or the mask (2).
-
-        The block has only the given `rows`, or else those with entries, which are returned too.
-        """
-        columns = self.extent[2 if side == 0 else 1]
-        own = (pick(tile.first_row, tile.load()) for tile in self.tiles[side])
-        # Copies, which let go of the room that was made for a whole tile.
-        parcels = [tuple(map(np.copy, piece.compacted().pack())) for piece in own if piece.block.nnz]
-        pieces = [Piece.unpack(parcel, columns) for parcel in self.everywhere(parcels)]
-        if rows is None:
-            rows = distinct(
-                np.concatenate([np.empty(0, np.int32), *(piece.row_numbers() for piece in pieces)])
-            )
-        filled = [(piece, np.flatnonzero(np.diff(piece.block.indptr))) for piece in pieces]
-        pieces = [
-            Piece(
-                0, rows.searchsorted(piece.row_numbers()[kept]).astype(np.int32), take_rows(piece.block, kept)
-            )
-            for piece, kept in filled
-        ]
-        dtype = np.dtype(np.uint8) if side == 2 else self.problem.algebra.ring.dtype
-        return rows, join(pieces, 0, rows.size, columns, dtype)
 
     def share_b_of(self, other: Survey) -> None:
         """Take what is known of B from the survey of another product with the same B."""
-        self.tiles[1], self._b_indptr = other.tiles[1], other._b_indptr
+        self.tiles[1], self.b_indptr = other.tiles[1], other.b_indptr
 
     def forget_rows(self) -> None:
         """Let go of the counts for each row, once the planning is over."""
-        vars(self).pop("_b_indptr", None)
+        vars(self).pop("b_indptr", None)
         self._own_rows, self._samples = None, {}
 
     def largest_blocks(self, grid: Grid) -> tuple[int, int]:
@@ -297,16 +232,3 @@ class Survey:
             return False
         largest = a.largest_magnitude() * b.largest_magnitude() * a.longest_row()
         return largest <= 2 ** (np.finfo(algebra.dtype).nmant + 1)
-
-
-def pick_evenly(chances: np.ndarray, first: int) -> tuple[np.ndarray, np.ndarray]:
-    """Positions from `first` on, drawn with these chances and evenly spread, and what each stands for."""
-    certain = chances >= 0.5
-    running = np.cumsum(np.where(certain, 0, chances))
-    stretches = int(np.ceil(running[-1])) if running.size else 0
-    points = np.arange(stretches) + np.random.default_rng(first).random(stretches)
-    drawn, times = np.unique(running.searchsorted(points[points < running[-1:]]), return_counts=True)
-    picked = np.concatenate([np.flatnonzero(certain), drawn])
-    weights = np.concatenate([np.ones(picked.size - drawn.size), times / chances[drawn]])
-    order = np.argsort(picked)
-    return picked[order] + first, weights[order]
