@@ -50,13 +50,22 @@ def stacked(runs: Iterator[csr_array], shape: Shape, nnz: int, dtype: np.dtype) 
     return csr_of(data[:filled], indices[:filled], indptr, shape)
 
 
+def every_entry(block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The data, indices and indptr that store all of a two-dimensional array. They may share its memory."""
+    rows, length = block.shape[0], block.shape[1] if block.size else 0
+    indices = np.tile(np.arange(length, dtype=index_type(block.shape[1])), rows)
+    return block.ravel(), indices, np.arange(rows + 1, dtype=index_type(block.size)) * length
+
+
 def from_dense(block: np.ndarray, keep_zeros: bool) -> csr_array:
     """The rows of a two-dimensional array."""
-    stored = np.ones(block.shape, bool) if keep_zeros else is_stored(block)
+    shape = block.shape[0], block.shape[1]
+    if keep_zeros or not block.size:
+        return csr_of(*every_entry(block), shape)
+    stored = is_stored(block)
     indptr = np.concatenate([[0], np.cumsum(np.count_nonzero(stored, axis=1))])
-    columns = np.arange(block.shape[1] if block.size else 0, dtype=index_type(block.shape[1]))
-    indices = np.broadcast_to(columns, block.shape)[stored] if block.size else columns
-    return csr_of(block[stored], indices, indptr, (block.shape[0], block.shape[1]))
+    columns = np.broadcast_to(np.arange(shape[1], dtype=index_type(shape[1])), shape)
+    return csr_of(block[stored], columns[stored], indptr, shape)
 
 
 def owners(indptr: np.ndarray, start: int, stop: int) -> np.ndarray:

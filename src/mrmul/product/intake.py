@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from mrmul.formats.rows import canonical, check_indices, check_indptr, csr_of, from_entries
+from mrmul.formats.rows import canonical, check_indices, check_indptr, csr_of, every_entry, from_entries
 from mrmul.formats.sources import Entries, index_type
 from mrmul.product.algebra import promoted
 from mrmul.product.local.rows import by_pieces
@@ -109,7 +109,5 @@ def _from_triplets(name: str, matrix: Any, transposed: bool) -> Csr:
 
 def from_dense(matrix: np.ndarray) -> Csr:
     """A two-dimensional array as a block that stores every entry, zeros too."""
-    rows, columns = matrix.shape
-    indptr = np.arange(rows + 1, dtype=index_type(matrix.size)) * columns
-    values = plain(matrix, np.float32 if matrix.dtype == np.float16 else None).ravel()
-    return Csr(indptr, np.tile(np.arange(columns, dtype=index_type(columns)), rows), values, columns)
+    values, indices, indptr = every_entry(plain(matrix, np.float32 if matrix.dtype == np.float16 else None))
+    return Csr(indptr, indices, values, matrix.shape[1])
