@@ -8,7 +8,8 @@ import pytest
 from file_checks import banner, whole
 
 from mrmul.formats import textfile
-from mrmul.product.reading import ReadOptions, read_bands, read_mask, read_operands
+from mrmul.formats.options import ReadOptions
+from mrmul.product.reading import read_bands, read_mask, read_operands
 from mrmul.runtime.group import Group
 from mrmul.runtime.workspace import Workspace
 from ranks import on_ranks

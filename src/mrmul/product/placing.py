@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
+from mrmul.formats.options import ReadOptions
 from mrmul.formats.rows import csr_of
 from mrmul.model.grid import equal_cuts
 from mrmul.product.algebra import value_type_named
@@ -20,7 +21,7 @@ from mrmul.product.intake import MOST_ROWS, as_block, as_csr_array
 from mrmul.product.operand import Operand
 from mrmul.product.pieces import Piece, join
 from mrmul.product.problem import as_matrix, group_of
-from mrmul.product.reading import MatrixFile, ReadOptions
+from mrmul.product.reading import MatrixFile
 from mrmul.product.shelf import Shelf
 from mrmul.runtime.group import ALONE, Group
 from mrmul.runtime.meter import Meter

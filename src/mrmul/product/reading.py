@@ -15,7 +15,6 @@ from scipy.sparse import csr_array
 
 from mrmul.formats.catalog import open_source
 from mrmul.formats.options import ReadOptions
-from mrmul.formats.rows import stacked
 from mrmul.formats.sources import RowSource, Shape, Source
 from mrmul.product.distmatrix import Band, DistMatrix
 from mrmul.product.entries import deal
@@ -29,7 +28,6 @@ from mrmul.runtime.workspace import FilePath, Size, Workspace
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
-__all__ = ["MatrixFile", "ReadOptions", "read", "read_bands", "read_mask", "read_operands"]
 _DEFAULTS = ReadOptions()
 
 
@@ -72,14 +70,14 @@ def read(
 
 def _in_memory(path: FilePath, matrix: DistMatrix, workspace: Workspace) -> csr_array:
     if len(matrix.bands) == 1:
-        return matrix.bands[0].load()
+        return matrix.local
     size = Shelf(workspace, matrix.shape, matrix.dtype).size(matrix.shape[0], matrix.nnz)
     if not workspace.fits(size):
         raise MemoryError(
             f"{path} takes {format_size(size)}, over the budget of {format_size(workspace.memory)}: "
             "read it with `comm`, which leaves it on disk"
         )
-    return stacked((band.load() for band in matrix.bands), matrix.shape, matrix.nnz, matrix.dtype)
+    return matrix.local
 
 
 def read_bands(path: FilePath, workspace: Workspace, options: ReadOptions = _DEFAULTS) -> DistMatrix:

@@ -65,20 +65,20 @@ def _slurm_limits() -> Iterator[int]:
         yield per_cpu * int(os.environ.get("SLURM_CPUS_ON_NODE", 1)) * 2**20
 
 
-def _cgroup_room(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup") -> Iterator[int]:
+def _cgroup_room() -> Iterator[int]:
     """What is left under each cgroup above this process. Cached files do not count: they give way."""
     layouts = {
         "": ("memory.max", "anon"),
         "memory": ("memory.limit_in_bytes", "total_rss"),
     }
     with suppress(OSError):
-        for line in Path(membership).read_text().splitlines():
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, controller, path = line.split(":", 2)
             if controller not in layouts:
                 continue
             limit_file, used = layouts[controller]
             for level in (Path(path), *Path(path).parents):
-                folder = Path(root, controller, str(level).lstrip("/"))
+                folder = Path("/sys/fs/cgroup", controller, str(level).lstrip("/"))
                 with suppress(OSError, ValueError):  # no such file, or "max"
                     limit = int((folder / limit_file).read_text())
                     usage = _words(folder / "memory.stat")

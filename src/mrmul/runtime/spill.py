@@ -11,9 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from mrmul.runtime.shuffle import Parcel, parcel_bytes
 from mrmul_kernels.pages import empty
-
-_Parcel = tuple[np.ndarray, ...]
 
 
 class Store:
@@ -24,9 +23,9 @@ class Store:
         self._size = 0
         self._spill: SpillFile | None = None
 
-    def put(self, parcels: Sequence[_Parcel]) -> list[Callable[[], _Parcel]]:
+    def put(self, parcels: Sequence[Parcel]) -> list[Callable[[], Parcel]]:
         """The function that gives back each parcel. They may share a buffer, so they stay or go together."""
-        self._size += sum(array.nbytes for parcel in parcels for array in parcel)
+        self._size += sum(map(parcel_bytes, parcels))
         if self._spill is None and not self._fits(self._size):
             self._spill = SpillFile(self._folder)
         return [self._spill.put(parcel) if self._spill else partial(tuple, parcel) for parcel in parcels]
@@ -41,7 +40,7 @@ class SpillFile:
         weakref.finalize(self, self._file.close)
         self._size = 0
 
-    def put(self, parcel: _Parcel) -> Callable[[], _Parcel]:
+    def put(self, parcel: Parcel) -> Callable[[], Parcel]:
         """Store a parcel, and return the function that reads it back."""
         layout = []
         for array in parcel:
@@ -57,11 +56,11 @@ class SpillFile:
                 raise OSError(error.errno, cause) from None
         return partial(self._get, layout)
 
-    def _get(self, layout: list[tuple[int, np.dtype, int]]) -> _Parcel:
+    def _get(self, layout: list[tuple[int, np.dtype, int]]) -> Parcel:
         return read_parcel(self._file.fileno(), layout, f"a spill file in {self._folder}")
 
 
-def read_parcel(descriptor: int, layout: list[tuple[int, np.dtype, int]], name: str) -> _Parcel:
+def read_parcel(descriptor: int, layout: list[tuple[int, np.dtype, int]], name: str) -> Parcel:
     """Arrays from a file, each given as (offset, type, items)."""
     parcel = tuple(empty(size, dtype) for _, dtype, size in layout)
     for array, (offset, _, _) in zip(parcel, layout, strict=True):
