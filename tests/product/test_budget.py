@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 
 import mrmul
-from mrmul.product import generate
+from mrmul.product import generate, tally
 from mrmul.product.reading import read_bands
 from mrmul.runtime.group import ALONE
 from mrmul.runtime.spill import SpillFile
@@ -80,6 +80,23 @@ def test_operands_on_disk_that_fit_the_budget_go_to_one_reducer(tmp_path):
     mrmul.matmul(stored, stored, out=tmp_path / "c.bands", memory="10M", threads=1, ledger=ledger)
     assert ledger.grid == [1, 1, 1]
     assert_same_bits(mrmul.read(tmp_path / "c.bands"), a @ a)
+
+
+def test_a_large_mask_is_cut_to_fit(tmp_path):
+    a, mask, ledger = generate.uniform(2000, 2000, 2), generate.uniform(2000, 2000, 300), mrmul.Ledger()
+    mrmul.write(tmp_path / "mask.bands", mask)
+    stored = read_bands(tmp_path / "mask.bands", Workspace(ALONE, memory="1M"))
+    mrmul.matmul(a, a, mask=stored, out=tmp_path / "c.bands", memory="1M", ledger=ledger)
+    assert ledger.passes[0].reducers >= 4
+    assert_same_bits(mrmul.read(tmp_path / "c.bands"), (a @ a).multiply(mask != 0).tocsr())
+
+
+def test_work_under_a_mask_is_counted_in_lots(monkeypatch):
+    monkeypatch.setattr(tally, "_LOT", 50)
+    a, ledger = generate.uniform(200, 200, 20), mrmul.Ledger()
+    mrmul.matmul(a, a, mask=a, grid=(2, 2), ledger=ledger)
+    ones = (a != 0).toarray().astype(int)
+    assert ledger.passes[0].w == (ones @ ones * ones).reshape(2, 100, 2, 100).sum(axis=(1, 3)).max()
 
 
 def test_a_result_beyond_memory_or_disk_is_refused_with_its_size(tmp_path, monkeypatch):

@@ -208,8 +208,9 @@ def test_memory_does_not_follow_the_columns(width):
     assert finished.returncode == 0, finished.stderr
 
 
-def corrupted(array, position, value):
+def corrupted(array, position, value, dtype=np.int32):
     broken = A.copy()
+    setattr(broken, array, getattr(broken, array).astype(dtype))
     getattr(broken, array)[position] = value
     return broken
 
@@ -221,6 +222,7 @@ def corrupted(array, position, value):
         (corrupted("indices", 5, 20), {}, "index 20 is out of range"),
         (corrupted("indices", 5, -1), {}, "index -1 is out of range"),
         (corrupted("indptr", 4, 0), {}, "indptr"),
+        (corrupted("indptr", -1, 2**64 - 1, np.uint64), {}, "indptr"),
         (corrupted("indptr", -1, 10**6), {}, "indptr"),
         (A, {"grid": (31, 1)}, "31 bands"),
         (A, {"grid": (0, 2)}, "positive"),

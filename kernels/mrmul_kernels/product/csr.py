@@ -47,7 +47,7 @@ def inspect_rows(indptr: Any, indices: Any, columns: int, scratch: Any, first: i
     is_wrong = False
     for row in range(first, stop):
         is_wrong |= pointers[row] > pointers[row + 1]
-    if is_wrong or start < 0 or end > indices.size:
+    if is_wrong or not 0 <= start <= end <= indices.size:
         return BAD_INDPTR
     if start == end:
         return CANONICAL

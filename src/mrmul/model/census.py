@@ -108,7 +108,11 @@ class Census(Protocol):
 
     @property
     def box_share(self) -> float:
-        """The share of it that the operands of one box may take."""
+        """The share of it that a box of whole rows may take. Any other has LEAST_BOX_SHARE."""
+
+    @property
+    def mask_bytes(self) -> int:
+        """What the mask takes in the boxes, unless a lone rank holds it already."""
 
     def sample(self, entries: int) -> Sample:
         """A sample of about this many entries."""

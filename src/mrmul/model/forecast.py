@@ -46,7 +46,7 @@ class Forecast:
     passes: list[PassForecast]
     assembly_bytes: int
     box_bytes: int
-    """The operands that the fullest box receives."""
+    """The operands and the mask that the fullest box receives."""
     balance: float
     """The busiest rank's multiply-adds over the mean."""
     seconds: float
@@ -109,7 +109,7 @@ def forecast(census: Census, sample: Sample, layout: Layout, result: int, exactl
         layout,
         passes,
         moved if layout.passes == 1 else 0,
-        int((by_box.from_a + by_box.from_b).max() * size),
+        int((by_box.from_a + by_box.from_b).max() * size) + census.mask_bytes // (rows * columns),
         float(share.max() * ranks) or 1.0,
         float(seconds),
         exact,

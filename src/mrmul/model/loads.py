@@ -106,6 +106,6 @@ def _whole_b(meeting: Meeting, by_band: Csr, depth: int) -> np.ndarray:
 
 def band_of(cuts: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """The band in which each index lies."""
-    if 2 * cuts[-1] + 2 < indices.size:  # a table is then quicker than searches
+    if 2 * cuts.item(-1) + 2 < indices.size:  # a table is then quicker than searches
         return band_of(cuts, np.arange(cuts[-1] + 1)).take(indices, mode="clip")
     return cuts[1:-1].searchsorted(indices, "right")

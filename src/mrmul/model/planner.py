@@ -18,6 +18,7 @@ from mrmul.model.request import Request
 
 THOROUGH_SAMPLE = 2**23
 _MOST_BOXES_PER_RANK = 2**12
+_ROW_BYTES = 24
 _CLEAR_WIN = 0.9
 _ALWAYS_SEARCHED = 32
 _SEARCH_SECONDS = 3e-3
@@ -88,15 +89,19 @@ class Planner:
             self._sample.inner_cuts(n, bands[2], by_work) if bands[2] > 1 else np.array([0, n]),
         )
 
-    def _fits(self, box_bytes: int) -> bool:
-        return self.census.fits(box_bytes / LEAST_BOX_SHARE) or self.census.fits(
-            box_bytes / self.census.box_share
-        )
+    def _fits(self, cost: Forecast, grid: Grid | None = None) -> bool:
+        """Whether the boxes fit, with the keys of `grid` if not their own. Only row bands need little beside."""
+        census, layout = self.census, cost.layout
+        if self._anything_fits or census.fits(cost.box_bytes / LEAST_BOX_SHARE):
+            return True
+        size = cost.box_bytes + _ROW_BYTES * int(np.diff(layout.boxes.rows).max())
+        return (grid or layout.grid).bands[1:] == (1, 1) and census.fits(size / census.box_share)
 
     @property
     def _anything_fits(self) -> bool:
         at_hand = self.ranks == 1 and self.census.a.in_memory and self.census.b.in_memory
-        return at_hand or self._fits(self._operand_bytes)
+        size = self.census.mask_bytes + self._operand_bytes * (not at_hand)
+        return self.census.fits(size / LEAST_BOX_SHARE)
 
     def _box_counts(self) -> Iterable[int]:
         """One box a rank, and then more and more, for operands that do not fit."""
@@ -105,7 +110,7 @@ class Planner:
     def _too_large(self, least: Forecast) -> MemoryError:
         return MemoryError(
             f"no grouping of this grid fits the memory budget: the fullest reducer needs "
-            f"{math.ceil(least.box_bytes / self.census.box_share / 2**20):,} MiB. Give more memory, or a finer grid"
+            f"{math.ceil(least.box_bytes / LEAST_BOX_SHARE / 2**20):,} MiB. Give more memory, or a finer grid"
         )
 
     def _grouped(self, algorithm: str, grid: Grid) -> Layout:
@@ -132,7 +137,7 @@ class Planner:
             if self._anything_fits:
                 return layout
             cost = self.predict(Layout(algorithm, layout.mapping, boxes, boxes, self.ranks), result=0)
-            if self._fits(cost.box_bytes):
+            if self._fits(cost, grid):
                 return layout
             if boxes.keys == grid.keys:
                 break
@@ -151,9 +156,7 @@ class Planner:
             if len(layouts) == 1 and self._anything_fits:
                 return layouts[0]
             forecasts = sorted(map(self.predict, layouts), key=lambda cost: cost.wire_bytes)
-            self.considered = [
-                cost for cost in forecasts if self._anything_fits or self._fits(cost.box_bytes)
-            ]
+            self.considered = [cost for cost in forecasts if self._fits(cost)]
             if self.considered:
                 return self.considered[0].layout
         raise self._too_large(min(forecasts, key=lambda cost: cost.box_bytes))
@@ -170,7 +173,7 @@ class Planner:
             if count > self.ranks:  # two passes only as a last resort, and then by the inner index alone
                 choices = [bands for bands in choices if bands[2] == 1 or bands[2] == count]
             fresh = [self.predict(self.by_work(bands), result=0) for bands in choices]
-            forecasts += [cost for cost in fresh if self._anything_fits or self._fits(cost.box_bytes)]
+            forecasts += [cost for cost in fresh if self._fits(cost)]
             one_pass = [cost for cost in forecasts if cost.layout.passes == 1]
             # Row bands need no assembly, so they are worth a few more boxes.
             if one_pass and (count == self.ranks or len(one_pass) > 8 or _has_row_bands(one_pass)):

@@ -27,6 +27,8 @@ from mrmul_kernels.product.work import cut_spans, most_spans
 EDGES_PER_RANK = 512
 _SHARE_BESIDE_WAVES = 0.75
 _INNER_BYTES = 12
+_MASK_ENTRY_BYTES = 5
+_SUMMED_AT_ONCE = 2**22
 _Run = tuple[int, np.ndarray, np.ndarray]
 """Consecutive rows of A: the first, the work of each, and their indptr."""
 
@@ -80,6 +82,11 @@ class Survey:
         share = _SHARE_BESIDE_WAVES - (held + by_index) / self.memory
         # The pieces of a transpose share rows, so all are held until they are joined.
         return max(LEAST_BOX_SHARE, share / (1 + any(side.transposed for side in operands)))
+
+    @property
+    def mask_bytes(self) -> int:
+        mask = self.problem.mask
+        return 0 if mask is None or (mask.in_memory and self._ranks == 1) else mask.nnz * _MASK_ENTRY_BYTES
 
     @cached_property
     def _threads(self) -> int:
@@ -137,15 +144,21 @@ class Survey:
 
     def _count_rows(self) -> Iterable[_Run]:
         a, b_indptr, threads = self.problem.a, self.b_indptr, self.workspace.threads
-        blocks = ((tile.first_row, tile.load()) for tile in self.tiles[0])
-        runs = ((first, row_work(block, b_indptr, threads)[0], block.indptr) for first, block in blocks)
+
+        def run(tile: Tile) -> _Run:
+            block = tile.load()
+            return tile.first_row, row_work(block, b_indptr, threads)[0], block.indptr
+
         if not a.transposed:
-            return runs
-        work, indptr = np.zeros(a.shape[0], np.int64), np.zeros(a.shape[0] + 1, np.int64)
-        for _, tile_work, tile_indptr in runs:
+            return map(run, self.tiles[0])
+        work, indptr = zeros(a.shape[0], b_indptr.dtype), zeros(a.shape[0] + 1, index_type(a.nnz))
+        for _, tile_work, tile_indptr in map(run, self.tiles[0]):
             work += tile_work
             indptr += tile_indptr
-        work, indptr = self._group.sum(work), self._group.sum(indptr)
+            del tile_work, tile_indptr
+        for counts in (work, indptr):
+            for part in np.array_split(counts, counts.size // _SUMMED_AT_ONCE + 1):
+                part[:] = self._group.sum(part)
         first, stop = equal_cuts(a.shape[0], self._group.size)[self._group.rank :][:2].tolist()
         return [(first, work[first:stop], indptr[first : stop + 1])]
 

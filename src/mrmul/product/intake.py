@@ -73,7 +73,8 @@ def from_sparse(name: str, matrix: Any, threads: int) -> tuple[Csr, bool]:
     def inspect(first: int, stop: int) -> int:
         return inspect_rows(indptr, indices, columns, np.empty(_INSPECTED_AT_ONCE, np.uint8), first, stop)
 
-    state = max(by_pieces(indptr, threads, inspect, cost=0.5))
+    ends_well = 0 <= indptr.item(-1) <= indices.size
+    state = max(by_pieces(indptr, threads, inspect, cost=0.5)) if ends_well else BAD_INDPTR
     if state == BAD_INDPTR:
         check_indptr(f"{name} is corrupt", indptr, indices.size)
     if state == BAD_INDEX:

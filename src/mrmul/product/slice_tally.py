@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from mrmul.product.local.rows import distinct
 from mrmul.product.pieces import Piece
 from mrmul.product.reducer import Blocks
 from mrmul.product.tally import Tally
@@ -57,9 +56,7 @@ class SliceTally(Tally):
         """After its last try at another rank's."""
         made, done = self._take_won()
         self._meter.count_reduce_task(0, made)
-        for keys, work in done:  # by key, which is much less to send than by row
-            each = distinct(keys)
-            self._borrowed[box].append((each, np.bincount(each.searchsorted(keys), work)))
+        self._borrowed[box] += done
 
     def count_lent(self, group: Group, load: Callable[[int], Blocks]) -> None:
         """Count the boxes that waited for their helpers. `load` gives their blocks again. Collective."""

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 
 from mrmul.model.loads import Meeting, band_of, key_loads
 from mrmul.product.local.block import count_terms
-from mrmul.product.local.rows import row_of_each_entry
+from mrmul.product.local.rows import distinct, even_cuts, row_of_each_entry
 from mrmul.product.mapper import MASK, A, B, operand_of
 from mrmul.product.pieces import Piece
 from mrmul.product.reducer import Blocks
 from mrmul.runtime.group import Group
 from mrmul.runtime.meter import Meter
 from mrmul_kernels.product.csr import Csr
+
+_LOT = 2**20
+"""The rows, or entries of a mask, whose work is counted at a time."""
 
 
 class Tally:
@@ -27,17 +31,14 @@ class Tally:
 
     def note_work(self, blocks: Blocks, factor: Piece, mask: Csr | None, work: np.ndarray) -> None:
         """Take note of each row's multiply-adds, where a mask or a symmetry spared some."""
-        box, a = blocks.box, factor.block
-        _, width, depth = box.bands
-        rows = np.flatnonzero(work)
-        columns: np.ndarray | int = 0
-        if width > 1:  # each entry's share of its row's work must be found
-            terms = count_terms(a, blocks.b, mask)
-            rows, columns, work = row_of_each_entry(terms), band_of(box.columns, terms.indices), terms.values
-        else:
-            work = work[rows]
-        bands = band_of(box.rows, factor.row_numbers()[rows]), band_of(box.inner, a.indices[a.indptr[rows]])
-        self._done.append(((bands[0] * depth + bands[1]) * width + columns, work))
+        if blocks.box.keys == 1:
+            self._done.append((np.zeros(1, np.int64), work.sum(dtype=np.int64, keepdims=True)))
+            return
+        indptr = (factor.block if mask is None else mask).indptr
+        lots = even_cuts(indptr, (indptr.item(-1) - indptr.item(0)) // _LOT + 1)
+        for first, stop in pairwise(np.union1d(lots, np.arange(0, work.size, _LOT)).tolist()):
+            lot = factor.run(first, stop), mask and mask.view_rows(first, stop), work[first:stop]
+            self._done.append(_by_key(*_keys_and_work(blocks, *lot)))
 
     def take_work(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """What has been noted and not counted, as (keys, work). It is then forgotten."""
@@ -84,3 +85,25 @@ class Tally:
         for task, entries in read.items():
             if operand_of(task) != MASK:
                 self._meter.count_map_task(entries, pairs[task])
+
+
+def _keys_and_work(
+    blocks: Blocks, factor: Piece, mask: Csr | None, work: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    box, a = blocks.box, factor.block
+    _, width, depth = box.bands
+    rows = np.flatnonzero(work)
+    columns: np.ndarray | int = 0
+    if width > 1:  # each entry's share of its row's work must be found
+        terms = count_terms(a, blocks.b, mask)
+        rows, columns, work = row_of_each_entry(terms), band_of(box.columns, terms.indices), terms.values
+    else:
+        work = work[rows]
+    bands = band_of(box.rows, factor.row_numbers()[rows]), band_of(box.inner, a.indices[a.indptr[rows]])
+    return (bands[0] * depth + bands[1]) * width + columns, work
+
+
+def _by_key(keys: np.ndarray, work: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct keys, and the sum of the work of each."""
+    each = distinct(keys)
+    return each, np.bincount(each.searchsorted(keys), work)
