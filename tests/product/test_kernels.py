@@ -127,10 +127,11 @@ def test_prepared_structures_match_scipy(name, dtype):
 @pytest.mark.parametrize(
     ("name", "expected"), [("power law", "Recorded"), ("27 points", "Script"), ("blocks", "Script")]
 )
+@pytest.mark.skipif(not cpu.AVX512, reason="narrower vectors change the choice")
 def test_structure_chooses_the_record(name, expected):
     a = Operand.of("A", structure(name), ALONE, 1).whole()
     product = Repeat(1, lambda _: True).product(Ring("plus", "times", a.values.dtype), a, a, Filters())
-    assert type(product._make_accumulator()).__name__ == expected or not cpu.AVX2
+    assert type(product._make_accumulator()).__name__ == expected
 
 
 def test_rows_that_meet_one_row_of_b():
