@@ -120,8 +120,9 @@ def test_sparse_times_dense(columns):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_prepared_structures_match_scipy(name, dtype):
     product = mrmul.prepare(structure(name, dtype), structure(name, dtype), threads=3)
-    a = structure(name, dtype, awkward=True)
-    assert_same_bits(product(a, a), a @ a)
+    for awkward in (False, True, False):
+        a = structure(name, dtype, awkward)
+        assert_same_bits(product(a, a), a @ a)
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ from mrmul_kernels.product.simd import (
     to_mask,
 )
 
-LONGEST_MASK = 128 if INTERSECT else 64
+LONGEST_MASK = 128 if INTERSECT else 32
 _STEPS_PER_SEARCH = 256
 _COLUMNS, _FLAGS = ir.VectorType(I32, LANES), ir.VectorType(ir.IntType(1), LANES)
 

@@ -30,7 +30,11 @@ class Schedule(NamedTuple):
     cuts: np.ndarray
     room: np.ndarray
     board: np.ndarray
-    """Zeros at first: NEXT_SPAN, ABANDONED, and from FIRST_SPAN each span's size + 1 and its thread + 1."""
+    """Zeros at first: NEXT_SPAN, ABANDONED, and from FIRST_SPAN each span's size + 1 and its thread + 1.
+
+    An accumulator that writes nothing past its end may promise all sizes ahead, so that no span is staged.
+    A broken promise abandons the wave.
+    """
 
 
 @kernel
@@ -80,7 +84,11 @@ def multiply_spans(ring: Ring, a: Csr, b: Csr, accumulator: Any, excluded: Exclu
         if placed < span:
             shared.board[FIRST_SPAN + 2 * span + 1] = thread + 1
             staged, waiting = end, waiting + 1
-        atomic_add(shared.board, FIRST_SPAN + 2 * span, end - start + 1)
+        promised = shared.board[FIRST_SPAN + 2 * span]
+        if not promised:
+            atomic_add(shared.board, FIRST_SPAN + 2 * span, end - start + 1)
+        elif promised != end - start + 1:
+            atomic_add(shared.board, ABANDONED, 1)
 
 
 @inlined

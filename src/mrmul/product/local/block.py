@@ -54,6 +54,8 @@ class BlockProduct:
     def __init__(self, ring: Ring, a: Csr, b: Csr, filters: Filters = KEEP_ALL, threads: int = 1) -> None:
         self.columns = b.columns
         self._used_columns = None
+        self._fills_room: list[bool] = []
+        """Not empty while every span is known to fill its room. Copies share it."""
         if is_mostly_unused(b.columns, b.nnz):
             self._used_columns = distinct(stored_columns(b))
             b = renumbered(b, self._used_columns)
@@ -110,6 +112,9 @@ class BlockProduct:
     def use_record(self, record: Record | Script) -> None:
         """From now on, send each term to its recorded entry."""
         self._use(accumulators.from_record(self.ring, record))
+        if isinstance(record, Record):
+            self._room = record.indptr[self._cuts].astype(np.int64)
+            self._fills_room.append(True)
 
     @property
     def most_entries(self) -> int:
@@ -154,6 +159,8 @@ class BlockProduct:
         room = self._room[start : stop + 1]
         result = part.room_for(room.item(-1) - room.item(0))
         board = np.zeros(spans.FIRST_SPAN + 2 * (stop - start), np.int64)
+        if self._fills_room:
+            board[spans.FIRST_SPAN :: 2] = np.diff(room) + 1
         schedule = spans.Schedule(self.work, self._cuts[start : stop + 1], room, board)
         threads = min(self.threads, stop - start)
 
@@ -168,6 +175,10 @@ class BlockProduct:
                 raise
 
         on_threads(threads, work)
+        if board.item(spans.ABANDONED):  # sums cancelled, as they are likely to again
+            self._fills_room.clear()
+            board[:] = 0
+            on_threads(threads, work)
         part.accept(self._cuts.item(start), self._cuts.item(stop))
 
     def _worker(self) -> tuple[Any, ...]:
