@@ -14,7 +14,7 @@ from mrmul.model.census import LEAST_BOX_SHARE, RowCounts, Sample, Side
 from mrmul.model.grid import Grid, equal_cuts
 from mrmul.model.loads import band_of
 from mrmul.product.local.block import row_work
-from mrmul.product.local.rows import row_of_each_entry, stored_columns
+from mrmul.product.local.rows import even_cuts, row_of_each_entry, stored_columns
 from mrmul.product.operand import Operand, Tile
 from mrmul.product.problem import Problem
 from mrmul.product.sampling import sample_inner
@@ -78,7 +78,8 @@ class Survey:
         operands = [side for side in self.problem[:3] if isinstance(side, Operand)]
         in_memory = {id(side): side.nnz * (1 + side.transposed) for side in operands if side.in_memory}
         held = sum(in_memory.values()) * self.entry_bytes / self._ranks
-        by_index = _INNER_BYTES * self.extent[2] + (self.entry_bytes + 1) * self.extent[1] * self._threads
+        threads = max(self._group.allgather(self.workspace.threads))
+        by_index = _INNER_BYTES * self.extent[2] + (self.entry_bytes + 1) * self.extent[1] * threads
         share = _SHARE_BESIDE_WAVES - (held + by_index) / self.memory
         # The pieces of a transpose share rows, so all are held until they are joined.
         return max(LEAST_BOX_SHARE, share / (1 + any(side.transposed for side in operands)))
@@ -87,10 +88,6 @@ class Survey:
     def mask_bytes(self) -> int:
         mask = self.problem.mask
         return 0 if mask is None or (mask.in_memory and self._ranks == 1) else mask.nnz * _MASK_ENTRY_BYTES
-
-    @cached_property
-    def _threads(self) -> int:
-        return max(self._group.allgather(self.workspace.threads))
 
     @cached_property
     def a(self) -> Side:
@@ -104,8 +101,7 @@ class Survey:
         starts = operand.starts
         if starts is None or starts.size != self._ranks + 1:  # as if a file had been read on those ranks
             indptr = self._pointers(operand, operand.stored, operand.shape[operand.transposed], shared=False)
-            starts = indptr.searchsorted(equal_cuts(operand.nnz, self._ranks))
-            starts[-1] = indptr.size - 1
+            starts = even_cuts(indptr, self._ranks)
         return Side(operand.nnz, by_inner, starts, operand.in_memory)
 
     def everywhere(self, parcels: list[Parcel]) -> Iterator[Parcel]:

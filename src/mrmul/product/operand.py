@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse import issparse
 
-from mrmul.model.grid import equal_cuts
 from mrmul.product import intake
 from mrmul.product.distmatrix import DistMatrix
 from mrmul.product.local.rows import (
     distinct,
+    even_cuts,
     is_mostly_unused,
     no_entries,
     renumbered,
@@ -67,8 +67,7 @@ class Operand(NamedTuple):
         )
         nnz, first, starts = block.nnz, 0, None
         if group.size > 1:
-            starts = block.indptr.searchsorted(equal_cuts(nnz, group.size))
-            starts[-1] = block.rows
+            starts = even_cuts(block.indptr, group.size)
             first = starts.item(group.rank)
             block = block.view_rows(first, starts.item(group.rank + 1)).trimmed()
         stored = [Tile(first, block.rows, lambda: block)]

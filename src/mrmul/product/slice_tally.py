@@ -5,16 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from mrmul.product.pieces import Piece
 from mrmul.product.reducer import Blocks
-from mrmul.product.tally import Tally
+from mrmul.product.tally import Done, Tally
 from mrmul.runtime.group import Group
 from mrmul.runtime.meter import Meter
-
-Done = list[tuple[np.ndarray, np.ndarray]]
-"""Keys of a box, and the multiply-adds that a mask left them."""
 
 
 class SliceTally(Tally):

@@ -17,6 +17,8 @@ from mrmul.runtime.group import Group
 from mrmul.runtime.meter import Meter
 from mrmul_kernels.product.csr import Csr
 
+Done = list[tuple[np.ndarray, np.ndarray]]
+"""Keys of a box, and the multiply-adds that a mask left them."""
 _LOT = 2**20
 """The rows, or entries of a mask, whose work is counted at a time."""
 
@@ -27,7 +29,7 @@ class Tally:
     def __init__(self, mapping: str, meter: Meter) -> None:
         self._mapping, self._meter = mapping, meter
         self._pairs: Counter[int] = Counter()
-        self._done: list[tuple[np.ndarray, np.ndarray]] = []
+        self._done: Done = []
 
     def note_work(self, blocks: Blocks, factor: Piece, mask: Csr | None, work: np.ndarray) -> None:
         """Take note of each row's multiply-adds, where a mask or a symmetry spared some."""
@@ -40,12 +42,12 @@ class Tally:
             lot = factor.run(first, stop), mask and mask.view_rows(first, stop), work[first:stop]
             self._done.append(_by_key(*_keys_and_work(blocks, *lot)))
 
-    def take_work(self) -> list[tuple[np.ndarray, np.ndarray]]:
+    def take_work(self) -> Done:
         """What has been noted and not counted, as (keys, work). It is then forgotten."""
         done, self._done = self._done, []
         return done
 
-    def add_work(self, done: list[tuple[np.ndarray, np.ndarray]]) -> None:
+    def add_work(self, done: Done) -> None:
         """Note what `take_work` gave, on this rank or another."""
         self._done += done
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mrmul.formats.sources import index_type
+from mrmul.model.grid import equal_cuts
 from mrmul_kernels.pages import empty, zeros
 from mrmul_kernels.product import rearrange
 from mrmul_kernels.product.csr import Csr, all_nonzero
@@ -21,7 +22,7 @@ _ENTRIES_PER_THREAD = 100_000
 def even_cuts(indptr: np.ndarray, count: int) -> np.ndarray:
     """Where each of `count` runs of rows with about equal entries starts, and where the last ends."""
     start, stop = indptr.item(0), indptr.item(-1)
-    cuts = indptr.searchsorted((start + np.arange(count + 1) * (stop - start) // count).astype(indptr.dtype))
+    cuts = indptr.searchsorted((start + equal_cuts(stop - start, count)).astype(indptr.dtype))
     cuts[0], cuts[-1] = 0, indptr.size - 1
     return cuts
 
