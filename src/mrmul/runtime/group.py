@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from mrmul.runtime.launch import abort_on_uncaught_exception, world
+from mrmul.runtime.abort import guard_exit
+from mrmul.runtime.launch import world
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -32,7 +33,7 @@ class Group:
         if comm is not None:
             world()  # which refuses a launcher that does not match the library
         if comm is not None and self.size > 1:
-            abort_on_uncaught_exception()
+            guard_exit()
             self._share_node(comm)
 
     @staticmethod

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import sys
-from functools import cache
-from types import TracebackType
 from typing import TYPE_CHECKING
+
+from mrmul.runtime.abort import guard_exit
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -58,7 +57,7 @@ def world() -> Intracomm | None:
             f"not match the MPI library ({library}). Use that library's own mpiexec, or `srun --mpi=pmi2` "
             "for MPICH and `srun --mpi=pmix` for Open MPI, or name another library in MPI4PY_LIBMPI."
         )
-    abort_on_uncaught_exception()
+    guard_exit()
     return MPI.COMM_WORLD
 
 
@@ -70,20 +69,3 @@ def has_lost_ranks() -> bool:
 def replace_world(survivors: Intracomm) -> None:
     """From now on, these are all the ranks."""
     _survivors.append(survivors)
-
-
-@cache
-def abort_on_uncaught_exception() -> None:
-    """Make an exception that ends one rank end them all; otherwise the rest would wait for it for ever."""
-    from mpi4py import MPI
-
-    report = sys.excepthook
-
-    def report_and_abort(
-        kind: type[BaseException], error: BaseException, traceback: TracebackType | None
-    ) -> None:
-        report(kind, error, traceback)
-        sys.stderr.flush()
-        MPI.COMM_WORLD.Abort(1)
-
-    sys.excepthook = report_and_abort
