@@ -1,32 +1,89 @@
-"""Running kernels on several threads. They release the GIL, so plain threads serve."""
+"""Running kernels on several threads. They release the GIL, so plain threads serve.
+
+`ThreadPoolExecutor` would not: it refuses work once the main thread has ended, as in an exit handler.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, wait
+from functools import partial
+from queue import SimpleQueue
+from threading import Semaphore, Thread
 from typing import TypeVar
 
 T = TypeVar("T")
+_Inbox = SimpleQueue[tuple[Future, Callable[[], object]]]
+_idle: list[_Inbox] = []
+os.register_at_fork(after_in_child=_idle.clear)
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    # Threads start only as they are needed.
-    return ThreadPoolExecutor(max_workers=4096, thread_name_prefix="mrmul")
+def _run(future: Future, task: Callable[[], object], inbox: _Inbox | None) -> None:
+    try:
+        finish = partial(future.set_result, task())
+    except BaseException as error:
+        finish = partial(future.set_exception, error)
+    if inbox is not None:  # before the caller wakes, so that its next task finds this thread
+        _idle.append(inbox)
+    finish()
 
 
-os.register_at_fork(after_in_child=_pool.cache_clear)
+def _serve(inbox: _Inbox) -> None:
+    while True:
+        _run(*inbox.get(), inbox)
+
+
+def _start(task: Callable[[], T]) -> Future[T]:
+    """Run a task on an idle thread or a new one, or on this one if the system allows no more."""
+    future: Future[T] = Future()
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        try:
+            Thread(target=_serve, args=[inbox := SimpleQueue()], name="mrmul", daemon=True).start()
+        except RuntimeError:
+            _run(future, task, None)
+            return future
+    inbox.put((future, task))
+    return future
 
 
 def on_threads(count: int, task: Callable[[int], T]) -> list[T]:
     """[task(0), …, task(count - 1)], all at once. The first runs on this thread."""
     if count == 1:
         return [task(0)]
-    others = [_pool().submit(task, index) for index in range(1, count)]
+    others = [_start(partial(task, index)) for index in range(1, count)]
     try:
         return [task(0), *(other.result() for other in others)]
-    except Exception:
+    except BaseException:
         wait(others)
         raise
+
+
+def in_order(tasks: Iterable[Callable[[], T]], threads: int) -> Generator[T, None, None]:
+    """The tasks' results, or the first failure, in order. Only a few tasks run ahead of the consumer."""
+    if threads == 1:
+        yield from (task() for task in tasks)
+        return
+    cores, running = Semaphore(threads), deque[Future[T]]()
+
+    def in_turn(task: Callable[[], T]) -> T:
+        with cores:
+            return task()
+
+    try:
+        for task in tasks:
+            running.append(_start(partial(in_turn, task)))
+            if len(running) > 2 * threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        wait(running)
+
+
+def run_all(tasks: Iterable[Callable[[], object]], threads: int) -> None:
+    """Run tasks for their effects."""
+    deque(in_order(tasks, threads), maxlen=0)

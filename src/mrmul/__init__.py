@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mrmul import jobs as jobs
     from mrmul.jobs import Job, run
     from mrmul.product.distmatrix import DistMatrix
     from mrmul.product.multiply import matmul
@@ -35,6 +36,8 @@ _NAMES_BY_MODULE = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "jobs":
+        return import_module("mrmul.jobs")
     for module, names in _NAMES_BY_MODULE.items():
         if name in names:
             globals()[name] = getattr(import_module(f"mrmul.{module}"), name)

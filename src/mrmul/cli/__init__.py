@@ -7,13 +7,20 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import nullcontext
+from functools import partial
 
 from mrmul.runtime import stopping
+from mrmul.runtime.abort import end_job
+from mrmul.runtime.agreement import Agreement
 from mrmul.runtime.launch import launched_rank, world
 from mrmul.runtime.survival import surviving
+from mrmul.runtime.user_code import report_of
 
 # What a user's mistake raises. Anything else is a fault of ours, and keeps its traceback.
 _MISTAKES = (ValueError, OSError, OverflowError, MemoryError)
+# No caller can catch an error here, so a rank that has one need not wait long for a busy rank.
+_SECONDS_TO_AGREE = 5.0
 
 
 def main() -> None:
@@ -23,25 +30,31 @@ def main() -> None:
     checkpointed = any(word.partition("=")[0] == "--checkpoint" for word in sys.argv[1:])
     if checkpointed:  # at once, since the imports and the reading take a while
         stopping.listen()
+    Agreement.patience = _SECONDS_TO_AGREE
+    try:
+        status = surviving(_command) if checkpointed else _command()
+    except InterruptedError as stop:
+        status = _fail(f"mrmul: {stop}", stopping.RUN_ME_AGAIN)
+    except Exception as error:
+        if not (report_of(error) or isinstance(error, _MISTAKES)):
+            raise
+        status = _fail(report_of(error) or f"mrmul: error: {_describe(error)}", status=1)
+    sys.exit(status)
+
+
+def _command() -> int | None:
     from typer import TyperException
 
     from mrmul.cli.app import app
     from mrmul.runtime.progress import Progress
 
-    def command() -> int | None:
-        Progress.enabled = launched_rank() == 0
-        world()
-        return app(prog_name="mrmul", standalone_mode=False)
-
-    try:
-        status = surviving(command) if checkpointed else command()
-    except TyperException as error:
-        status = _fail(error.format_message(), status=2)
-    except InterruptedError as stop:
-        status = _fail(str(stop), stopping.RUN_ME_AGAIN, prefix="mrmul")
-    except _MISTAKES as error:
-        status = _fail(_describe(error), status=1)
-    sys.exit(status)
+    comm = world()
+    Progress.enabled = launched_rank() == 0
+    with nullcontext() if comm is None else Agreement.of(comm).together():
+        try:
+            return app(prog_name="mrmul", standalone_mode=False)
+        except TyperException as error:
+            return _fail(error.format_message() and f"mrmul: error: {error.format_message()}", status=2)
 
 
 def _describe(error: Exception) -> str:
@@ -50,7 +63,11 @@ def _describe(error: Exception) -> str:
     return str(error) or "out of memory"
 
 
-def _fail(message: str, status: int, prefix: str = "mrmul: error") -> int:
+def _fail(message: str, status: int) -> int:
+    """Print a message once: on rank 0 if the ranks have agreed on it, and otherwise here, ending the job."""
+    report = partial(print, message.rstrip("\n"), file=sys.stderr, flush=True)
+    if any(agreement.is_broken for agreement in Agreement.live):
+        end_job(report, status)
     if launched_rank() == 0 and message:
-        print(f"{prefix}: {message}", file=sys.stderr, flush=True)
+        report()
     return status

@@ -1,6 +1,5 @@
 """`mrmul run`: general MapReduce jobs."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -12,7 +11,8 @@ from typer import Argument, Option
 
 from mrmul.cli.options import CheckpointFolder, LedgerFile, Memory, Scratch
 from mrmul.cli.side_outputs import refuse_overwriting, reporting
-from mrmul.runtime.launch import has_lost_ranks, launched_rank, world
+from mrmul.runtime.launch import has_lost_ranks, world
+from mrmul.runtime.user_code import REPORT
 
 commands = typer.Typer()
 
@@ -70,7 +70,7 @@ def run(
     group = Group.of(comm)
     table = _given(delimiter="\t" if delimiter in ("tab", "\\t") else delimiter)
     table |= _given(header=False if no_header else None, quotes=False if no_quotes else None)
-    with _showing_the_jobs_traceback(job), reporting(group, ledger_file) as ledger:
+    with _plain_errors_if_built_in(job), reporting(group, ledger_file) as ledger:
         with group.together():
             chosen, source = _configure(job, input_format, _given(n=n, on=on or None), table)
         jobs.run(
@@ -98,7 +98,9 @@ def _is_ours(output: Path | None) -> bool:
 
 @cache
 def _was_empty(output: Path) -> bool:
-    return not any(output.glob("*"))
+    from mrmul.jobs.folder import is_empty
+
+    return is_empty(output)
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -131,16 +133,13 @@ def _configure(
 
 
 @contextmanager
-def _showing_the_jobs_traceback(name: str) -> Iterator[None]:
+def _plain_errors_if_built_in(name: str) -> Iterator[None]:
     """A built-in job has no code of the user's to show, so its errors are plain messages."""
-    from mrmul.jobs.blame import report_of
     from mrmul.jobs.builtin import BUILT_IN_JOBS
 
     try:
         yield
     except Exception as error:
-        if name in BUILT_IN_JOBS or (report := report_of(error)) is None:
-            raise
-        if launched_rank() == 0:
-            print(report, end="", file=sys.stderr, flush=True)
-        raise typer.Exit(1) from None
+        if name in BUILT_IN_JOBS:
+            vars(error).pop(REPORT, None)
+        raise

@@ -34,10 +34,11 @@ def reporting(group: Group, path: Path | None) -> Iterator[Ledger]:
 
 def _check_writable(path: Path) -> None:
     """No draft waits through the run, where a kill would leave it behind."""
-    from mrmul.formats.atomic import Draft, check_replaceable
+    from mrmul.formats.atomic import check_replaceable, drafting
+    from mrmul.runtime.group import ALONE
 
-    check_replaceable(path)
-    Draft(path).discard()
+    with drafting(ALONE, path, check_replaceable):
+        pass
 
 
 @contextmanager

@@ -49,8 +49,10 @@ class StoredArray:
 
     def __init__(self, where: object, store: Store) -> None:
         self._store = store
-        start = np.empty(min(store.size, _LONGEST_HEADER), np.uint8)
+        start = np.empty(min(store.size, HEADER_BYTES), np.uint8)
         store.fill(start, 0)
+        if start[-1:].tobytes() != b"\n":  # the header is longer than usual
+            store.fill(start := np.empty(min(store.size, _LONGEST_HEADER), np.uint8), 0)
         header = io.BytesIO(start.tobytes())
         try:
             read = (

@@ -5,13 +5,25 @@ from __future__ import annotations
 import errno
 import glob
 import os
+import secrets
 import shutil
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_OWNER, _EARLIER = ".owner", "earlier"
+from mrmul.formats.commit import (
+    HIDDEN,
+    WHOLE,
+    FolderFormat,
+    commit,
+    owner_mark,
+    owner_of,
+    rename_if_free,
+    settle,
+    sync,
+)
+from mrmul.runtime import nfs
+from mrmul.runtime.group import ALONE, Group
 
 
 @contextmanager
@@ -45,67 +57,95 @@ def _prefix(final: Path) -> str:
     return f".{final.name[:40]}."
 
 
-def _process_table() -> str:
-    """Names the processes that this one can see: another machine, boot or container has its own ids."""
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return f"{boot}-{Path('/proc/self/ns/pid').stat().st_ino}"
-
-
-def remove_abandoned(path: Path) -> None:
+def _remove_abandoned(final: Path) -> None:
     """Remove the drafts of an output whose process is known to have ended."""
-    final = Path(os.path.realpath(path))
-    for folder in final.parent.glob(f"{glob.escape(_prefix(final))}*.partial"):
-        with suppress(OSError, ValueError):  # A draft with no known owner stays.
-            table, process = str((folder / _OWNER).readlink()).split()
-            if table == _process_table() and _has_ended(int(process)) and not (folder / _EARLIER).exists():
-                shutil.rmtree(folder)
-
-
-def _has_ended(process: int) -> bool:
-    try:
-        os.kill(process, 0)
-    except ProcessLookupError:
-        return True
-    return False
+    for home, prefix in ((final.parent, _prefix(final)), (final, HIDDEN)):
+        for draft in home.glob(f"{glob.escape(prefix)}*.partial"):
+            if (owner := owner_of(draft)) and owner[1].is_alive() is False:
+                shutil.rmtree(draft, ignore_errors=True)
 
 
 class Draft:
-    """A hidden folder beside an output, in which the output is built as `whole`."""
+    """A hidden folder beside an output, or inside one that is a folder, in which the output is built as `whole`."""
 
-    def __init__(self, path: Path, token: str | None = None) -> None:
-        """A `token` fixes the folder's name, so that it takes the place of one that a killed run left."""
-        self._final = Path(os.path.realpath(path))  # A link stays, and what it points to is replaced.
+    def __init__(self, path: Path, layout: FolderFormat | None, token: str | None) -> None:
+        """A checkpoint's `token` fixes the name, so that the draft takes the place of one that a killed run left."""
+        self.final = Path(os.path.realpath(path))  # A link stays, and what it points to is replaced.
+        self.name = token or secrets.token_hex(4)
+        self._layout = layout
+        # An existing folder may be a mount point, or the only writable one, so it is filled from inside.
+        inside = layout is not None and self.final.is_dir()
+        home, prefix = (self.final, HIDDEN) if inside else (self.final.parent, _prefix(self.final))
+        self.folder = home / f"{prefix}{self.name}.partial"
+        self.whole = self.folder / WHOLE
+        self.is_durable = token is not None or self.final.exists()
+        """Whether a checkpoint or an earlier output will go, so that each rank must `sync` what it writes."""
+        _remove_abandoned(self.final)
+        self.discard()
         try:
-            prefix = _prefix(self._final)
-            if token is None:
-                self.folder = Path(tempfile.mkdtemp(".partial", prefix, self._final.parent))
-                with suppress(OSError):  # It only lets a later run tidy up.
-                    (self.folder / _OWNER).symlink_to(f"{_process_table()} {os.getpid()}")
-            else:
-                self.folder = self._final.with_name(f"{prefix}{token}.partial")
-                self.discard()
-                self.folder.mkdir(0o700)
+            self.folder.mkdir(0o700)
+            owner_mark(self.folder).touch()
+            if layout is not None:
+                self.whole.mkdir()
         except OSError as error:
+            self.discard()
             raise OSError(error.errno, f"cannot write in its folder: {error.strerror}", str(path)) from None
-        self.whole = self.folder / "whole"
 
     def publish(self) -> None:
         """Put the output in place of any earlier one, with that one's permissions."""
-        with suppress(OSError):
-            shutil.copymode(self._final, self.whole)
-        if not (self.whole.is_dir() and self._final.is_dir()):
-            self.whole.replace(self._final)
-            return
-        earlier = self._final.rename(self.folder / _EARLIER)
-        try:
-            self.whole.rename(self._final)
-        except BaseException:
-            earlier.rename(self._final)
-            raise
+        layout = self._layout
+        is_durable = self.is_durable or nfs.exists(self.final)
+        if is_durable:
+            for path in [*(self.whole.iterdir() if layout else ()), self.whole]:
+                sync(path)
+        if layout is None:
+            with suppress(OSError):
+                shutil.copymode(self.final, self.whole)
+            self.whole.replace(self.final)
+        elif self.final.exists() or not rename_if_free(self.whole, self.final):
+            commit(self.folder, self.final, layout)
+        if is_durable:
+            with suppress(PermissionError):  # a folder that may be written to, but not read
+                sync(self.final.parent)
+        self.discard()
 
     def discard(self) -> None:
         """Remove whatever was not published."""
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+@contextmanager
+def drafting(
+    group: Group,
+    path: Path,
+    check: Callable[[Path], object],
+    layout: FolderFormat | None = None,
+    token: str | None = None,
+) -> Iterator[Draft]:
+    """One draft for all the ranks, once `check` has accepted the path. Collective.
+
+    An output that is a folder has a `layout`. The draft is gone after the block, published or not.
+    """
+
+    def start() -> Draft:
+        nfs.refresh(path)
+        settle(path)
+        check(path)
+        return Draft(path, layout, token)
+
+    draft = group.on_first(start)
+    try:
+        with group.together():
+            nfs.refresh(draft.folder)
+            if not draft.folder.is_dir():
+                raise OSError(f"{path}: its folder is not shared by all ranks: write to a shared file system")
+            group.barrier()
+            yield draft
+    except BaseException:
+        draft.discard()
+        raise
+    group.on_first(draft.discard)
+    nfs.refresh(path)
 
 
 @contextmanager
@@ -118,12 +158,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     if path.is_char_device() or path.is_fifo():
         yield path
         return
-    check_replaceable(path)
-    draft = Draft(path)
-    draft.whole = draft.folder / path.name
-    try:
+    with drafting(ALONE, path, check_replaceable) as draft:
+        draft.whole = draft.folder / path.name
         yield draft.whole
         with blaming(path):
             draft.publish()
-    finally:
-        draft.discard()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import json
-import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -13,16 +12,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from isal.isal_zlib import crc32, crc32_combine
 from scipy.sparse import csr_array
 
+from mrmul.formats.archive import Digest
 from mrmul.formats.arrays import HEADER_BYTES, OpenFile, StoredArray, npy_header
 from mrmul.formats.atomic import link_or_copy
+from mrmul.formats.checksums import BlockSums, VerifiedFile
+from mrmul.formats.commit import HIDDEN, FolderFormat, settle, sync
 from mrmul.formats.csr import StoredCsr
+from mrmul.formats.output_file import BLOCK_BYTES, OutputFile
 from mrmul.formats.rows import stacked
-from mrmul.formats.sinks import BLOCK_BYTES, Sink, Target, open_shared, write_at
+from mrmul.formats.sinks import Sink, Target
 from mrmul.formats.sources import RowSource, Shape, checked_shape, index_type, value_type
-from mrmul_kernels.threads import on_threads
+from mrmul.runtime.checkpoint.records import record_checksum
+from mrmul_kernels.threads import run_all
 
 KIND, VERSION, MANIFEST = "mrmul.bands", 1, "manifest.json"
 _ARRAYS = ("indptr", "indices", "data")
@@ -41,9 +44,34 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def _open_band(folder: Path, columns: int, dtype: np.dtype, rows: int, nnz: int, *names: str) -> StoredCsr:
-    arrays = [StoredArray(folder / name, OpenFile(folder / name)) for name in names]
-    where = folder / names[0]
+def _listed_files(folder: Path) -> list[str]:
+    """The manifest, and the files that it lists. No other file in the folder is the matrix's."""
+    if not (folder / MANIFEST).exists():
+        return []
+    try:
+        listed = {band[array] for band in _read_manifest(folder)["bands"] for array in _ARRAYS}
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{folder}: its {MANIFEST} is damaged: {error!r}") from None
+    return [MANIFEST, *(path.name for path in folder.iterdir() if path.name in listed)]
+
+
+_File = tuple[str, tuple[int, ...] | None]
+"""A file's name, and its checksums if it was written with them."""
+
+
+def _file_of(band: dict[str, Any], array: str) -> _File:
+    checksums = band.get("crc32", {}).get(array)
+    return Path(band[array]).name, None if checksums is None else tuple(map(int, checksums))
+
+
+def _open_band(folder: Path, columns: int, dtype: np.dtype, rows: int, nnz: int, *files: _File) -> StoredCsr:
+    arrays = [
+        StoredArray(
+            folder / name, OpenFile(folder / name) if sums is None else VerifiedFile(folder / name, sums)
+        )
+        for name, sums in files
+    ]
+    where = folder / files[0][0]
     band = StoredCsr(where, (rows, columns), arrays[0], arrays[1], arrays[2])
     if band.dtype != dtype or band.offsets(rows, rows)[0] != nnz:
         raise ValueError(
@@ -58,6 +86,7 @@ class BandsSource(RowSource):
     description = f".bands, version {VERSION}"
 
     def __init__(self, path: Path) -> None:
+        settle(path)
         self.path, manifest = path, _read_manifest(path)
         if (version := manifest.get("version")) != VERSION:
             raise ValueError(
@@ -67,14 +96,16 @@ class BandsSource(RowSource):
             self.shape = checked_shape("shape", manifest["shape"])
             self.dtype = value_type("dtype", np.dtype(manifest["dtype"]))
             self._bands: list[tuple[Any, ...]] = [
-                (int(band["rows"]), int(band["nnz"]), *(Path(band[array]).name for array in _ARRAYS))
+                (int(band["rows"]), int(band["nnz"]), *(_file_of(band, array) for array in _ARRAYS))
                 for band in manifest["bands"]
             ]
-        except (KeyError, TypeError, ValueError, OverflowError) as error:
+        except (KeyError, TypeError, ValueError, OverflowError, AttributeError) as error:
             raise ValueError(f"{path}: its {MANIFEST} is damaged: {error!r}") from None
         self._row_starts, self._entry_starts = ([0, *accumulate(b[k] for b in self._bands)] for k in (0, 1))
         if self._row_starts[-1] != self.shape[0] or self._row_starts != sorted(self._row_starts):
             raise ValueError(f"{path}: its bands do not add up to its {self.shape[0]:,} rows")
+        if (checksum := manifest.pop("checksum", None)) not in (None, record_checksum(manifest)):
+            raise ValueError(f"{path}: its {MANIFEST} is damaged: it does not have its checksum, {checksum}")
         self._open = lru_cache(_OPEN_BANDS)(partial(_open_band, path.absolute(), self.shape[1], self.dtype))
 
     def entries_before(self, row: int) -> int:
@@ -99,52 +130,44 @@ class BandsSource(RowSource):
 class BandWriter:
     """Appends rows to the three files of one band."""
 
-    def __init__(
-        self,
-        path_of: Callable[[str], Path],
-        shape: Shape,
-        dtype: np.dtype,
-        threads: int,
-        summed: bool = False,
-    ) -> None:
-        """`path_of` gives the path for a file's suffix. With `summed`, it keeps the files' checksums."""
+    def __init__(self, path_of: Callable[[str], Path], shape: Shape, dtype: np.dtype, threads: int) -> None:
+        """`path_of` gives the path for a file's suffix."""
         self._paths = {array: path_of(f"{array}.npy") for array in _ARRAYS}
         self._types: dict[str, Any] = {"indptr": np.int64, "indices": index_type(max(shape)), "data": dtype}
-        self._threads, self._summed = threads, summed
-        self._counts, self._sums = dict.fromkeys(_ARRAYS, 0), dict.fromkeys(_ARRAYS, 0)
-        self._files: dict[str, Any] = {}
-        self.checksums: dict[Path, int] = {}
-        """The CRC-32 of each file, once it is finished."""
+        self._threads = threads
+        self._counts, self._sums = dict.fromkeys(_ARRAYS, 0), {array: BlockSums() for array in _ARRAYS}
+        self._files: dict[str, OutputFile] = {}
 
     def add(self, rows: csr_array) -> None:
         """Take the next canonical rows."""
-        if not self._files:
-            self._files = {array: open_shared(path) for array, path in self._paths.items()}
+        for array in _ARRAYS[len(self._files) :]:
+            self._files[array] = OutputFile(self._paths[array])
         ends = np.add(rows.indptr[bool(self._counts["indptr"]) :], self._counts["data"], dtype=np.int64)
         given = {"data": rows.data, "indices": rows.indices, "indptr": ends}
-        arrays = [(array, np.ascontiguousarray(items, self._types[array])) for array, items in given.items()]
-        # Sums come last, for the thread that has the least to write.
-        actions = [self._append, self._sum] if self._summed else [self._append]
-        steps = iter([partial(action, *item) for action in actions for item in arrays])
-        threads = min(self._threads, len(arrays)) if rows.data.nbytes > BLOCK_BYTES else 1
-        on_threads(threads, lambda _: [step() for step in steps])
+        arrays = {array: np.ascontiguousarray(items, self._types[array]) for array, items in given.items()}
+        writes = [partial(self._append, *item) for item in arrays.items()]
+        sums = [partial(self._sums[array].append, items) for array, items in arrays.items()]
+        run_all([*writes, *sums], self._threads if rows.data.nbytes > BLOCK_BYTES else 1)
 
     def _append(self, array: str, items: np.ndarray) -> None:
-        write_at(self._files[array], items, HEADER_BYTES + self._counts[array] * items.itemsize)
+        self._files[array].write_at(items, HEADER_BYTES + self._counts[array] * items.itemsize)
         self._counts[array] += items.size
 
-    def _sum(self, array: str, items: np.ndarray) -> None:
-        self._sums[array] = crc32(items.view(np.uint8).data, self._sums[array])
-
-    def finish(self) -> dict[str, Any]:
+    def finish(self, durable: bool = False) -> dict[str, Any]:
         """The band's entry in the manifest, which is empty if no rows came."""
+        checksums = {}
         for array, file in self._files.items():
-            write_at(file, header := npy_header(self._types[array], (self._counts[array],)), 0)
-            if self._summed:
-                size = self._counts[array] * np.dtype(self._types[array]).itemsize
-                self.checksums[self._paths[array]] = crc32_combine(crc32(header), self._sums[array], size)
+            file.write_at(header := npy_header(self._types[array], (self._counts[array],)), 0)
+            file.finish(durable)
+            checksums[array] = self._sums[array].finish(header)
         names = {array: path.name for array, path in self._paths.items()}
-        return self._files and {"rows": self._counts["indptr"] - 1, "nnz": self._counts["data"], **names}
+        sizes = {"rows": self._counts["indptr"] - 1, "nnz": self._counts["data"]}
+        return checksums and {**sizes, **names, "crc32": checksums}
+
+    @property
+    def checksums(self) -> dict[Path, int]:
+        """The CRC-32 of each whole file, once it is finished."""
+        return {self._paths[array]: Digest.joined(self._sums[array].blocks).crc for array in self._files}
 
     def close(self) -> None:
         """Release the files."""
@@ -162,23 +185,27 @@ def write_manifest(folder: Path, shape: Shape, dtype: np.dtype, bands: Sequence[
         "nnz": sum(band["nnz"] for band in bands),
         "bands": bands,
     }
-    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+    (folder / MANIFEST).write_text(
+        json.dumps({**manifest, "checksum": record_checksum(manifest)}, indent=1) + "\n"
+    )
 
 
 def link_band(band: dict[str, Any], source: Path, target: Path) -> None:
-    """Put a band's files in another folder too."""
+    """Put a band's files in another folder too, and on disk."""
     for name in (Path(band[array]).name for array in _ARRAYS):
         link_or_copy(source / name, target / name)
+        sync(target / name)
 
 
 class BandsSink(Sink):
     """Each rank appends to the files of its own band."""
 
+    layout = FolderFormat(MANIFEST, _listed_files, marker_lists_files=True)
+
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        target.draft.whole.mkdir(exist_ok=True)
         # Names differ from run to run, so that a reader of a replaced folder cannot mix old and new.
-        stem = f"{target.rank:05}-{target.draft.folder.suffixes[-2].lstrip('.')}"
+        stem = f"{target.rank:05}-{target.draft.name}"
         self._band = BandWriter(
             lambda suffix: target.draft.whole / f"{stem}.{suffix}", target.shape, target.dtype, target.threads
         )
@@ -187,15 +214,13 @@ class BandsSink(Sink):
     def check_path(cls, path: Path) -> None:
         if not path.exists():
             return
-        names = [item.name for item in path.iterdir()] if path.is_dir() else [path.name]
-        foreign = [
-            name for name in names if not re.fullmatch(rf"{MANIFEST}|.*\.({'|'.join(_ARRAYS)})\.npy", name)
-        ]
+        names = (
+            {item.name for item in path.iterdir()} - {*_listed_files(path)} if path.is_dir() else [path.name]
+        )
+        foreign = sorted(name for name in names if not name.startswith(HIDDEN))
         if foreign:
             cause = f"it is not just a .bands folder (found {foreign[0]}), so mrmul will not replace it"
             raise FileExistsError(errno.EEXIST, cause, str(path))
-        if names:
-            _read_manifest(path)
 
     @classmethod
     def bytes_per_entry(cls, dtype: np.dtype) -> int:
@@ -205,7 +230,7 @@ class BandsSink(Sink):
         self._band.add(rows)
 
     def summary(self) -> Any:
-        return self._band.finish()
+        return self._band.finish(self.target.draft.is_durable)
 
     def seal(self, summaries: Sequence[Any], receipts: Sequence[Any]) -> None:
         target = self.target

@@ -12,6 +12,7 @@ from mrmul.formats.options import ReadOptions
 from mrmul.formats.sinks import Sink
 from mrmul.formats.sources import Source
 from mrmul.formats.textfile import TextFile
+from mrmul.runtime import nfs
 
 _READERS_BY_MAGIC = {
     b"PK\3\4": "npz:open_npz",
@@ -40,6 +41,7 @@ def _suffixes(path: Path) -> tuple[str, Compression | None]:
 
 def open_source(path: Path, options: ReadOptions) -> Source:
     """Open a matrix file. Its content tells the format, whatever its name."""
+    nfs.refresh(path)
     if path.is_dir():
         from mrmul.formats.bands import BandsSource
 

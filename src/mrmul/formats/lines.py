@@ -12,11 +12,11 @@ from scipy.sparse import csr_array
 
 from mrmul.formats.fields import LineParser, Table
 from mrmul.formats.rows import entries_between
-from mrmul.formats.sinks import Sink, Spool, Target, write_at
+from mrmul.formats.sinks import Sink, Spool, Target
 from mrmul.formats.sources import Chunk, Entries, EntrySource
 from mrmul.formats.textfile import Split, TextFile
-from mrmul.formats.threads import in_order
 from mrmul_kernels.text import render
+from mrmul_kernels.threads import in_order
 
 _LINES_AT_ONCE = 2**16
 _WORD_TYPES = {
@@ -75,7 +75,7 @@ class LineSink(Sink):
         self._compress: Callable[[Any], Any] = (
             target.compression.compress if target.compression else memoryview
         )
-        self._lines = Spool(target, None if target.compression else self.header_size)
+        self._lines = Spool(self, None if target.compression else self.header_size)
         self._nnz, self._extent = 0, (0, 0)
 
     @abstractmethod
@@ -111,8 +111,8 @@ class LineSink(Sink):
         sizes, counts, heights, widths = zip(*summaries, strict=True)
         header = self._compress(self.header(sum(counts), (max(heights), max(widths))).encode())
         if self.target.rank == 0:
-            write_at(self.file, header, 0)
-        self._lines.place(self.file, len(header) + sum(sizes[: self.target.rank]))
+            self.file.write_at(header, 0)
+        self._lines.place(len(header) + sum(sizes[: self.target.rank]))
 
     def close(self) -> None:
         self._lines.close()

@@ -12,8 +12,9 @@ from scipy.sparse import csr_array
 
 from mrmul.formats.arrays import HEADER_BYTES, OpenFile, StoredArray, npy_header
 from mrmul.formats.options import ReadOptions
+from mrmul.formats.output_file import BLOCK_BYTES
 from mrmul.formats.rows import entries_between, from_dense
-from mrmul.formats.sinks import BLOCK_BYTES, Sink, Target, write_at
+from mrmul.formats.sinks import Sink, Target
 from mrmul.formats.sources import (
     CHUNK_ENTRIES,
     Chunk,
@@ -94,10 +95,10 @@ class NpySink(Sink):
             if rows.indptr[first] < rows.indptr[stop]:  # SciPy's toarray adds, which loses a negative zero.
                 entries = entries_between(rows, -first, rows.indptr[first], rows.indptr[stop])
                 block[entries.rows, entries.columns] = entries.values
-            write_at(self.file, block.ravel(), HEADER_BYTES + (first_row + first) * width * dtype.itemsize)
+            self.file.write_at(block.ravel(), HEADER_BYTES + (first_row + first) * width * dtype.itemsize)
 
     def summary(self) -> Any:
         return None
 
     def seal(self, summaries: Sequence[Any], receipts: Sequence[Any]) -> None:
-        write_at(self.file, npy_header(self.target.dtype, self.target.shape), 0)
+        self.file.write_at(npy_header(self.target.dtype, self.target.shape), 0)

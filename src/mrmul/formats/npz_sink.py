@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from mrmul.formats.archive import Digest, directory, member_header
 from mrmul.formats.arrays import HEADER_BYTES, npy_header
-from mrmul.formats.sinks import Sink, Spool, Target, write_at
+from mrmul.formats.sinks import Sink, Spool, Target
 from mrmul.formats.sources import index_type
 
 _NAMES = ("data.npy", "indices.npy", "indptr.npy")
@@ -27,9 +27,9 @@ class NpzSink(Sink):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._index_type = np.dtype(index_type(max(target.shape)))
-        self._spools = (Spool(target, _lead(_NAMES[0])), Spool(target))
+        self._spools = (Spool(self, _lead(_NAMES[0])), Spool(self))
         self._digests = [Digest(), Digest()]
-        self._ends = Spool(target)
+        self._ends = Spool(self)
         self._rows = self._nnz = 0
         if target.rank == 0:
             self._add_ends(np.zeros(1))
@@ -69,11 +69,11 @@ class NpzSink(Sink):
         entries, rows = (sum(summary[k] for summary in summaries[: self.target.rank]) for k in (0, 1))
         *members, (dtype, _, start) = self._members(sum(nnz for nnz, _ in summaries))
         for spool, (item, _, offset) in zip(self._spools, members, strict=True):
-            spool.place(self.file, offset + entries * item.itemsize)
+            spool.place(offset + entries * item.itemsize)
         digest = Digest()
         for block in self._ends.waiting():
             indptr = (block.view(np.int64) + entries).astype(dtype, copy=False)
-            write_at(self.file, indptr, start + rows * dtype.itemsize + digest.size)
+            self.file.write_at(indptr, start + rows * dtype.itemsize + digest.size)
             digest = digest.extended(indptr)
         return *self._digests, digest
 
@@ -97,10 +97,10 @@ class NpzSink(Sink):
         for name, opening, parts in contents:
             digest = Digest.joined([Digest().extended(opening), *parts])
             header = member_header(name, digest)
-            write_at(self.file, header + opening, offset)
+            self.file.write_at(header + opening, offset)
             listed.append((name, digest, offset))
             offset += len(header) + digest.size
-        write_at(self.file, directory(listed, offset), offset)
+        self.file.write_at(directory(listed, offset), offset)
 
     def close(self) -> None:
         for spool in (*self._spools, self._ends):

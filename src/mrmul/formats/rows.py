@@ -9,8 +9,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mrmul.formats.sources import Entries, Shape, first_outside, index_type, is_stored, narrowed
-from mrmul.formats.threads import run_all
 from mrmul_kernels.pages import empty
+from mrmul_kernels.threads import run_all
 
 _BLANK = vars(csr_array((0, 0)))
 _MERGES = {"sum": np.add, "min": np.minimum, "max": np.maximum}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import tempfile
 from abc import ABC, abstractmethod
@@ -16,14 +15,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mrmul.formats.atomic import Draft, check_replaceable
+from mrmul.formats.commit import FolderFormat
 from mrmul.formats.compression import Compression
+from mrmul.formats.output_file import BLOCK_BYTES, OutputFile, write_at
 from mrmul.formats.sources import Shape
 from mrmul_kernels.pages import empty
-
-BLOCK_BYTES = 2**21
-_KEEP_SIZE = 1
-_fallocate = ctypes.CDLL(None).fallocate
-_fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
 
 
 @dataclass
@@ -35,6 +31,7 @@ class Target:
     dtype: np.dtype
     compression: Compression | None
     rank: int
+    ranks: int
     threads: int
     room: int
     """Bytes that may still wait in memory."""
@@ -44,6 +41,9 @@ class Target:
 
 class Sink(ABC):
     """One rank's part in writing a format. The steps run in this order, each ending on all ranks first."""
+
+    layout: FolderFormat | None = None
+    """For a format that is a folder."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -73,30 +73,20 @@ class Sink(ABC):
         """Finish the output. Rank 0 alone does this."""
 
     @cached_property
-    def file(self) -> BinaryIO:
+    def file(self) -> OutputFile:
         """The one file that all ranks write."""
-        return open_shared(self.target.draft.whole)
+        return OutputFile(self.target.draft.whole, shared=self.target.ranks > 1)
+
+    def finish(self) -> None:
+        """Complete this rank's writing, after `place` and after `seal`."""
+        if "file" in vars(self):
+            self.file.finish(self.target.draft.is_durable)
+        self.close()
 
     def close(self) -> None:
-        """Release the files, after `place` or after a failure. A network file system sends its data now."""
+        """Release the files, finished or not."""
         if file := vars(self).pop("file", None):
             file.close()
-
-
-def open_shared(path: Path) -> BinaryIO:
-    """Open a file for `write_at`, keeping what other ranks have written to it."""
-    return os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb", buffering=0)
-
-
-def write_at(file: BinaryIO, data: Any, offset: int) -> None:
-    """Write all of a contiguous buffer."""
-    rest = np.frombuffer(data, np.uint8)
-    if rest.size >= BLOCK_BYTES:
-        # Only a hint, which speeds up the write. os.posix_fallocate would emulate it with more writes.
-        _fallocate(file.fileno(), _KEEP_SIZE, offset, rest.size)
-    while rest.size:
-        written = os.pwrite(file.fileno(), rest.data, offset)
-        rest, offset = rest[written:], offset + written
 
 
 class Spool:
@@ -105,38 +95,42 @@ class Spool:
     If the stream's `start` in the output is known, rank 0 writes there at once.
     """
 
-    def __init__(self, target: Target, start: int | None = None) -> None:
-        self._target, self._start = target, start if target.rank == 0 else None
+    def __init__(self, sink: Sink, start: int | None = None) -> None:
+        self._sink, self._target = sink, sink.target
+        self._start = start if sink.target.rank == 0 else None
         self._held: list[np.ndarray] = []
-        self._file = None if self._start is None else open_shared(target.draft.whole)
+        self._file: BinaryIO | None = None
         self._in_file = self.size = 0
 
     def append(self, array: np.ndarray, lasting: bool = False) -> None:
         """Add a one-dimensional array. A `lasting` one is the spool's to keep."""
         data = np.ascontiguousarray(array).view(np.uint8)
         self.size += data.size
+        if self._start is not None:
+            self._sink.file.write_at(data, self._start + self.size - data.size)
+            return
         borrowed = self._target.lasting and not lasting and np.may_share_memory(data, array)
         if self._file is None and (borrowed or data.size <= self._target.room):
             self._target.room -= 0 if borrowed else data.size
             self._held.append(data if borrowed or lasting else _copy(data))
             return
         self._file = self._file or tempfile.TemporaryFile(dir=self._target.draft.folder, buffering=0)  # noqa: SIM115
-        write_at(self._file, data, (self._start or 0) + self._in_file)
+        write_at(self._file.fileno(), data, self._in_file)
         self._in_file += data.size
 
     def waiting(self) -> Iterator[np.ndarray]:
         """The bytes that are not in the output yet, in order. Each block lasts until the next is taken."""
         yield from self._held
-        if self._file and self._start is None:
+        if self._file:
             self._file.seek(0)
             block = empty(BLOCK_BYTES, np.uint8)
             while size := os.readv(self._file.fileno(), [block.data]):
                 yield block[:size]
 
-    def place(self, file: BinaryIO, offset: int) -> None:
+    def place(self, offset: int) -> None:
         """Write what waits."""
         for block in self.waiting():
-            write_at(file, block, offset)
+            self._sink.file.write_at(block, offset)
             offset += block.size
         self.close()
 

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from mrmul.runtime.user_code import REPORT, report_of
+
 _PACKAGE = Path(__file__).parent
-_REPORT = "mrmul_report"
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 200
 brief = _brief.repr
@@ -29,17 +30,12 @@ def blaming(place: Callable[[], str]) -> Iterator[None]:
         error.add_note(note)
         report = _format(error)
         if _travels(error):
-            setattr(error, _REPORT, report)
+            setattr(error, REPORT, report)
             raise
         substitute = RuntimeError(f"{type(error).__name__}: {error}")
         substitute.add_note(note)
-        setattr(substitute, _REPORT, report)
+        setattr(substitute, REPORT, report)
         raise substitute from error
-
-
-def report_of(error: BaseException) -> str | None:
-    """The traceback of the job's function that raised the exception, or None if none did."""
-    return getattr(error, _REPORT, None)
 
 
 def _format(error: BaseException) -> str:

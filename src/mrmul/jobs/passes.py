@@ -17,6 +17,7 @@ from mrmul.jobs.pairs import Batch
 from mrmul.jobs.planning import Tasks
 from mrmul.jobs.reducing import ReduceTask
 from mrmul.jobs.sorting import Sorter
+from mrmul.runtime import nfs, stopping
 from mrmul.runtime.engine import Delivery, Pass, run_pass
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.placement import contiguous_owners
@@ -71,20 +72,21 @@ class JobPass:
         job = self.job if pulse is None else _pulsing_at_each_key(self.job, pulse)
         return ReduceTask(job, sorter, meter).run(deliveries)
 
-    def run(self, folder: Path, write: OutputFormat) -> None:
+    def run(self, folder: Path, write: OutputFormat, durable: bool = False) -> None:
         """All the tasks, with the shuffle between them. Collective."""
         group = self._workspace.group
-        with group.together():
-            folder.mkdir(exist_ok=True)
+        group.on_first(lambda: folder.mkdir(exist_ok=True))
+        nfs.refresh(folder)
+        pulse = stopping.stop_if_asked if group.size > 1 else None
         mine = self.own_maps(range(len(self.tasks.splits)))
         owners = [partition % group.size for partition in range(self.partitions)]
 
         def mapper(task: int) -> Iterator[tuple[int, Parcel]]:
-            yield from self.map(task, self.meter)
+            yield from self.map(task, self.meter, pulse)
             progress.advance(1 / len(mine))
 
         def reducer(partition: int, deliveries: list[Delivery]) -> None:
-            write_part(folder, partition, write, self.reduce(deliveries, self.meter))
+            write_part(folder, partition, write, self.reduce(deliveries, self.meter, pulse), durable)
             progress.advance(group.size / self.partitions)
 
         with Progress("map and reduce", total=2) as progress:

@@ -12,6 +12,7 @@ import numpy as np
 from mrmul.jobs.folder import parts_in
 from mrmul.jobs.inputs import InputFile, InputFormat, Split
 from mrmul.jobs.inputs.finding import find_files
+from mrmul.runtime import nfs
 from mrmul.runtime.group import Group
 from mrmul.runtime.workspace import FilePath
 
@@ -45,15 +46,17 @@ def plan(
     output: Path | None = None,
 ) -> Tasks:
     """Find the files, and cut them into splits of `size` bytes, each rank taking some files. Collective."""
-    by_input: list[list[InputFile]] = []
-    with group.together():
-        if group.rank == 0:
-            by_input = [
-                [InputFile.at(path, at, encoding) for path in _files_of(given, output)]
-                for at, given in enumerate(inputs)
-            ]
-    by_input = group.broadcast(by_input)
+
+    def find() -> list[list[InputFile]]:
+        return [
+            [InputFile.at(path, at, encoding) for path in _files_of(given, output)]
+            for at, given in enumerate(inputs)
+        ]
+
+    by_input = group.on_first(find)
     files = [file for found in by_input for file in found]
+    for folder in {file.path.parent for file in files}:
+        nfs.refresh(folder)
     size = _split_size(sum(file.weight for file in files), size)
     with group.together():
         source = source.prepare(by_input)

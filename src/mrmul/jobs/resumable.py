@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from mrmul.formats.atomic import link_or_copy
+from mrmul.formats.commit import settle, sync
 from mrmul.jobs.folder import check_free, part_name, staging
 from mrmul.jobs.inputs import Binary
 from mrmul.jobs.inputs.binary import check_plain
@@ -18,6 +19,7 @@ from mrmul.jobs.outputs import OutputFormat, write_arrow
 from mrmul.jobs.pairs import Batch, Pairs
 from mrmul.jobs.passes import JobPass, Settings
 from mrmul.jobs.planning import Tasks, plan
+from mrmul.runtime import nfs
 from mrmul.runtime.checkpoint.attempt import Attempt, Work
 from mrmul.runtime.checkpoint.counts import counts_of, recall_counts
 from mrmul.runtime.checkpoint.fingerprint import files_fingerprint, fingerprint
@@ -38,10 +40,10 @@ def run_checkpointed(
     """Do what the checkpoint lacks of a chain, whose first job has these tasks. Collective."""
     group, output = settings.workspace.group, settings.output
     with checkpointing(group, folder, _identity(jobs, tasks, settings)) as checkpoint:
-        # A run that was killed as it moved its parts into the output has left some of them there.
+        # A run that was killed just after it had published has left its own parts in the output.
         overwrite = checkpoint.kept("publishing") == {"to": str(output)} or settings.overwrite
         if output is not None:
-            group.on_first(lambda: check_free(output, overwrite, checkpoint.token))
+            group.on_first(lambda: _check_output(output, overwrite))
         checkpoint.keep("plan", chosen := checkpoint.kept("plan") or {"window": settings.window})
         settings = settings._replace(window=chosen["window"])
         basis, meters, recalled = fingerprint(chosen), [], 0
@@ -151,11 +153,17 @@ def _next_tasks(parts: Phase, settings: Settings, basis: str) -> tuple[Tasks, st
     return tasks, fingerprint([basis, checksums])
 
 
+def _check_output(output: Path, overwrite: bool) -> None:
+    nfs.refresh(output)
+    settle(output)
+    check_free(output, overwrite)
+
+
 def _publish(parts: Phase, checkpoint: Checkpoint, output: Path, overwrite: bool) -> None:
     group = checkpoint.group
-    with staging(group, output, overwrite, checkpoint.token) as stage:
-        with group.together():
-            for task in range(group.rank, parts.tasks, group.size):
-                if part := parts.file(task, _PART):
-                    link_or_copy(part, stage / part_name(task))
+    with staging(group, output, overwrite, checkpoint.token) as draft:
+        for task in range(group.rank, parts.tasks, group.size):
+            if part := parts.file(task, _PART):
+                link_or_copy(part, draft.whole / part_name(task))
+                sync(draft.whole / part_name(task))
         checkpoint.keep("publishing", {"to": str(output)})

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
@@ -21,6 +22,7 @@ from mrmul.jobs.planning import Tasks, plan
 from mrmul.jobs.resumable import run_checkpointed
 from mrmul.runtime.checkpoint.folder import check_folder
 from mrmul.runtime.group import Group
+from mrmul.runtime.launch import launched_rank
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.memory import parse_size
 from mrmul.runtime.workspace import FilePath, Size, Workspace
@@ -38,7 +40,7 @@ def run(
     inputs: FilePath | Sequence[FilePath],
     output: FilePath | None,
     *,
-    comm: Intracomm | None = None,
+    comm: Intracomm | EllipsisType | None = ...,
     input_format: InputFormat | str | None = None,
     output_format: OutputFormat | str = "text",
     encoding: str = "utf-8",
@@ -57,8 +59,15 @@ def run(
     `input_format` and `reduce_tasks` override the jobs' own. What exceeds `memory`, a rank's budget, spills
     to the folder `scratch`. The folder `checkpoint` keeps finished tasks, so that the same call, on any ranks,
     does only the rest; SIGTERM, SIGUSR1 and Ctrl-C then raise `InterruptedError`.
+
+    Under a launcher, say who runs the job: all ranks with `comm=mrmul.world()`, or this one alone with `comm=None`.
     """
-    group = Group.of(comm)
+    if comm is ... and launched_rank() > 0:
+        raise ValueError(
+            f"rank {launched_rank()} called mrmul.run without comm, so each rank would do the whole job and write "
+            "the same folder. Pass comm=mrmul.world() to share the job, or comm=None for a job of this rank's own"
+        )
+    group = Group.of(None if comm is ... else comm)
     with group.together():
         jobs, paths = _chain(job), _paths(inputs)
         source = input_format_of(jobs, input_format)
@@ -70,26 +79,26 @@ def run(
         count = None if reduce_tasks is None else int(reduce_tasks)
         settings = Settings(workspace, folder, overwrite, write, encoding, count, size, _window(memory))
         saved = None if checkpoint is None else check_folder(checkpoint, output)
-    tasks = plan(group, source, paths, encoding, size, folder)
-    with _thrift(workspace):
-        if saved is None:
-            _run_chain(jobs, tasks, settings, ledger)
-        else:
-            run_checkpointed(jobs, tasks, settings, saved, ledger)
+        tasks = plan(group, source, paths, encoding, size, folder)
+        with _thrift(workspace):
+            if saved is None:
+                _run_chain(jobs, tasks, settings, ledger)
+            else:
+                run_checkpointed(jobs, tasks, settings, saved, ledger)
 
 
 def _run_chain(jobs: list[Job], tasks: Tasks, settings: Settings, ledger: Ledger | None) -> None:
     group, passes = settings.workspace.group, list[JobPass]()
-    with staging(group, settings.output, settings.overwrite) as stage:
+    with staging(group, settings.output, settings.overwrite) as draft:
         for number, current in enumerate(jobs, 1):
             passes.append(JobPass(current, tasks, settings))
             if number == len(jobs):
-                passes[-1].run(stage, settings.write)
+                passes[-1].run(draft.whole, settings.write, draft.is_durable)
             else:
-                passes[-1].run(between := stage / f"pass-{number}", write_any_arrow)
+                passes[-1].run(between := draft.folder / f"pass-{number}", write_any_arrow)
                 tasks = plan(group, Binary(trusted=True), [between], settings.encoding, settings.split_size)
             if group.rank == 0 and number > 1:
-                shutil.rmtree(stage / f"pass-{number - 1}", ignore_errors=True)
+                shutil.rmtree(draft.folder / f"pass-{number - 1}", ignore_errors=True)
     if ledger is not None:
         ledger.record(group, [done.meter for done in passes])
         ledger.tasks.total = sum(len(done.tasks.splits) + done.partitions for done in passes)

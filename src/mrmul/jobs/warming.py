@@ -14,4 +14,4 @@ def warm() -> None:
     with tempfile.TemporaryDirectory() as folder:
         sample = Path(folder, "sample.txt")
         sample.write_text("être ou ne pas être\n", "utf-8")
-        run(ngrams(2), sample, Path(folder, "counts"))
+        run(ngrams(2), sample, Path(folder, "counts"), comm=None)

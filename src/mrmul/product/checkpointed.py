@@ -21,7 +21,7 @@ from mrmul.product.reading import read_bands
 from mrmul.product.resumable import Resumable
 from mrmul.product.semirings import checked_semiring
 from mrmul.product.slices import Slices
-from mrmul.product.writing import start_draft, write_bands
+from mrmul.product.writing import check_output, matrix_draft, write_bands
 from mrmul.runtime.checkpoint.fingerprint import fingerprint
 from mrmul.runtime.checkpoint.folder import Checkpoint, check_folder, checkpointing
 from mrmul.runtime.checkpoint.records import Record, joined_checksum
@@ -46,7 +46,7 @@ def checkpointed_product(
         if out is None:
             check_memory(survey)
         else:
-            start_draft(Path(out), workspace, checkpoint.token).discard()
+            check_output(out, workspace, checkpoint.token)
         slices = _slices(survey, request, checkpoint, folder, out)
         phase = Resumable(survey, slices, checkpoint, request.reproducible).complete(ledger)
         bands = [phase.receipts[task]["facts"] for task in range(phase.tasks)]
@@ -80,19 +80,14 @@ def _link(
     bands: list[Record], source: Path, out: Path, problem: Problem, workspace: Workspace, token: str
 ) -> None:
     """The saved files are the output's, under a second name."""
-    group, draft = workspace.group, start_draft(out, workspace, token)
-    try:
-        with group.together(), blaming(out):
-            draft.whole.mkdir(exist_ok=True)
-            for band in bands[group.rank :: group.size]:
-                link_band(band, source, draft.whole)
-        with group.together(), blaming(out):
-            if group.rank == 0:
-                write_manifest(draft.whole, problem.shape, problem.algebra.dtype, bands)
-                draft.publish()
-    finally:
+    group = workspace.group
+    with matrix_draft(out, group, token) as draft, blaming(out):
+        for band in bands[group.rank :: group.size]:
+            link_band(band, source, draft.whole)
+        group.barrier()
         if group.rank == 0:
-            draft.discard()
+            write_manifest(draft.whole, problem.shape, problem.algebra.dtype, bands)
+            draft.publish()
 
 
 def _held(matrix: DistMatrix) -> DistMatrix:

@@ -19,7 +19,7 @@ from mrmul.product.local.choice import local_product
 from mrmul.product.problem import Meaning, Problem, as_matrix, group_of, pose
 from mrmul.product.results import ToFile, ToMemory, finished, like_operands
 from mrmul.product.semirings import Semiring
-from mrmul.product.writing import MatrixWriter
+from mrmul.product.writing import writing
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.workspace import FilePath, Size, Workspace
 
@@ -130,7 +130,7 @@ def deliver(execution: Execution, out: FilePath | None, ledger: Ledger | None) -
         check_memory(survey)
         execution.run(sink := ToMemory(problem), ledger)
         return sink.matrix()
-    with MatrixWriter(out, survey.workspace, problem.shape, problem.algebra.dtype) as writer:
+    with writing(Path(out), survey.workspace, problem.shape, problem.algebra.dtype) as writer:
         check_disk(survey, Path(out))
         execution.run(ToFile(problem.algebra, writer), ledger)
     return None

@@ -170,7 +170,7 @@ class Resumable(Execution):
 
     def _save_band(self, attempt: Attempt, waves: Iterable[Csr]) -> Record:
         algebra, threads = self.problem.algebra, self._workspace.threads
-        with closing(BandWriter(attempt.file, self.problem.shape, algebra.dtype, threads, True)) as writer:
+        with closing(BandWriter(attempt.file, self.problem.shape, algebra.dtype, threads)) as writer:
             for rows in waves:
                 attempt.pulse()
                 writer.add(finished(algebra, rows))

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mrmul.formats.sources import Chunk, Entries, EntrySource, Shape, checked_shape
-from mrmul.formats.threads import in_order
 from mrmul.product.shelf import OPERANDS
 from mrmul.runtime.progress import Progress
 from mrmul.runtime.shuffle import parcel_bytes
 from mrmul.runtime.spill import Store
 from mrmul.runtime.workspace import Workspace
+from mrmul_kernels.threads import in_order
 
 _SAMPLES_A_CHUNK = 256
 _BYTES_A_THREAD = 2**27

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse import csr_array, issparse
 
-from mrmul.formats.atomic import Draft, blaming, remove_abandoned
+from mrmul.formats.atomic import Draft, blaming, drafting
 from mrmul.formats.catalog import sink_for
 from mrmul.formats.rows import from_dense, row_run
 from mrmul.formats.sinks import Sink, Target
 from mrmul.formats.sources import Shape, checked_shape, value_type
 from mrmul.product.distmatrix import DistMatrix, as_distributed
-from mrmul.runtime.group import ALONE
+from mrmul.runtime.group import ALONE, Group
 from mrmul.runtime.progress import Progress
 from mrmul.runtime.workspace import FilePath, Size, Workspace
 
@@ -27,120 +28,79 @@ _WAVE_ENTRIES = 2**22
 
 
 class MatrixWriter:
-    """Writes a matrix wave by wave. The file appears, whole, when the `with` block ends well.
+    """Takes this rank's rows of a matrix, wave by wave. Get one from `writing`."""
 
-    Entering and a clean exit are collective. After an exception it only cleans up. With `lasting`, the caller
-    keeps every wave unchanged in memory until the end, which spares copies.
-    """
-
-    def __init__(
-        self,
-        path: FilePath,
-        workspace: Workspace,
-        shape: Shape,
-        dtype: DTypeLike,
-        lasting: bool = False,
-        token: str | None = None,
-    ) -> None:
-        self._token = token
-        self._path, self._workspace, self._lasting = Path(path), workspace, lasting
-        self._shape, self._dtype = (int(shape[0]), int(shape[1])), np.dtype(dtype)
-        self._sink: Sink | None = None
-        self._rows: range | None = None
-
-    def __enter__(self) -> Self:
-        workspace, group = self._workspace, self._workspace.group
-        self._draft = start_draft(self._path, workspace, self._token)
-        try:
-            with group.together(), blaming(self._path):
-                kind, compression = sink_for(self._path)
-                dtype, room = value_type(self._path, self._dtype), int(workspace.memory * _WAITING_SHARE)
-                self._sink = kind(
-                    Target(
-                        self._draft,
-                        self._shape,
-                        dtype,
-                        compression,
-                        group.rank,
-                        workspace.threads,
-                        room,
-                        self._lasting,
-                    )
-                )
-        except BaseException:
-            self._clean_up()
-            raise
-        return self
+    def __init__(self, path: Path, sink: Sink) -> None:
+        self._path, self._sink = path, sink
+        self.rows: range | None = None
 
     def add(self, first_row: int, rows: csr_array) -> None:
         """Write canonical rows that follow this rank's last ones. Not collective."""
-        assert self._sink is not None
         if not rows.shape[0]:
             return
         first_row = int(first_row)
-        earlier = self._rows or range(first_row, first_row)
-        if first_row != earlier.stop or rows.shape[1] != self._shape[1]:
+        earlier = self.rows or range(first_row, first_row)
+        if first_row != earlier.stop or rows.shape[1] != self._sink.target.shape[1]:
             raise ValueError(
                 f"{self._path}: a wave of shape {rows.shape} at row {first_row} does not follow on"
             )
-        self._rows = range(earlier.start, first_row + rows.shape[0])
+        self.rows = range(earlier.start, first_row + rows.shape[0])
         with blaming(self._path):
             self._sink.add(first_row, rows)
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+
+@contextmanager
+def writing(
+    path: Path,
+    workspace: Workspace,
+    shape: Shape,
+    dtype: DTypeLike,
+    lasting: bool = False,
+    token: str | None = None,
+) -> Iterator[MatrixWriter]:
+    """A writer whose file appears, whole, when the block ends well. Collective.
+
+    With `lasting`, the caller keeps every wave unchanged in memory until the end, which spares copies.
+    """
+    group, (kind, compression) = workspace.group, sink_for(path)
+    shape, dtype = (int(shape[0]), int(shape[1])), value_type(path, np.dtype(dtype))
+    with matrix_draft(path, group, token) as draft:
+        share = group.rank, group.size, workspace.threads, int(workspace.memory * _WAITING_SHARE)
+        with blaming(path):
+            sink = kind(Target(draft, shape, dtype, compression, *share, lasting))
         try:
-            if kind is None:
-                self._finish()
+            yield (writer := MatrixWriter(path, sink))
+            with blaming(path):
+                _finish(path, sink, writer.rows, group)
         finally:
-            self._clean_up()
-
-    def _finish(self) -> None:
-        sink, group = self._sink, self._workspace.group
-        assert sink is not None
-        with group.together(), blaming(self._path):
-            summary = sink.summary()
-        runs, summaries = zip(*group.allgather((self._rows, summary)), strict=True)
-        if [0, *(run.stop for run in runs if run)] != [*(run.start for run in runs if run), self._shape[0]]:
-            raise ValueError(
-                f"{self._path}: the ranks' waves do not cover its {self._shape[0]:,} rows in order"
-            )
-        with group.together(), blaming(self._path):
-            receipt = sink.place(summaries)
-            sink.close()
-        receipts = group.allgather(receipt)
-        with group.together(), blaming(self._path):
-            if group.rank == 0:
-                sink.seal(summaries, receipts)
-                sink.close()
-                self._draft.publish()
-                self._draft.discard()
-
-    def _clean_up(self) -> None:
-        if self._sink is not None:
             with suppress(OSError):  # The failure that led here is the one to report.
-                self._sink.close()
-        self._draft.discard()
+                sink.close()
 
 
-def start_draft(path: Path, workspace: Workspace, token: str | None = None) -> Draft:
-    """One draft of an output for all the ranks, in place of any that killed runs left. Collective."""
-
-    def start() -> Draft:
-        sink_for(path)[0].check_path(path)
-        remove_abandoned(path)
-        return Draft(path, token)
-
-    group = workspace.group
-    draft = group.on_first(start)
-    if not all(group.allgather(draft.folder.is_dir())):
-        draft.discard()
-        raise OSError(f"{path}: its folder is not shared by all ranks: write to a shared file system")
-    return draft
+def _finish(path: Path, sink: Sink, rows: range | None, group: Group) -> None:
+    height = sink.target.shape[0]
+    runs, summaries = zip(*group.allgather((rows, sink.summary())), strict=True)
+    if [0, *(run.stop for run in runs if run)] != [*(run.start for run in runs if run), height]:
+        raise ValueError(f"{path}: the ranks' waves do not cover its {height:,} rows in order")
+    receipt = sink.place(summaries)
+    sink.finish()
+    receipts = group.allgather(receipt)
+    if group.rank == 0:
+        sink.seal(summaries, receipts)
+        sink.finish()
+        sink.target.draft.publish()
 
 
-def check_output(path: FilePath, workspace: Workspace) -> None:
+def matrix_draft(path: Path, group: Group, token: str | None = None) -> AbstractContextManager[Draft]:
+    """The draft of a matrix file, in the format of its suffix. Collective."""
+    kind = sink_for(path)[0]
+    return drafting(group, path, kind.check_path, kind.layout, token)
+
+
+def check_output(path: FilePath, workspace: Workspace, token: str | None = None) -> None:
     """Refuse an output that could not be written. Collective."""
-    start_draft(Path(path), workspace).discard()
+    with matrix_draft(Path(path), workspace.group, token):
+        pass
 
 
 def bytes_per_entry(path: FilePath, dtype: DTypeLike) -> int:
@@ -156,17 +116,17 @@ def write(path: FilePath, matrix: Any, *, memory: Size | None = None, threads: i
     group = matrix.group if isinstance(matrix, DistMatrix) else ALONE
     with group.together():
         workspace = Workspace(group, threads, memory)
-    if not isinstance(matrix, DistMatrix):
-        matrix = as_distributed(_as_rows(matrix, workspace.threads), group)
-    write_bands(path, matrix, workspace)
+        if not isinstance(matrix, DistMatrix):
+            matrix = as_distributed(_as_rows(matrix, workspace.threads), group)
+        write_bands(path, matrix, workspace)
 
 
 def write_bands(path: FilePath, matrix: DistMatrix, workspace: Workspace, token: str | None = None) -> None:
     """Write a distributed matrix within a workspace's budget. Collective."""
     total = sum(band.nnz for band in matrix.bands)
     # One band must fit in memory to be loaded at all, so it can stay there.
-    writer = MatrixWriter(path, workspace, matrix.shape, matrix.dtype, len(matrix.bands) == 1, token)
-    with writer, workspace.group.together(), Progress(f"writing {Path(path).name}", total) as progress:
+    output = writing(Path(path), workspace, matrix.shape, matrix.dtype, len(matrix.bands) == 1, token)
+    with output as writer, Progress(f"writing {Path(path).name}", total) as progress:
         for band in matrix.bands:
             rows = band.load()
             inner = np.searchsorted(

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-import pickle
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from mrmul.runtime.abort import guard_exit
+from mrmul.runtime.agreement import Agreement
 from mrmul.runtime.launch import world
 
 if TYPE_CHECKING:
@@ -30,11 +29,14 @@ class Group:
         self.size = 1 if comm is None else comm.size
         self.ranks_on_node = 1
         self._core_share: int | None = None
+        self._agreement: Agreement | None = None
         if comm is not None:
             world()  # which refuses a launcher that does not match the library
         if comm is not None and self.size > 1:
             guard_exit()
-            self._share_node(comm)
+            self._agreement = Agreement.of(comm)
+            with self.collective():
+                self._share_node(comm)
 
     @staticmethod
     def of(comm: Intracomm | None) -> Group:
@@ -64,63 +66,50 @@ class Group:
         """This rank's share of the cores that it may run on."""
         return self._core_share or len(os.sched_getaffinity(0))
 
+    def together(self) -> AbstractContextManager[None]:
+        """An exception in the block, on any rank, is raised on all. Blocks may nest, and hold collectives."""
+        return nullcontext() if self._agreement is None else self._agreement.together()
+
+    def collective(self) -> AbstractContextManager[None]:
+        """Wrap MPI calls that every rank makes. If a rank has failed, its exception is raised instead."""
+        return nullcontext() if self._agreement is None else self._agreement.collective()
+
+    def barrier(self) -> None:
+        """Wait for all ranks."""
+        with self.collective():
+            pass
+
     def allgather(self, value: T) -> list[T]:
         """Every rank's small value, in rank order."""
-        return [value] if self.comm is None else self.comm.allgather(value)
+        if self.comm is None:
+            return [value]
+        with self.collective():
+            return self.comm.allgather(value)
 
     def alltoall(self, values: list[T]) -> list[T]:
         """Give `values[r]`, a small value, to rank r, and return what each rank gave this one."""
-        return values if self.comm is None else self.comm.alltoall(values)
-
-    def broadcast(self, value: T) -> T:
-        """Rank 0's small value."""
-        return value if self.comm is None else self.comm.bcast(value)
+        if self.comm is None:
+            return values
+        with self.collective():
+            return self.comm.alltoall(values)
 
     def on_first(self, work: Callable[[], T]) -> T:
         """Do something on rank 0 alone, and give every rank its small result or its exception."""
-        result: Any = None
+        if self.comm is None:
+            return work()
         with self.together():
-            if self.rank == 0:
-                result = work()
-        return self.broadcast(result)
+            result = work() if self.rank == 0 else None
+        with self.collective():
+            return self.comm.bcast(result)
 
     def sum(self, counts: np.ndarray) -> np.ndarray:
         """The element-wise sum of an array over the ranks."""
         if self.comm is None:
             return counts
-        total = np.empty(counts.shape, counts.dtype)
-        self.comm.Allreduce(np.ascontiguousarray(counts), total)
+        counts, total = np.ascontiguousarray(counts), np.empty(counts.shape, counts.dtype)
+        with self.collective():
+            self.comm.Allreduce(counts, total)
         return total
-
-    def together(self) -> AbstractContextManager[None]:
-        """Run local work so that an exception on any rank is raised on all. No collectives inside."""
-        return nullcontext() if self.size == 1 else self._sharing_failure()
-
-    @contextmanager
-    def _sharing_failure(self) -> Iterator[None]:
-        failure = None
-        try:
-            yield
-        except Exception as error:
-            failure = error
-        if not self.sum(np.array([failure is not None], np.int32))[0]:
-            return
-        sent: list[Any] = self.allgather(None if failure is None else _portable(failure))
-        first = next(rank for rank, error in enumerate(sent) if error is not None)
-        if first == self.rank and failure is not None:
-            raise failure
-        shared, trace = sent[first]
-        shared.add_note(f"Raised on rank {first}:\n{trace}")
-        raise shared
-
-
-def _portable(error: Exception) -> Any:
-    """The exception in a form that survives pickling, and its traceback."""
-    trace = "".join(traceback.format_tb(error.__traceback__))
-    try:
-        return pickle.loads(pickle.dumps(error)), trace
-    except Exception:
-        return RuntimeError(f"{type(error).__name__}: {error}"), trace
 
 
 @cache

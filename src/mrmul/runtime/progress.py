@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, ClassVar, Self
+
+from mrmul.runtime.stopping import stop_if_asked
 
 
 class Progress:
@@ -18,8 +19,6 @@ class Progress:
     enabled: ClassVar[bool] = False
     seconds_before_bar: ClassVar[float] = 1.0
     seconds_between_lines: ClassVar[float] = 30.0
-    watch: ClassVar[Callable[[], None] | None] = None
-    """Called at each step of long work, which it may end by raising."""
 
     def __init__(self, activity: str, total: float) -> None:
         self._activity, self._total, self._done = activity, total, 0.0
@@ -34,10 +33,9 @@ class Progress:
             self._bar.stop()
 
     def advance(self, amount: float) -> None:
-        """Note that `amount` more of the total is done."""
+        """Note that `amount` more of the total is done, and stop here if the run is to stop."""
         self._done += amount
-        if Progress.watch is not None:
-            Progress.watch()
+        stop_if_asked()
         if not (self.enabled and 0 < self._done < self._total):
             return
         now = time.monotonic()

@@ -76,14 +76,15 @@ def _run_rounds(
         for stream, slot in zip(streams, slots, strict=True)
     ]
     starts = np.cumsum(receiving) - receiving
-    for done in range(0, longest, step):
-        packed = [next(packer, 0) for packer in packers]
-        arrived = np.minimum(receiving, done)
-        expected = np.minimum(receiving - arrived, step)
-        group.comm.Alltoallv(
-            (staging, (packed, slots), _unit_type()),
-            (inbox, (expected.tolist(), (starts + arrived).tolist()), _unit_type()),
-        )
+    with group.collective():
+        for done in range(0, longest, step):
+            packed = [next(packer, 0) for packer in packers]
+            arrived = np.minimum(receiving, done)
+            expected = np.minimum(receiving - arrived, step)
+            group.comm.Alltoallv(
+                (staging, (packed, slots), _unit_type()),
+                (inbox, (expected.tolist(), (starts + arrived).tolist()), _unit_type()),
+            )
 
 
 def _pack(arrays: list[np.ndarray], slot: np.ndarray) -> Iterator[int]:

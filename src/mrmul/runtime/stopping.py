@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from mrmul.runtime.progress import Progress
+from mrmul.runtime.agreement import heed_alarm
 
 RUN_ME_AGAIN = 75
 """The exit code of a stopped run: EX_TEMPFAIL."""
@@ -27,33 +27,39 @@ def is_asked() -> bool:
 
 
 def stop_if_asked() -> None:
-    """Raise `InterruptedError` after a signal. Call it only where the ranks share their exceptions."""
+    """Call this between the steps of long work. It raises after a signal, or if another rank has failed."""
     if _received:
         raise InterruptedError(
             f"stopped by {signal.Signals(_received[0]).name}. The finished tasks are in the checkpoint: "
             "run the same again to carry on"
         )
+    heed_alarm()
 
 
 def listen() -> None:
     """From now on, a signal stops the work at its next step."""
     for number in _SIGNALS:
         signal.signal(number, _note)
-    Progress.watch = stop_if_asked
 
 
 @contextmanager
 def listening() -> Iterator[None]:
-    """Listen for a while, and then give the signals back. Only the main thread can have them."""
-    if Progress.watch is not None or threading.current_thread() is not threading.main_thread():
+    """Listen for a while, and then give the signals back, with any that came too late to stop the work."""
+    earlier = {number: signal.getsignal(number) for number in _SIGNALS}
+    # Only the main thread can have the signals.
+    if _note in earlier.values() or threading.current_thread() is not threading.main_thread():
         yield
         return
-    earlier = {number: signal.getsignal(number) for number in _SIGNALS}
     listen()
+    was_stopped = False
     try:
         yield
+    except InterruptedError:
+        was_stopped = True
+        raise
     finally:
-        Progress.watch = None
         for number, handler in earlier.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        _received.clear()
+        unanswered, _received[:] = [] if was_stopped else _received[:], []
+        for received in unanswered:
+            signal.raise_signal(received)

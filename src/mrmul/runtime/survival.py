@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from mrmul.runtime.agreement import Agreement
 from mrmul.runtime.launch import replace_world, world
 
 if TYPE_CHECKING:
@@ -38,7 +39,9 @@ def surviving(work: Callable[[], T]) -> T | None:
             result, finished = work(), True
         except Exception as error:
             failure = None if _is_a_death(error) else error
-            comm.Revoke()  # frees the ranks that wait for this one
+            for waited_on in (comm, *(agreement.comm for agreement in Agreement.live)):
+                waited_on.Revoke()  # frees the ranks that wait for this one
+        Agreement.live.clear()
         before = comm.size
         comm, any_finished = _regroup(comm, finished)
         replace_world(comm)
@@ -71,9 +74,7 @@ def _regroup(comm: Any, finished: bool) -> tuple[Intracomm, bool]:
 
 def _raise_everywhere(comm: Intracomm, failure: Exception | None) -> None:
     """No rank died. Revoking may have kept some from hearing of the exception."""
-    from mrmul.runtime.group import Group
-
-    with Group.of(comm).together():
+    with Agreement.of(comm).together():
         if failure is not None:
             raise failure
     raise OSError("MPI reported a failed rank, but all still answer: run the same again to carry on")

@@ -10,6 +10,13 @@ from types import ModuleType
 from typing import Any
 
 _MODULE_NAME = "mrmul_user_code"
+REPORT = "mrmul_report"
+"""The attribute in which an exception carries its traceback in the user's code, from rank to rank."""
+
+
+def report_of(error: BaseException) -> str | None:
+    """The traceback of the user's function that raised the exception, or None if none did."""
+    return getattr(error, REPORT, None)
 
 
 def load_named(

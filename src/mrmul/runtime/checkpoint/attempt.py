@@ -10,8 +10,7 @@ from pathlib import Path
 
 from mrmul.runtime.checkpoint.records import Record, file_checksum
 from mrmul.runtime.meter import Meter
-
-_SECONDS_BETWEEN_LOOKS = 0.02
+from mrmul.runtime.stopping import stop_if_asked
 
 
 class Abandoned(BaseException):
@@ -25,6 +24,7 @@ class Attempt:
     task: int
     folder: Path
     is_moot: Callable[[], bool]
+    seconds_between_looks: float
     meter: Meter = field(default_factory=Meter)
     checksums: dict[Path, int | None] = field(default_factory=dict)
     """Of each file. The task may fill one in as it writes, which spares reading the file back."""
@@ -40,7 +40,8 @@ class Attempt:
     def pulse(self) -> None:
         """Call this often. It ends the attempt if the run is stopping, or another rank has finished the task."""
         if (now := time.monotonic()) >= self._next_look:
-            self._next_look = now + _SECONDS_BETWEEN_LOOKS
+            self._next_look = now + self.seconds_between_looks
+            stop_if_asked()
             if self.is_moot():
                 raise Abandoned
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 
-from mrmul.runtime import stopping
+from mrmul.runtime import nfs, stopping
 from mrmul.runtime.checkpoint.layout import DONE, FORMAT, HOME, MANIFEST, TASK_LIST, read_manifest
 from mrmul.runtime.checkpoint.lease import Lease, check_still_held
 from mrmul.runtime.checkpoint.phase import Phase, Run
@@ -60,7 +60,7 @@ def check_folder(folder: FilePath, output: FilePath | None) -> Path:
     """Refuse what cannot be the checkpoint of a run with this output."""
     if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
         raise ValueError(f"checkpoint must be the path of a folder, not {folder!r}")
-    path = Path(folder).absolute()
+    nfs.refresh(path := Path(folder).absolute())
     if path.exists() and not path.is_dir():
         raise NotADirectoryError(f"the checkpoint must be a folder, but {folder} is a file")
     if output is not None and path.resolve().is_relative_to(Path(output).resolve()):
@@ -81,11 +81,11 @@ def checkpointing(group: Group, folder: Path, identity: Record) -> Iterator[Chec
         try:
             lease, token = group.on_first(lambda: keeper.open(json.loads(json.dumps(identity))))
             with group.together():
+                nfs.refresh(keeper.home)
                 if not keeper.home.is_dir():
                     raise OSError(f"rank {group.rank} cannot see {folder}: all the ranks must share it")
                 stopping.stop_if_asked()
-            yield Checkpoint(Run(group, keeper.home, lease), token)
-            group.allgather(None)  # no rank is still reading
+                yield Checkpoint(Run(group, keeper.home, lease), token)
             group.on_first(keeper.remove)
         except Exception as error:
             if not isinstance(error, InterruptedError):
@@ -93,6 +93,7 @@ def checkpointing(group: Group, folder: Path, identity: Record) -> Iterator[Chec
             raise
         finally:
             keeper.release()
+            nfs.refresh(folder)
 
 
 class _Keeper:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from mrmul.runtime import nfs
 from mrmul.runtime.checkpoint.lease import holder_of
 from mrmul.runtime.checkpoint.records import Record, read_record
 
@@ -66,6 +67,7 @@ class Status(NamedTuple):
 
 def read_status(folder: Path) -> Status:
     """Look at a running or stopped job, without disturbing it. Checksums are left to the next run."""
+    nfs.refresh(folder / HOME)
     if (manifest := read_manifest(folder)) is None:
         raise FileNotFoundError(f"{folder} holds no checkpoint: its job has not begun, or has finished")
     holder, phases = holder_of(folder / HOME), {}

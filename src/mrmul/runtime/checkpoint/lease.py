@@ -13,7 +13,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from mrmul.runtime import nfs
 from mrmul.runtime.checkpoint.records import Record, create_record, read_record
+from mrmul.runtime.process import Process
 
 SECONDS_TO_LAPSE = 30.0
 _SECONDS_A_BEAT = 1.0
@@ -26,8 +28,7 @@ class Lease:
         latest = _latest(home)
         self.number = latest + 1
         self._path = lease_path(home, self.number)
-        holder = {"host": socket.gethostname(), "pid": os.getpid(), "machine": _machine()}
-        holder["began"] = _began(os.getpid())
+        holder = {"host": socket.gethostname(), **Process.current()._asdict()}
         if latest >= 0 and _is_held(lease_path(home, latest), patient=True):
             raise _in_use(lease_path(home, latest))
         if not create_record(self._path, holder):
@@ -60,7 +61,7 @@ def lease_path(home: Path, number: int) -> Path:
 
 def check_still_held(home: Path, number: int) -> None:
     """A run that was frozen for so long that another took over must leave the folder to that one."""
-    if lease_path(home, number + 1).exists():
+    if nfs.exists(lease_path(home, number + 1)):
         raise _in_use(lease_path(home, number + 1))
 
 
@@ -86,8 +87,8 @@ def _is_held(path: Path, patient: bool) -> bool:
     holder = read_record(path)
     if holder is None or path.with_suffix(".released").exists():
         return False
-    if holder["machine"] == _machine():
-        return bool(_began(holder["pid"]) == holder["began"])
+    if (is_alive := Process(*(holder[name] for name in Process._fields)).is_alive()) is not None:
+        return is_alive
     beat, deadline = _last_beat(path), time.monotonic() + SECONDS_TO_LAPSE
     if not patient:
         return time.time() - beat < SECONDS_TO_LAPSE
@@ -101,18 +102,3 @@ def _is_held(path: Path, patient: bool) -> bool:
 def _last_beat(path: Path) -> float:
     with path.open("rb") as file:  # opening makes NFS ask the server
         return os.fstat(file.fileno()).st_mtime
-
-
-def _machine() -> str:
-    """The same for processes that can see each other's ids."""
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return f"{boot} {Path('/proc/self/ns/pid').readlink()} {os.getuid()}"
-
-
-def _began(pid: int) -> str | None:
-    """When a live process started, which tells it from a later one with its id."""
-    try:
-        state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    except OSError:
-        return None
-    return None if state in "ZX" else fields[18]

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
+from mrmul.runtime import nfs
 from mrmul.runtime.checkpoint.layout import ASKED, DONE, LENT, STARTED, mark, marked
 from mrmul.runtime.checkpoint.phase import Phase
 from mrmul.runtime.checkpoint.records import claim
@@ -16,7 +17,7 @@ from mrmul.runtime.shuffle import Parcel
 
 # A rank that has not answered in this many of the longest tasks may be dead, which only MPI can tell.
 _TASKS_TO_WAIT = 30
-_SECONDS_BETWEEN_LOOKS, _LONGEST_BETWEEN_LOOKS = 0.01, 1.0
+_LONGEST_BETWEEN_LOOKS = 1.0
 
 
 class Lending:
@@ -37,8 +38,8 @@ class Lending:
 
         def answer() -> None:
             with suppress(OSError):  # the owner then does the tasks itself
-                while not asked.exists():
-                    pause = max(_SECONDS_BETWEEN_LOOKS, (time.monotonic() - began) / 64)
+                while not nfs.exists(asked):
+                    pause = max(self._phase.seconds_between_looks, (time.monotonic() - began) / 64)
                     if withdrawn.wait(min(pause, _LONGEST_BETWEEN_LOOKS)):
                         return
                 self._lend(lot, parcel())

@@ -10,14 +10,13 @@ import os
 import shutil
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from mrmul.runtime import stopping
+from mrmul.runtime import nfs, stopping
 from mrmul.runtime.checkpoint.attempt import Abandoned, Attempt, Work
 from mrmul.runtime.checkpoint.layout import BACKED_UP, DONE, STARTED, TASK_LIST, mark, marked
-from mrmul.runtime.checkpoint.lease import check_still_held, lease_path
+from mrmul.runtime.checkpoint.lease import check_still_held
 from mrmul.runtime.checkpoint.records import Record, claim, create_record, file_checksum, read_record
 from mrmul.runtime.group import Group
 from mrmul.runtime.meter import Meter
@@ -33,11 +32,6 @@ class Run:
     home: Path
     lease: int
     longest_task: float = 0.0
-
-    @property
-    def halt(self) -> Path:
-        """The file by which a rank that fails or is stopped tells the others."""
-        return lease_path(self.home, self.lease).with_suffix(".halt")
 
     def read_kept(self, name: str) -> Record | None:
         """A saved decision. A damaged one is dropped, to be made again."""
@@ -57,16 +51,20 @@ class Phase:
         self._fresh: dict[int, Record] = {}
         self.rank = run.group.rank
         self.has_backups = run.group.size > 1 and os.environ.get("MRMUL_BACKUPS") != "0"
+        self.seconds_between_looks = max(0.02, _NAP_PER_RANK * run.group.size)
+        """How often a rank may ask about a file, so that all ranks together do not swamp the server."""
         self.backups = 0
         """How many this rank has started."""
         found = self._group.on_first(lambda: self._begin(listed))
         with self._group.together():
+            nfs.refresh(self.folder)
             for task in found[self._group.rank :: self._group.size]:
                 stopping.stop_if_asked()
                 if receipt := self._sound_receipt(task):
                     self._fresh[task] = receipt
         self._share_receipts()
         self._group.on_first(self._sweep)
+        nfs.refresh(self.folder)
         self.resumed = list(self.receipts)
         """The tasks that earlier runs finished."""
 
@@ -124,33 +122,25 @@ class Phase:
     def finish(self) -> None:
         """Learn of all the receipts. Collective."""
         self._share_receipts()
+        nfs.refresh(self.folder)
         if self.missing:
             raise OSError(f"the checkpoint {self._run.home.parent} was changed while the job ran")
 
     def do(self, task: int, work: Work, meter: Meter, kind: str = STARTED) -> None:
         """Try a task, unless it is finished or another rank has begun it."""
-        if task in self.receipts:
+        stopping.stop_if_asked()
+        if task in self.receipts or (kind == BACKED_UP and nfs.exists(mark(self.folder, task, DONE))):
             return
-        try:
-            stopping.stop_if_asked()
-            if self._run.halt.exists() or mark(self.folder, task, DONE).exists():
-                return
-            if not claim(mark(self.folder, task, kind)):
-                return
+        if claim(mark(self.folder, task, kind)):
             self.backups += kind == BACKED_UP
             self._attempt(task, work, meter)
             stopping.stop_if_asked()
-        except Exception:
-            self._halt_others()
-            raise
-
-    def _halt_others(self) -> None:
-        with suppress(OSError):  # The failure that led here is the one to report.
-            claim(self._run.halt)
 
     def _attempt(self, task: int, work: Work, meter: Meter) -> None:
         done, began = mark(self.folder, task, DONE), time.monotonic()
-        attempt = Attempt(task, self.folder, lambda: self._is_ending() or done.exists())
+        attempt = Attempt(
+            task, self.folder, lambda: self.has_backups and nfs.exists(done), self.seconds_between_looks
+        )
         try:
             receipt = {"task": task, "facts": work(attempt), "files": attempt.files()}
             check_still_held(self._run.home, self._run.lease)
@@ -164,9 +154,6 @@ class Phase:
         finally:
             for path in attempt.checksums:
                 path.unlink(missing_ok=True)
-
-    def _is_ending(self) -> bool:
-        return stopping.is_asked() or self._run.halt.exists()
 
     def won(self, task: int) -> bool:
         """Whether this rank's attempt at a task is the one that counts, until `finish`."""
@@ -188,9 +175,10 @@ class Phase:
         return sorted(missing, reverse=True)
 
     def nap(self, began: float, tasks: int) -> bool:
-        """Sleep a little, unless the run is ending or a wait has lasted as long as so many tasks."""
+        """Sleep a little, unless a wait has lasted as long as so many tasks."""
+        stopping.stop_if_asked()
         waited = time.monotonic() - began
-        if waited > tasks * max(_LEAST_PATIENCE, self._run.longest_task) or self._is_ending():
+        if waited > tasks * max(_LEAST_PATIENCE, self._run.longest_task):
             return False
         time.sleep(min(max(waited / 16, _NAP_PER_RANK * self._group.size), _LONGEST_NAP))
         return True

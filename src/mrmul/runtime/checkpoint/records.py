@@ -15,7 +15,8 @@ Record = dict[str, Any]
 _BLOCK = 2**20
 
 
-def _checksum(record: Record) -> int:
+def record_checksum(record: Record) -> int:
+    """The CRC-32 of a record's JSON, whatever its layout."""
     return crc32(json.dumps(record, sort_keys=True).encode())
 
 
@@ -23,7 +24,7 @@ def create_record(path: Path, record: Record) -> bool:
     """Write a record unless the name is taken, and say whether this call did. A hard link decides."""
     draft = path.with_name(f"{path.name}.{secrets.token_hex(8)}.draft")
     try:
-        draft.write_text(json.dumps({**record, "checksum": _checksum(record)}) + "\n")
+        draft.write_text(json.dumps({**record, "checksum": record_checksum(record)}) + "\n")
         os.link(draft, path)
     except FileExistsError:
         return draft.stat().st_nlink == 2  # NFS may repeat a request that has succeeded
@@ -38,7 +39,11 @@ def read_record(path: Path) -> Record | None:
         record = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
-    return record if isinstance(record, dict) and record.pop("checksum", None) == _checksum(record) else None
+    return (
+        record
+        if isinstance(record, dict) and record.pop("checksum", None) == record_checksum(record)
+        else None
+    )
 
 
 def claim(path: Path) -> bool:

@@ -1,0 +1,79 @@
+"""Writing a file at any offsets, from one rank or from several at once."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from pathlib import Path
+
+import numpy as np
+
+BLOCK_BYTES = 2**21
+_LARGEST_PAGE = 2**16  # on some ARM machines
+_KEEP_SIZE = 1
+_fallocate = ctypes.CDLL(None).fallocate
+_fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
+Bytes = bytes | memoryview | np.ndarray
+
+
+def write_at(descriptor: int, data: Bytes, offset: int) -> None:
+    """Write all of a contiguous buffer."""
+    rest = np.frombuffer(data, np.uint8)
+    if rest.size >= BLOCK_BYTES:
+        # Only a hint, which speeds up the write. os.posix_fallocate would emulate it with more writes.
+        _fallocate(descriptor, _KEEP_SIZE, offset, rest.size)
+    while rest.size:
+        written = os.pwrite(descriptor, rest.data, offset)
+        rest, offset = rest[written:], offset + written
+
+
+class OutputFile:
+    """One rank's handle on a file, which keeps what other ranks write to it.
+
+    An NFS client widens a buffered write to its whole page, with zeros for the bytes that it has not seen. So in a
+    `shared` file only whole pages are buffered. The ends of each run of bytes wait for `finish`, and then go through
+    O_DSYNC, which is never widened.
+    """
+
+    def __init__(self, path: Path, shared: bool = False) -> None:
+        self._path, self._shared = path, shared
+        self._file = os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb", buffering=0)
+        self._fragments: dict[int, bytes] = {}
+        """Runs within one page, by the offset of their end."""
+
+    def write_at(self, data: Bytes, offset: int) -> None:
+        """Write a contiguous buffer, to a place that no rank has written yet."""
+        rest = np.frombuffer(data, np.uint8)
+        if self._shared:
+            head, rest = np.split(rest, [-offset % _LARGEST_PAGE])
+            rest, tail = np.split(rest, [rest.size - rest.size % _LARGEST_PAGE])
+            self._hold(head, offset)
+            offset += head.size
+            self._hold(tail, offset + rest.size)
+        write_at(self._file.fileno(), rest, offset)
+
+    def _hold(self, part: np.ndarray, offset: int) -> None:
+        if part.size:
+            end = offset + part.size
+            fragment = (self._fragments.pop(offset, b"") if offset % _LARGEST_PAGE else b"") + part.tobytes()
+            if len(fragment) == _LARGEST_PAGE:
+                write_at(self._file.fileno(), fragment, end - _LARGEST_PAGE)
+            else:
+                self._fragments[end] = fragment
+
+    def finish(self, durable: bool = False) -> None:
+        """Write what waits, and close the file. A `durable` one is then on disk."""
+        if self._fragments:
+            with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_DSYNC), "wb", buffering=0) as exact:
+                for end, fragment in self._fragments.items():
+                    write_at(exact.fileno(), fragment, start := end - len(fragment))
+                    # The cached page has those zeros, which a reader on this node must not be served.
+                    page = start - start % _LARGEST_PAGE
+                    os.posix_fadvise(exact.fileno(), page, _LARGEST_PAGE, os.POSIX_FADV_DONTNEED)
+        if durable:
+            os.fsync(self._file.fileno())
+        self.close()
+
+    def close(self) -> None:
+        """Release the file, whether or not it is finished."""
+        self._file.close()
