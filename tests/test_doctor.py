@@ -2,10 +2,11 @@
 
 import os
 import re
+import sys
 
 import pytest
 
-from ranks import BIN, mrmul_command
+from ranks import BIN, launch, mrmul_command
 
 HEALTHY = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "MRMUL_THREADS": "1"}
 
@@ -72,3 +73,20 @@ def test_an_mpiexec_of_the_other_library(tmp_path):
     status, topics = doctor(PATH=str(tmp_path))
     assert status == 1
     assert re.match(r"wrong: .*does not match.*fix: .*srun --mpi=pmi", topics["launcher"], re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("vendor", "banner", "advice"),
+    [
+        ("Intel MPI", "Intel(R) MPI Library", "--mpi=pmi2` with the path of SLURM's libpmi2.so in I_MPI_PMI"),
+        ("MPICH", "MPI VERSION : CRAY MPICH version 8", "--mpi=cray_shasta"),
+        ("Open MPI", "Open MPI v5", "--mpi=pmix"),
+    ],
+)
+def test_each_library_is_told_its_srun(vendor, banner, advice):
+    program = (
+        "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; "
+        f"MPI.get_vendor = lambda: ({vendor!r}, (1, 0)); MPI.Get_library_version = lambda: {banner!r}; "
+        "from mrmul.cli import main; main()"
+    )
+    assert advice in launch([sys.executable, "-c", program, "doctor"], env=HEALTHY).stdout

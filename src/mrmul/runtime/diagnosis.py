@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from mrmul.runtime.launch import library_name, matching_srun
 from mrmul.runtime.memory import format_size
 from mrmul.runtime.shuffle import Letter, shuffle
 from mrmul.runtime.workspace import Workspace
@@ -84,7 +85,7 @@ def _check_mpi(ranks: int) -> Iterator[Finding]:
         fix = "for several ranks, load your cluster's MPI module, or install mrmul with its `mpich` extra"
         yield Finding("MPI", "no library loads", "note", fix)
         return
-    vendor, version = MPI.get_vendor()
+    vendor, version = library_name(), MPI.get_vendor()[1]
     yield Finding("MPI", f"{vendor} {'.'.join(map(str, version))}, {_loaded_library()}")
     yield Finding("launcher", f"its {ranks} ranks share one world") if ranks > 1 else _check_mpiexec(vendor)
 
@@ -97,7 +98,7 @@ def _loaded_library() -> Path | str:
 def _check_mpiexec(vendor: str) -> Finding:
     """Whether the mpiexec on the PATH is of the library's family. Nothing is launched."""
     is_open_mpi = vendor == "Open MPI"
-    srun = f"`srun --mpi={'pmix' if is_open_mpi else 'pmi2'}`"
+    srun = matching_srun()
     fix = f"put the mpiexec of {vendor} first on the PATH, or use {srun}"
     if (mpiexec := shutil.which("mpiexec")) is None:
         return Finding("launcher", "no mpiexec on the PATH", "note", fix)
