@@ -7,7 +7,6 @@
 #
 #SBATCH --job-name=mrmul-scaling
 #SBATCH --time=01:00:00
-#SBATCH --ntasks=4
 #SBATCH --signal=B:USR1@120
 #SBATCH --requeue
 #SBATCH --open-mode=append
@@ -24,7 +23,10 @@ rows=${2:-1000000}
 per_row=${3:-8}
 if ! is_count "$rows" || ! is_count "$per_row"; then fail "the rows and the entries a row must be whole numbers"; fi
 
+((job_ranks > 1)) || fail "a scaling study needs several ranks: submit with --nodes or --ntasks"
+
 runs=$folder/runs-$SLURM_JOB_ID
+share_folder "$runs"
 mkdir -p "$runs/strong" "$runs/weak"
 warm --dtype=float64
 
@@ -33,8 +35,8 @@ ledgers=()
 measure() {
     local ledger=$runs/$1/$ranks.json matrix=$runs/$2.bands
     ledgers+=("$ledger")
-    [[ ! -e $ledger ]] || return 0
-    [[ -e $matrix ]] || mrmul generate uniform --rows="$2" --per-row="$per_row" --output="$matrix"
+    if exists "$ledger"; then return; fi
+    exists "$matrix" || mrmul generate uniform --rows="$2" --per-row="$per_row" --output="$matrix"
     on_ranks multiply "$matrix" "$matrix" --output="$runs/product.bands" --ledger="$ledger"
 }
 
@@ -43,5 +45,6 @@ for ((doubled = 1; doubled < 2 * job_ranks; doubled *= 2)); do
     measure strong "$rows"
     measure weak $((rows * ranks))
 done
+refresh "$runs"
 rm -rf -- "$runs"/*.bands
 mrmul report "${ledgers[@]}" --output="$folder/scaling.png"

@@ -27,14 +27,14 @@ shift 2
 parts=$folder/parts-$SLURM_ARRAY_JOB_ID
 tables=()
 for index in "${!grids[@]}"; do tables+=("$parts/$index.csv"); done
-mkdir -p "$parts"
+share_folder "$parts"
 warm --dtype=float64
 
 # The array's tasks take the grids in turn. A requeued task skips those that it has done.
 for ((index = SLURM_ARRAY_TASK_ID - SLURM_ARRAY_TASK_MIN; index < ${#grids[@]}; index += SLURM_ARRAY_TASK_COUNT)); do
-    [[ -e ${tables[index]} ]] || on_ranks sweep --grid="${grids[index]}" --output="${tables[index]}" "$@"
+    exists "${tables[index]}" || on_ranks sweep --grid="${grids[index]}" --output="${tables[index]}" "$@"
 done
 
 # The last task to finish draws. If two do, they write the same files, each one whole.
-for table in "${tables[@]}"; do [[ -e $table ]] || exit 0; done
+for table in "${tables[@]}"; do exists "$table" || exit 0; done
 mrmul report "${tables[@]}" --csv="$folder/tradeoff.csv" --output="$folder/tradeoff.png"

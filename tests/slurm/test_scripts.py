@@ -166,6 +166,23 @@ def test_the_wrong_mpi_flavour_is_explained():
     assert logs().count("does not match the MPI library") == 1
 
 
+@pytest.mark.parametrize("script", ["doctor", "multiply", "run", "scaling", "sweep"])
+def test_a_script_asks_for_the_users_nodes(script):
+    job = Job(script, options=("--hold", "--nodes=8"))
+    assert job.field("NumNodes") == job.field("NumTasks") == {"8"}
+
+
+def test_nodes_alone_give_one_rank_each():
+    job = Job("scaling", "study", 500, 2, options=["--nodes=2"])
+    job.succeed()
+    assert sorted(path.stem for path in Path(f"study/runs-{job.id}/weak").iterdir()) == ["1", "2"]
+
+
+def test_a_scaling_study_of_one_rank_is_refused():
+    assert Job("scaling", "study", options=()).end() == {"FAILED"}
+    assert "needs several ranks" in logs()
+
+
 def test_a_sweep_as_a_job_array(matrix):
     operand = f"{AWKWARD}.npz"
     options = ("--array=1-2", "--ntasks=2")
