@@ -12,7 +12,7 @@
 # How srun starts ranks: pmi2 for MPICH, Intel MPI and the `mpich` extra, pmix for Open MPI, cray_shasta for
 # Cray MPICH. `mrmul doctor` names the one for your library.
 : "${MRMUL_SRUN_MPI:=pmi2}"
-# Intel MPI also needs the path of SLURM's PMI-2 library.
+# For Intel MPI, also give the path of SLURM's PMI-2 library.
 # export I_MPI_PMI_LIBRARY=/usr/lib64/libpmi2.so
 
 # Where each job makes its checkpoint folder. Every node must see it.

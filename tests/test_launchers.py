@@ -64,7 +64,7 @@ def naming_no_size(ranks):
     return [mpiexec(2)[0], "-n", ranks, *options]
 
 
-@pytest.mark.parametrize("outer", ["", SHELL])
+@pytest.mark.parametrize("outer", ["", SHELL, f"{SHELL} {SRUN_PMI2} PMI_FD=99", f"{SHELL} {SRUN_PMIX}"])
 def test_ranks_share_a_world_when_the_launcher_names_no_size(outer):
     assert answers(*naming_no_size(3), env=outer) == ["0/3", "1/3", "2/3"]
 

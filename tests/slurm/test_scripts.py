@@ -178,6 +178,19 @@ def test_nodes_alone_give_one_rank_each():
     assert sorted(path.stem for path in Path(f"study/runs-{job.id}/weak").iterdir()) == ["1", "2"]
 
 
+def test_every_node_lists_a_studys_folder_as_nfs_needs():
+    Path("bin").mkdir()
+    Path("bin/ls").write_text('#!/bin/sh\necho "$SLURMD_NODENAME $*" >>listed\n')
+    Path("bin/ls").chmod(0o755)
+    with (SCRIPTS / "site.sh").open("a") as site:
+        site.write('PATH="$PWD/bin:$PATH"\n')
+    job = Job("scaling", AWKWARD, 500, 2)
+    job.succeed()
+    runs = str(Path(AWKWARD, f"runs-{job.id}").resolve())
+    listings = Path("listed").read_text().splitlines()
+    assert {line.split()[0] for line in listings if line.endswith(runs)} == {"n1", "n2"}
+
+
 def test_a_scaling_study_of_one_rank_is_refused():
     assert Job("scaling", "study", options=()).end() == {"FAILED"}
     assert "needs several ranks" in logs()

@@ -21,6 +21,13 @@ with open("answers", "a") as answers:
     print(launched_rank(), comm.size if comm else "alone", file=answers)
 """
 ON_A_TERMINAL = [sys.executable, "-c", "import pty, sys; pty.spawn(sys.argv[1:])"]
+ENVIRONMENT = {
+    "SLURM_OVERLAP": "1",
+    "HISTFILE": os.devnull,
+    # Open MPI's daemons do not start on this cluster, so its mpiexec keeps to the shell's node.
+    "PRTE_MCA_ras": "^slurm",
+    "PRTE_MCA_plm": "^slurm",
+}
 TWO_RANKS = ["0 2", "1 2"]
 SHELLS = {
     "srun": ["srun", "-n2", "--pty"],
@@ -40,7 +47,7 @@ def answers(*command, typed=""):
     """What each process answers when the command runs on a terminal, and these lines are typed there."""
     Path("typed").write_text(typed)
     words = ["sh", "-c", 'exec "$@" <typed', "sh", *ON_A_TERMINAL, *command]
-    finished = launch(words, env={"SLURM_OVERLAP": "1", "HISTFILE": os.devnull}, timeout=90)
+    finished = launch(words, env=ENVIRONMENT, timeout=90)
     assert Path("answers").exists(), finished.stdout + finished.stderr
     return sorted(Path("answers").read_text().splitlines())
 

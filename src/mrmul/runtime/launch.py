@@ -155,8 +155,11 @@ def world() -> Intracomm | None:
 
 
 def _load_world() -> Intracomm:
-    if _is_under_hydra() and _has_slurms_pmix():
-        del os.environ["PMIX_NAMESPACE"]  # MPICH aborts if it sees both launchers
+    if _is_under_hydra():  # MPICH aborts or hangs on what an outer `srun --mpi` has left
+        if _has_slurms_pmix():
+            del os.environ["PMIX_NAMESPACE"]
+        if "PMI_ID" in os.environ and "PMI_JOBID" in os.environ:
+            os.environ.pop("PMI_FD", None)
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
