@@ -6,7 +6,7 @@ BIN = $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 PYTEST = "$(BIN)/pytest" $(PYTEST_ARGS)
 
-.PHONY: demo test test-mpi test-openmpi test-slurm test-slow test-install lint bench
+.PHONY: demo test test-mpi test-openmpi test-slurm test-nfs test-slow test-install lint bench
 
 demo: $(VENV)/.$(MPI)
 	mkdir -p build/demo
@@ -25,6 +25,9 @@ test-openmpi:
 
 test-slurm: $(VENV)/.dev
 	MRMUL_SRUN_MPI=$(if $(filter openmpi,$(MPI)),pmix,pmi2) tests/slurm/cluster.sh $(PYTEST) -m slurm tests/slurm
+
+test-nfs: $(VENV)/.dev
+	$(PYTEST) -m nfs tests/nfs
 
 test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow

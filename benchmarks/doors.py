@@ -17,14 +17,14 @@ import jobs_ranks
 import mrmul
 from doors_cases import CASES, Product
 from mrmul.cli.app import app
-from mrmul.product import reading
+from mrmul.product import reading, writing
 from mrmul.product.writing import MatrixWriter
 from racing import best_times
 
 # A product is written in waves while it runs, so only a clock inside these calls can tell the two apart.
 _FILE_CALLS = {
     "read": [(reading, "read_operands"), (reading, "read_mask")],
-    "write": [(MatrixWriter, "__init__"), (MatrixWriter, "add"), (MatrixWriter, "__exit__")],
+    "write": [(MatrixWriter, "add"), (writing, "_finish")],
 }
 
 

@@ -15,7 +15,7 @@ from file_checks import SUFFIXES, assert_same, random_matrix, whole
 import mrmul
 from mrmul.formats import textfile
 from mrmul.product.reading import read_bands
-from mrmul.product.writing import MatrixWriter
+from mrmul.product.writing import writing
 from mrmul.runtime.group import Group
 from mrmul.runtime.workspace import Workspace
 from ranks import on_ranks
@@ -75,7 +75,7 @@ def write_in_waves(path, matrix, workspace):
     """Rank 1 has no rows. Each wave is spoilt once it is added, as a reused buffer would be."""
     rank, size = workspace.group.rank, workspace.group.size
     starts = np.insert(np.linspace(0, matrix.shape[0], size, dtype=int), 1, matrix.shape[0] // (size - 1))
-    with MatrixWriter(path, workspace, matrix.shape, matrix.dtype) as writer, workspace.group.together():
+    with writing(path, workspace, matrix.shape, matrix.dtype) as writer, workspace.group.together():
         for first, stop in pairwise(np.linspace(starts[rank], starts[rank + 1], 5, dtype=int)):
             wave = matrix[first:stop].copy()
             wave.indices = wave.indices.astype([np.int32, np.int64][first % 2])
@@ -121,7 +121,7 @@ def test_an_npz_of_over_two_billion_entries(tmp_path):
     wave = sp.csr_array((np.ones(width, bool), np.arange(width, dtype=np.int32), [0, width]))
     workspace = Workspace(Group.of(None), memory="1G")
     try:
-        with MatrixWriter(tmp_path / "a.npz", workspace, (waves, width), bool) as writer:
+        with writing(tmp_path / "a.npz", workspace, (waves, width), bool) as writer:
             for row in range(waves):
                 writer.add(row, wave)
         assert np.load(tmp_path / "a.npz")["indptr"].tolist() == [row * width for row in range(waves + 1)]

@@ -3,8 +3,6 @@
 import errno
 import json
 import os
-import subprocess
-import sys
 import zipfile
 
 import numpy as np
@@ -16,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mrmul
-from mrmul.formats.atomic import Draft, replacing
-from mrmul.product.writing import MatrixWriter, bytes_per_entry, check_output
+from mrmul.formats.atomic import replacing
+from mrmul.product.writing import bytes_per_entry, check_output, writing
 from mrmul.runtime.group import ALONE
 from mrmul.runtime.workspace import Workspace
 from ranks import mrmul_command
@@ -104,8 +102,8 @@ def test_a_full_disk_leaves_the_earlier_file(tmp_path, monkeypatch, suffix):
 
 
 def test_missing_rows_are_not_published(tmp_path):
-    writer = MatrixWriter(tmp_path / "a.mtx", Workspace(ALONE), (4, 3), float)
-    with pytest.raises(ValueError, match="do not cover"), writer:
+    output = writing(tmp_path / "a.mtx", Workspace(ALONE), (4, 3), float)
+    with pytest.raises(ValueError, match="do not cover"), output as writer:
         writer.add(0, random_matrix((3, 3)))
     assert not list(tmp_path.iterdir())
 
@@ -125,32 +123,6 @@ def test_outputs_are_checked_before_the_work(tmp_path):
             check_output(tmp_path / name, Workspace(ALONE))
     check_output(tmp_path / "a.npz", Workspace(ALONE))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["folder.npz", "mine.bands"]
-
-
-@pytest.mark.parametrize(
-    "write",
-    [
-        lambda path: check_output(path, Workspace(ALONE)),
-        lambda path: mrmul.write(path, np.eye(2)),
-        lambda path: mrmul.matmul(sp.eye_array(2), sp.eye_array(2), out=path),
-    ],
-    ids=["commands", "write", "matmul"],
-)
-def test_only_the_drafts_of_ended_processes_are_cleared_away(tmp_path, write):
-    path = tmp_path / "a[1].bands"
-    leave_three = (
-        "import sys, pathlib, mrmul.formats.atomic as a; [a.Draft(pathlib.Path(sys.argv[1])) for _ in 'abc']"
-    )
-    subprocess.run([sys.executable, "-c", leave_three, path], check=True)
-    _, holding_the_earlier_output, of_another_machine = tmp_path.iterdir()
-    (holding_the_earlier_output / "earlier").mkdir()
-    owner = of_another_machine / ".owner"
-    elsewhere = f"x{owner.readlink()}"
-    owner.unlink()
-    owner.symlink_to(elsewhere)
-    running = Draft(path).folder
-    write(path)
-    assert set(tmp_path.iterdir()) - {path} == {holding_the_earlier_output, of_another_machine, running}
 
 
 @pytest.mark.parametrize("layout", ["coo", "csr", "csc"])

@@ -11,6 +11,7 @@ import numpy as np
 
 from mrmul.formats.atomic import link_or_copy
 from mrmul.formats.commit import settle, sync
+from mrmul.jobs.columns import to_objects
 from mrmul.jobs.folder import check_free, part_name, staging
 from mrmul.jobs.inputs import Binary
 from mrmul.jobs.inputs.binary import check_plain
@@ -22,9 +23,9 @@ from mrmul.jobs.planning import Tasks, plan
 from mrmul.runtime import nfs
 from mrmul.runtime.checkpoint.attempt import Attempt, Work
 from mrmul.runtime.checkpoint.counts import counts_of, recall_counts
-from mrmul.runtime.checkpoint.fingerprint import files_fingerprint, fingerprint
-from mrmul.runtime.checkpoint.folder import Checkpoint, checkpointing
-from mrmul.runtime.checkpoint.parcels import save_parcels, saved_parcels
+from mrmul.runtime.checkpoint.fingerprint import deep_fingerprint, files_fingerprint, fingerprint
+from mrmul.runtime.checkpoint.folder import Checkpoint, checkpointing, of_another_run
+from mrmul.runtime.checkpoint.parcels import parcels_in, save_parcels, saved_parcels
 from mrmul.runtime.checkpoint.phase import Phase
 from mrmul.runtime.checkpoint.records import Record
 from mrmul.runtime.ledger import Ledger
@@ -68,10 +69,12 @@ def _identity(jobs: Sequence[Job], tasks: Tasks, settings: Settings) -> Record:
     places = {file: at for at, file in enumerate(files)}
     with group.together():
         code = [fingerprint(value) for value in (list(jobs), tasks.source, settings.write)]
+        state = deep_fingerprint([list(jobs), tasks.source, settings.write])
     return {
         "kind": "job",
         "the input": files_fingerprint(group, [(file.path, file.size) for file in files]),
         "the job's code": code[0],
+        "what the job's code reads": state,
         "input_format": f"{type(tasks.source).__name__} {code[1]}",
         "output_format": f"{getattr(settings.write, '__name__', '')} {code[2]}",
         "encoding": settings.encoding,
@@ -83,19 +86,43 @@ def _identity(jobs: Sequence[Job], tasks: Tasks, settings: Settings) -> Record:
 
 class _SavedPass:
     def __init__(self, work: JobPass, checkpoint: Checkpoint, suffix: str, basis: str) -> None:
-        self._work, self._group = work, checkpoint.group
+        self._work, self._group, self._folder, self.recalled = work, checkpoint.group, checkpoint.folder, 0
         # The saved pairs are partitioned, whatever default a later release has.
         work.partitions = checkpoint.tasks_listed(f"reduce{suffix}", basis) or work.partitions
         self._maps = checkpoint.phase(f"map{suffix}", len(work.tasks.splits), basis)
         self._reduces = checkpoint.phase(f"reduce{suffix}", work.partitions, basis)
-        self.recalled = recall_counts(self._maps, work.meter) + recall_counts(self._reduces, work.meter)
 
     def run(self, write: OutputFormat) -> Phase:
         """The phase that holds the parts. Collective."""
+        if not self._maps.repeats_alike(self._map, self._has_same_pairs):
+            raise of_another_run(
+                self._folder,
+                "a map task that it holds now gives other pairs, so something that the job reads has changed, or "
+                "its output depends on more than its input, such as the time or random numbers",
+            )
+        # An output format may well write other bytes each time, such as a date, so this is no reason to refuse.
+        if not self._reduces.repeats_alike(partial(self._reduce, write), self._reduces.has_same_files):
+            self._reduces.start_afresh()
+        self.recalled = sum(recall_counts(phase, self._work.meter) for phase in (self._maps, self._reduces))
         self._run_phase("map", self._maps, self._work.own_maps(self._maps.missing), self._map)
         own = self._reduces.missing[self._group.rank :: self._group.size]
         self._run_phase("reduce", self._reduces, own, partial(self._reduce, write))
         return self._reduces
+
+    def _has_same_pairs(self, task: int, attempt: Attempt) -> bool:
+        """In any order, since a function that goes through a set gives another order in each process."""
+
+        def digest(files: Record) -> int:
+            total = 0
+            for partition, parcel in parcels_in(files, attempt.folder, [np.uint8]):
+                _check_plain(parcel)
+                attempt.pulse()
+                pairs = zip(*map(to_objects, Pairs.from_parcel(parcel).arrays[:2]), strict=True)
+                total += sum(int(deep_fingerprint((partition, pair)), 16) for pair in pairs)
+            return total
+
+        saved = self._maps.receipts[task]["files"]
+        return self._maps.has_same_files(task, attempt) or digest(saved) == digest(attempt.files())
 
     def _run_phase(self, name: str, phase: Phase, own: list[int], work: Work) -> None:
         with Progress(name, len(own)) as progress, self._work.meter.phase(name):

@@ -15,18 +15,22 @@ from mrmul.model.request import Request
 from mrmul.product.capacity import check_disk, check_memory
 from mrmul.product.census import Survey
 from mrmul.product.distmatrix import Band, DistMatrix
+from mrmul.product.intake import from_dense
+from mrmul.product.local.block import BlockProduct
 from mrmul.product.operand import Operand
 from mrmul.product.problem import Meaning, Problem
 from mrmul.product.reading import read_bands
 from mrmul.product.resumable import Resumable
-from mrmul.product.semirings import checked_semiring
+from mrmul.product.semirings import Semiring, checked_semiring
 from mrmul.product.slices import Slices
 from mrmul.product.writing import check_output, matrix_draft, write_bands
-from mrmul.runtime.checkpoint.fingerprint import fingerprint
+from mrmul.runtime.checkpoint.fingerprint import deep_fingerprint, fingerprint
 from mrmul.runtime.checkpoint.folder import Checkpoint, check_folder, checkpointing
 from mrmul.runtime.checkpoint.records import Record, joined_checksum
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.workspace import FilePath, Workspace
+
+_SAMPLED_VALUES = 256
 
 
 def checkpointed_product(
@@ -104,6 +108,7 @@ def _identity(problem: Problem, meaning: Meaning, request: Request) -> Record:
         "A": a,
         "B": a if problem.b is problem.a else _describe(problem.b),
         "semiring": semiring if isinstance(semiring, str) else f"code {fingerprint(semiring)}",
+        "what the semiring computes": None if isinstance(semiring, str) else _behaviour(semiring, problem),
         "dtype": problem.algebra.dtype.name,
         "mask": None if problem.mask is None else _describe(problem.mask),
         "complement": bool(meaning.complement),
@@ -111,6 +116,30 @@ def _identity(problem: Problem, meaning: Meaning, request: Request) -> Record:
         "top_k": problem.filters.top_k,
         **request._asdict(),
     }
+
+
+def _behaviour(semiring: Semiring, problem: Problem) -> str:
+    """What a user's functions read, and what they make of some of the operands' values. Collective.
+
+    No fingerprint sees all that they depend on.
+    """
+    x, y = (_sampled_values(side, problem.algebra.ring.dtype) for side in (problem.a, problem.b))
+    blocks = [(from_dense(x.reshape(-1, terms)), from_dense(y.reshape(terms, -1))) for terms in (1, 2, 16)]
+    return deep_fingerprint(
+        [semiring, [BlockProduct(problem.algebra.ring, a, b).run().values for a, b in blocks]]
+    )
+
+
+def _sampled_values(operand: Operand, dtype: np.dtype) -> np.ndarray:
+    """Evenly spaced, and the same however the rows are spread. Collective."""
+    group, places = operand.group, np.arange(_SAMPLED_VALUES) * operand.nnz // _SAMPLED_VALUES
+    places -= sum(group.allgather(sum(block.nnz for block in operand.stored_blocks()))[: group.rank])
+    own = []
+    for block in operand.stored_blocks():
+        own.append(block.trimmed().values[places[(places >= 0) & (places < block.nnz)]])
+        places -= block.nnz
+    values = [np.empty(0, dtype), *(part for theirs in group.allgather(own) for part in theirs)]
+    return np.resize(np.concatenate(values), _SAMPLED_VALUES)
 
 
 def _describe(operand: Operand) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from mrmul.runtime.abort import guard_exit
+from mrmul.runtime.agreement import Agreement
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -139,8 +140,11 @@ def world() -> Intracomm | None:
         return _survivors[-1]
     if not is_launched():
         return None
+    starts_mpi = "mpi4py.MPI" not in sys.modules
     if (comm := _load_world()).size > 1:
         guard_exit()
+        if starts_mpi:  # which all ranks do together, so from here on they can tell if one exits
+            Agreement.of(comm)
         return comm
     if (launch := _launch()).ranks == 1:
         return None

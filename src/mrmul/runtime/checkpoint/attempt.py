@@ -45,6 +45,11 @@ class Attempt:
             if self.is_moot():
                 raise Abandoned
 
+    def discard(self) -> None:
+        """Remove the files."""
+        for path in self.checksums:
+            path.unlink(missing_ok=True)
+
     def files(self) -> Record:
         """The name, size and checksum of each file that was written, by suffix."""
         return {

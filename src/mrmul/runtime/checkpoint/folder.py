@@ -25,7 +25,7 @@ class Checkpoint:
     """An open checkpoint. Get one from `checkpointing`. Its methods are collective."""
 
     def __init__(self, run: Run, token: int) -> None:
-        self.group, self._run = run.group, run
+        self.group, self.folder, self._run = run.group, run.home.parent, run
         self.token = f"{token:016x}"
         """The same in all its runs. A draft that is named by it can be found after a crash."""
         self._phases: list[Phase] = []
@@ -54,6 +54,14 @@ class Checkpoint:
         resumed = sum(len(phase.resumed) for phase in self._phases)
         backups = sum(self.group.allgather(sum(phase.backups for phase in self._phases)))
         return Tasks(sum(phase.tasks for phase in self._phases), resumed, backups, resumed - recalled)
+
+
+def of_another_run(folder: Path, difference: str) -> ValueError:
+    """The refusal to resume a checkpoint."""
+    return ValueError(
+        f"the checkpoint {folder} is of another run: {difference}. Name another folder, or remove "
+        f"{folder / HOME} to start afresh"
+    )
 
 
 def check_folder(folder: FilePath, output: FilePath | None) -> Path:
@@ -120,17 +128,15 @@ class _Keeper:
         return self._lease.number, int(manifest["token"])
 
     def _check_same(self, saved: Record, asked: Record) -> None:
-        names = ["kind"] if saved["kind"] != asked["kind"] else list(saved | asked)
+        # A checkpoint from an earlier release lacks the facts that were added since.
+        names = ["kind"] if saved["kind"] != asked["kind"] else list(saved)
         changes = [
-            f"{name} was {saved.get(name)} and is now {asked.get(name)}"
+            f"{name} was {saved[name]} and is now {asked.get(name)}"
             for name in names
-            if saved.get(name) != asked.get(name)
+            if saved[name] != asked.get(name)
         ]
         if changes:
-            raise ValueError(
-                f"the checkpoint {self._folder} is of another run: {'; '.join(changes[:4])}. Name another "
-                f"folder, or remove {self.home} to start afresh"
-            )
+            raise of_another_run(self._folder, "; ".join(changes[:4]))
 
     def _clear(self) -> None:
         for path in self.home.iterdir():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from mrmul.runtime.checkpoint.attempt import Attempt
 from mrmul.runtime.checkpoint.phase import Phase
+from mrmul.runtime.checkpoint.records import Record
 from mrmul.runtime.engine import Delivery
 from mrmul.runtime.shuffle import Parcel
 from mrmul.runtime.spill import read_parcel
@@ -37,18 +38,34 @@ def saved_parcels(
     phase: Phase, tasks: Iterable[int], partition: int, types: Sequence[DTypeLike]
 ) -> list[Delivery]:
     """What some finished tasks sent to a partition, in order. `types` are those of a parcel's arrays."""
-    deliveries, dtypes = [], [np.dtype(kind) for kind in types]
+    deliveries = []
     for task in tasks:
         path, index_path = phase.file(task, _BYTES), phase.file(task, _INDEX)
         assert path is not None and index_path is not None
-        index = np.frombuffer(index_path.read_bytes(), "<i8").reshape(-1, 1 + len(dtypes))
-        sizes = index[:, 1:]
-        starts = sizes.cumsum().reshape(sizes.shape) - sizes
-        for row in np.flatnonzero(index[:, 0] == partition):
-            places = zip(starts[row].tolist(), dtypes, sizes[row].tolist(), strict=True)
-            layout = [(start, dtype, size // dtype.itemsize) for start, dtype, size in places]
-            deliveries.append(Delivery(task, int(sizes[row].sum()), partial(_load, path, layout)))
+        deliveries += [
+            Delivery(task, size, load) for _, size, load in _listed(path, index_path, types, partition)
+        ]
     return deliveries
+
+
+def parcels_in(files: Record, folder: Path, types: Sequence[DTypeLike]) -> Iterator[tuple[int, Parcel]]:
+    """The (partition, parcel) pairs in a task's files."""
+    path, index_path = (folder / files[suffix]["name"] for suffix in (_BYTES, _INDEX))
+    return ((partition, load()) for partition, _, load in _listed(path, index_path, types, None))
+
+
+def _listed(
+    path: Path, index_path: Path, types: Sequence[DTypeLike], partition: int | None
+) -> Iterator[tuple[int, int, Callable[[], Parcel]]]:
+    """The partition, size and loader of each parcel, or of those for one partition."""
+    dtypes = [np.dtype(kind) for kind in types]
+    index = np.frombuffer(index_path.read_bytes(), "<i8").reshape(-1, 1 + len(dtypes))
+    sizes = index[:, 1:]
+    starts = sizes.cumsum().reshape(sizes.shape) - sizes
+    for row in range(len(index)) if partition is None else np.flatnonzero(index[:, 0] == partition):
+        places = zip(starts[row].tolist(), dtypes, sizes[row].tolist(), strict=True)
+        layout = [(start, dtype, size // dtype.itemsize) for start, dtype, size in places]
+        yield int(index[row, 0]), int(sizes[row].sum()), partial(_load, path, layout)
 
 
 def _load(path: Path, layout: list[tuple[int, np.dtype, int]]) -> Parcel:

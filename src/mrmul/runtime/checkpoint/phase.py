@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import shutil
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -111,6 +111,40 @@ class Phase:
         found = self.receipts[task]["files"].get(suffix)
         return found and self.folder / found["name"]
 
+    def repeats_alike(self, work: Work, same: Callable[[int, Attempt], bool]) -> bool:
+        """Whether tasks that earlier runs finished come out the `same` again. Each rank tries one. Collective.
+
+        No fingerprint sees all that a user's function depends on, such as a file that it reads.
+        """
+
+        def size(task: int) -> int:
+            return sum(file["size"] for file in self.receipts[task]["files"].values())
+
+        alike = True
+        with self._group.together():
+            for task in sorted(self.resumed, key=size, reverse=True)[self.rank :][:1]:
+                attempt = Attempt(task, self.folder, lambda: False, self.seconds_between_looks)
+                try:
+                    work(attempt)
+                    alike = same(task, attempt)
+                finally:
+                    attempt.discard()
+        return all(self._group.allgather(alike))
+
+    def has_same_files(self, task: int, attempt: Attempt) -> bool:
+        """Whether an attempt wrote the very bytes of a finished task."""
+        saved, made = (
+            {suffix: (file["size"], file["crc32"]) for suffix, file in files.items()}
+            for files in (self.receipts[task]["files"], attempt.files())
+        )
+        return saved == made
+
+    def start_afresh(self) -> None:
+        """Drop what earlier runs finished. Collective."""
+        self.receipts, self.resumed = {}, []
+        self._group.on_first(self._sweep)
+        nfs.refresh(self.folder)
+
     def run(self, own: Iterable[int], work: Work, meter: Meter) -> None:
         """Do the missing tasks, whose input every rank can reach. `own` are this rank's. Collective."""
         with self._group.together():
@@ -152,8 +186,7 @@ class Phase:
         except Abandoned:
             pass
         finally:
-            for path in attempt.checksums:
-                path.unlink(missing_ok=True)
+            attempt.discard()
 
     def won(self, task: int) -> bool:
         """Whether this rank's attempt at a task is the one that counts, until `finish`."""
