@@ -5,21 +5,30 @@ The modules that multiply, move and write one import this one, so its methods im
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import count
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from mrmul.formats.rows import stacked
+from mrmul.product.readonly import read_only
 from mrmul.runtime.group import Group
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
     from mrmul.runtime.workspace import FilePath
+
+_serials = count(1)
+_NOT_AN_ARRAY = (
+    "a DistMatrix is not a NumPy array: use toarray() or gather() for the whole matrix, local for this rank's "
+    "rows, or map_rows for a changed matrix"
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,7 @@ class DistMatrix:
 
     Get one from `from_rows`, from `mrmul.read` with a `comm`, or as a product. Its methods are collective:
     every rank must call them, in the same order. `shape`, `nnz` and `dtype` are the whole matrix's.
+    It never changes: `map_rows` makes a new one.
     """
 
     ndim = 2
@@ -61,7 +71,10 @@ class DistMatrix:
     def __init__(self, group: Group, columns: int, dtype: np.dtype, bands: Sequence[Band]) -> None:
         """`bands` are this rank's, in order and without gaps; there may be none."""
         held = all(isinstance(band.load, _Held) for band in bands)
-        sizes = np.array(group.allgather((sum(b.rows for b in bands), sum(b.nnz for b in bands), held)))
+        own = sum(b.rows for b in bands), sum(b.nnz for b in bands), held, next(_serials)
+        sizes = np.array(group.allgather(own))
+        self.serial = int(sizes[0, 3])
+        """A number by which the ranks can tell that they mean the same matrix."""
         self.group, self.dtype = group, np.dtype(dtype)
         self._placed = list(bands), np.concatenate([[0], np.cumsum(sizes[:, 0])]), bool(sizes[:, 2].all())
         self.shape = (int(self.row_starts[-1]), int(columns))
@@ -122,7 +135,11 @@ class DistMatrix:
 
     @property
     def local(self) -> csr_array:
-        """This rank's rows, which must not be changed: `map_rows` makes a changed matrix."""
+        """This rank's rows, read-only. To change them, take a `copy()` or use `map_rows`."""
+        return read_only(self.own_rows())
+
+    def own_rows(self) -> csr_array:
+        """This rank's rows, unprotected: for a caller that is done with the matrix, and hands them on."""
         if len(self.bands) == 1:
             return self.bands[0].load()
         (first, stop), nnz = self.row_range, sum(band.nnz for band in self.bands)
@@ -135,14 +152,20 @@ class DistMatrix:
             return self.transpose_of
         turned = DistMatrix.__new__(DistMatrix)
         turned.group, turned.dtype, turned.nnz = self.group, self.dtype, self.nnz
+        turned.serial = self.serial
         turned.shape, turned.transpose_of = (self.shape[1], self.shape[0]), self
         return turned
+
+    @property
+    def stored(self) -> DistMatrix:
+        """The matrix whose rows hold the entries: this one, or the one that it is the transpose of."""
+        return self if self.transpose_of is None else self.transpose_of
 
     def gather(self, everywhere: bool = False) -> Any:
         """The whole matrix as a `csr_array` on rank 0, and None elsewhere unless `everywhere`."""
         from mrmul.product.placing import gather
 
-        return gather(self, range(self.group.size if everywhere else 1))
+        return gather(self, bool(everywhere))
 
     def toarray(self) -> np.ndarray:
         """The whole matrix as a dense array, on every rank."""
@@ -157,8 +180,12 @@ class DistMatrix:
     def map_rows(self, change: Callable[..., Any], *others: DistMatrix) -> DistMatrix:
         """A new matrix from `change(rows, *other_rows)` on each rank: to scale, prune, add or compare.
 
-        It gets this rank's rows as a `csr_array`, which it must not alter, and the same rows of each other
-        matrix. It returns as many rows.
+        It gets a copy of this rank's rows as a `csr_array`, and of the same rows of each other matrix. It may
+        alter them, and returns as many rows. Its row 0 is the matrix's row `row_range[0]`, so whatever
+        involves the diagonal or a row's number needs that offset:
+
+            first = D.row_range[0]
+            lower = D.map_rows(lambda rows: scipy.sparse.tril(rows, k=first))
         """
         from mrmul.product.placing import map_rows
 
@@ -166,17 +193,19 @@ class DistMatrix:
 
     def sum(self, axis: int | None = None) -> Any:
         """The sum of all values, of each column (axis 0) or of each row (axis 1), on every rank."""
-        if axis not in (None, 0, 1):
-            raise ValueError(f"axis must be None, 0 or 1, not {axis!r}")
+        from mrmul.product.agreement import check_same_arguments
         from mrmul.product.multiply import matmul
 
+        check_same_arguments(self.group, matrix=self, axis=axis)
+        if axis not in (None, 0, 1):
+            raise ValueError(f"axis must be None, 0 or 1, not {axis!r}")
         if axis == 0:
             return matmul(np.ones(self.shape[0], np.int8), self)
         if axis == 1:
             return matmul(self, np.ones(self.shape[1], np.int8))
         from mrmul.product.placing import total
 
-        return total(self.transpose_of or self)
+        return total(self.stored)
 
     def __matmul__(self, other: Any) -> Any:
         from mrmul.product.multiply import matmul
@@ -187,6 +216,30 @@ class DistMatrix:
         from mrmul.product.multiply import matmul
 
         return matmul(other, self)
+
+    def _refuse_comparison(self, other: object) -> NoReturn:
+        raise TypeError(
+            "a DistMatrix is compared through map_rows, as in D.map_rows(lambda rows: rows != 0), or "
+            "D.map_rows(lambda d, e: d != e, E).nnz == 0 to test two for equality"
+        )
+
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_comparison
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a DistMatrix has no truth value: test `D.nnz > 0`, or `D is not None`")
+
+    def __array__(self, dtype: object = None, copy: object = None) -> np.ndarray:
+        # SciPy's `sparse @ matrix` defers to `__rmatmul__` only if it gets an object array with no dimensions.
+        if sys._getframe(1).f_code.co_name == "_matmul_dispatch":
+            return np.empty((), object)
+        raise TypeError(_NOT_AN_ARRAY)
+
+    def __array_function__(self, function: Callable[..., object], *_: object) -> object:
+        # Some functions, such as `array_equal`, would swallow the error from `__array__` and answer False.
+        if function not in (np.ndim, np.shape):
+            raise TypeError(_NOT_AN_ARRAY)
+        return getattr(self, function.__name__)
 
     def __repr__(self) -> str:
         rows, columns = self.shape

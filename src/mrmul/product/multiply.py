@@ -10,6 +10,7 @@ import numpy as np
 
 from mrmul.model.planner import Planner
 from mrmul.model.request import Request
+from mrmul.product.agreement import check_same_product
 from mrmul.product.capacity import check_disk, check_memory, estimate_entries
 from mrmul.product.census import Survey
 from mrmul.product.dense import dense_product
@@ -55,6 +56,9 @@ def matmul(
     `DistMatrix` if one is. A plain product with a NumPy operand is an `ndarray`. With `out`, the result goes
     to that file in bounded memory, and None is returned.
 
+    On ranks, every argument but `threads`, `memory` and `scratch` must be the same on all. That is checked,
+    SciPy and NumPy matrices by content.
+
     Args:
         semiring: plus_times, min_plus, max_plus, max_times, max_min, or_and, plus_pair, or a `Semiring`.
         mask: keep only the positions where it is not zero; with `structural`, where it stores anything; with
@@ -84,6 +88,9 @@ def matmul(
         meaning = Meaning(semiring, mask, structural, complement, threshold, top_k)
         left, right = as_matrix("A", a, vector_axis=1), as_matrix("B", b, vector_axis=0)
         plain = (isinstance(left, np.ndarray) or isinstance(right, np.ndarray)) and meaning.is_plain
+    check_same_product(
+        group, left, right, meaning, request, memory, out=out, checkpoint=checkpoint, ledger=ledger
+    )
     unwatched = out is None and ledger is None and checkpoint is None and request.is_automatic
     distributed = isinstance(a, DistMatrix) or isinstance(b, DistMatrix) or isinstance(mask, DistMatrix)
     result: Any = dense_product(left, right, workspace) if plain and unwatched else None
@@ -103,7 +110,7 @@ def matmul(
             result = checkpointed_product(survey, meaning, request, checkpoint, out, ledger)
         if result is None:
             return None
-        result = result if distributed else result.local
+        result = result if distributed else result.own_rows()
     return like_operands(result, a, b, plain)
 
 

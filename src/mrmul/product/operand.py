@@ -147,7 +147,7 @@ def _then(load: Callable[[], Any], change: Callable[[Any], Csr]) -> Callable[[],
 
 
 def _of_distributed(matrix: DistMatrix) -> Operand:
-    source = matrix.transpose_of or matrix
+    source = matrix.stored
     as_block = partial(intake.as_block, columns=source.shape[1])
     stored = [Tile(band.first_row, band.rows, _then(band.load, as_block)) for band in source.bands]
     operand = Operand(

@@ -13,6 +13,7 @@ from scipy.sparse import csr_array, issparse
 from mrmul.formats.options import ReadOptions
 from mrmul.formats.rows import csr_of
 from mrmul.model.grid import equal_cuts
+from mrmul.product.agreement import check_same_arguments
 from mrmul.product.algebra import value_type_named
 from mrmul.product.assembly import Assembly, joining
 from mrmul.product.census import EDGES_PER_RANK
@@ -30,7 +31,7 @@ from mrmul.runtime.workspace import FilePath, Size, Workspace
 from mrmul_kernels.product.csr import Csr
 
 
-def from_rows(rows: Any, group: Group, copies: bool = True) -> DistMatrix:
+def from_rows(rows: Any, group: Group) -> DistMatrix:
     with group.together():
         matrix = as_matrix("rows", rows, vector_axis=1)
         matrix = matrix if issparse(matrix) else csr_array(matrix)
@@ -46,12 +47,7 @@ def from_rows(rows: Any, group: Group, copies: bool = True) -> DistMatrix:
         *([kind for kind, height in zip(dtypes, heights, strict=True) if height] or dtypes)
     )
     band = as_csr_array(block._replace(values=block.values.astype(dtype, copy=False)))
-    return DistMatrix(
-        group,
-        block.columns,
-        dtype,
-        [Band.holding(sum(heights[: group.rank]), band.copy() if copies else band)],
-    )
+    return DistMatrix(group, block.columns, dtype, [Band.holding(sum(heights[: group.rank]), band.copy())])
 
 
 def read(
@@ -123,9 +119,11 @@ def _fetch(matrix: DistMatrix, wanted: Sequence[tuple[int, int]]) -> csr_array:
     return as_csr_array(join(pieces, *wanted[group.rank], columns, matrix.dtype))
 
 
-def gather(matrix: DistMatrix, ranks: Sequence[int]) -> Any:
-    """The whole matrix on some ranks, and None on the others."""
+def gather(matrix: DistMatrix, everywhere: bool) -> Any:
+    """The whole matrix on rank 0 or on every rank, and None on the others."""
     group = matrix.group
+    check_same_arguments(group, matrix=matrix, everywhere=everywhere)
+    ranks = range(group.size if everywhere else 1)
     whole = _fetch(matrix, [(0, matrix.shape[0] * (rank in ranks)) for rank in range(group.size)])
     if group.rank not in ranks:
         return None
@@ -134,16 +132,21 @@ def gather(matrix: DistMatrix, ranks: Sequence[int]) -> Any:
 
 
 def map_rows(matrix: DistMatrix, change: Callable[..., Any], others: Sequence[DistMatrix]) -> DistMatrix:
-    group, starts = group_of(matrix, *others), matrix.row_starts.tolist()
+    group = group_of(matrix, *others)
+    check_same_arguments(group, **{f"matrix {at}": given for at, given in enumerate([matrix, *others], 1)})
+    if not all(isinstance(other, DistMatrix) for other in others):
+        raise TypeError("map_rows takes only DistMatrix arguments: slice any other matrix by row_range")
+    starts = matrix.row_starts.tolist()
     if any(other.shape[0] != matrix.shape[0] for other in others):
         raise ValueError(f"map_rows needs matrices with the same number of rows, {matrix.shape[0]:,}")
-    aligned = [_fetch(other, list(pairwise(starts))) for other in others]
+    aligned = [_fetch(other, list(pairwise(starts))).copy() for other in others]
     with group.together():
-        rows = matrix.local
-        changed = change(rows, *aligned)
-        if getattr(changed, "shape", [None])[0] != rows.shape[0]:
-            raise ValueError(f"the function given to map_rows must return a matrix of {rows.shape[0]:,} rows")
-    return from_rows(changed, group, copies=False)
+        height = starts[group.rank + 1] - starts[group.rank]
+        changed = change(matrix.own_rows().copy(), *aligned)
+        if getattr(changed, "shape", ())[:-1] != (height,):
+            raise ValueError(f"the function given to map_rows must return a matrix of {height:,} rows")
+    del aligned  # `from_rows` needs the room for its copy
+    return from_rows(changed, group)
 
 
 def converted(matrix: DistMatrix, name: str) -> DistMatrix:

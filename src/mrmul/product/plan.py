@@ -9,6 +9,7 @@ from typing import Any
 from mrmul.model.forecast import PEER, Forecast, PassForecast
 from mrmul.model.planner import THOROUGH_SAMPLE, Planner
 from mrmul.model.request import Request, positive_count
+from mrmul.product.agreement import check_same_product
 from mrmul.product.capacity import estimate_entries, result_bytes
 from mrmul.product.census import Survey
 from mrmul.product.problem import Meaning, as_matrix, group_of, pose
@@ -119,7 +120,9 @@ def plan(
         if count > MOST_RANKS:
             raise ValueError(f"ranks is {count:,}, and the limit is {MOST_RANKS:,}")
         left, right = as_matrix("A", a, vector_axis=1), as_matrix("B", b, vector_axis=0)
-    problem = pose(left, right, Meaning(**meaning), workspace)
+        asked = Meaning(**meaning)
+    check_same_product(group, left, right, asked, request, memory, ranks=count)
+    problem = pose(left, right, asked, workspace)
     survey = Survey(problem, workspace, estimate_entries, count, every_row=bool(request.limits))
     planner = Planner(survey, request, count)
     layout = planner.choose()

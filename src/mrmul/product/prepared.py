@@ -11,6 +11,7 @@ from scipy.sparse import issparse
 
 from mrmul.model.planner import Planner
 from mrmul.model.request import Request
+from mrmul.product.agreement import check_same_arguments, check_same_product
 from mrmul.product.capacity import check_memory, estimate_entries
 from mrmul.product.census import Survey
 from mrmul.product.distmatrix import DistMatrix, as_distributed
@@ -51,7 +52,9 @@ def prepare(
     with group.together():
         workspace = Workspace(group, threads, memory, scratch)
         request = Request.of(algorithm, grid, mapping, max_q, max_w, reproducible)
-    return PreparedProduct(a, b, Meaning(**meaning), request, workspace)
+        asked = Meaning(**meaning)
+    check_same_product(group, a, b, asked, request, memory)
+    return PreparedProduct(a, b, asked, request, workspace)
 
 
 class PreparedProduct:
@@ -95,6 +98,7 @@ class PreparedProduct:
 
     def __call__(self, a: Any, b: Any, *, out: FilePath | None = None, ledger: Ledger | None = None) -> Any:
         """AB. Operands with another pattern are refused."""
+        check_same_arguments(self._workspace.group, A=a, B=b, out=out, ledger=ledger)
         with self._workspace.group.together():
             left = self._like_prepared("A", a, self._patterns[0])
             same = b is a and self._patterns[0] is self._patterns[1]
@@ -115,7 +119,9 @@ class PreparedProduct:
             execution = Execution(Survey(problem, self._workspace, estimate_entries), self._layout)
         result = deliver(execution, out, ledger)
         return (
-            result if result is None or self._distributed else like_operands(result.local, a, b, plain=False)
+            result
+            if result is None or self._distributed
+            else like_operands(result.own_rows(), a, b, plain=False)
         )
 
     def _like_prepared(self, name: str, matrix: Any, known: Operand) -> Operand:
@@ -123,6 +129,14 @@ class PreparedProduct:
         refusal = f"{name} does not have the pattern that this product was prepared for"
         if not (issparse(matrix) or isinstance(matrix, DistMatrix)) or matrix.shape != known.shape:
             raise ValueError(f"{refusal}: it must be sparse, of shape {known.shape}")
+        if (
+            isinstance(matrix, DistMatrix)
+            and matrix.group is not group
+            and matrix.group.size + group.size > 2
+        ):
+            raise ValueError(
+                f"{name} is on another communicator than the one that this product was prepared on"
+            )
         if issparse(matrix) and group.size == 1 and matrix.format == ("csc" if known.transposed else "csr"):
             given = Csr(plain(matrix.indptr), plain(matrix.indices), plain(matrix.data), 0)
             if given.values.shape == given.indices.shape and same_pattern(given, next(known.stored_blocks())):

@@ -105,8 +105,6 @@ def pose(a: Any, b: Any, meaning: Meaning, workspace: Workspace) -> Problem:
         right = left if b is a else Operand.of("B", b, group, workspace.threads)
         checked = left if meaning.mask is a else right if meaning.mask is b else None
         mask = mask_operand(meaning, (a.shape[0], b.shape[1]), workspace, checked)
-    if group.size > 1:
-        _check_agreement(group, [side and (side.shape, side.nnz, side.dtype) for side in (left, right, mask)])
     return typed(left, right, mask, meaning, None if meaning.structural else checked)
 
 
@@ -129,11 +127,6 @@ def typed(
         same, left = right is left, converted(left)
         right = left if same else converted(right)
     return Problem(*without_unused_inner(left, right), mask, algebra, _filters(meaning, algebra))
-
-
-def _check_agreement(group: Group, facts: list[Any]) -> None:
-    if any(theirs != facts for theirs in group.allgather(facts)):
-        raise ValueError("the ranks passed different operands: a SciPy or NumPy one must be the same on all")
 
 
 def mask_operand(

@@ -54,7 +54,7 @@ class ToMemory:
 
 def like_operands(result: Any, a: Any, b: Any, plain: bool) -> Any:
     """A result as SciPy would give it: dense if it is `plain` with a dense operand, and a vector for a vector."""
-    if isinstance(a, spmatrix) and isinstance(b, spmatrix):
+    if isinstance(a, spmatrix) and isinstance(b, spmatrix) and not isinstance(result, DistMatrix):
         matrix = csr_matrix.__new__(csr_matrix)  # the constructor would check and copy it all again
         vars(matrix).update(vars(result))
         return matrix
