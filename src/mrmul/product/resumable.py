@@ -9,8 +9,10 @@ from functools import partial
 from operator import attrgetter
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mrmul.formats.bands import BandWriter
+from mrmul.formats.sources import index_type
 from mrmul.product.census import Survey
 from mrmul.product.execution import Execution
 from mrmul.product.local.block import BlockProduct
@@ -42,6 +44,11 @@ class Resumable(Execution):
         """Collective."""
         self._slices, self._checkpoint, self._group = slices, checkpoint, checkpoint.group
         self._basis = fingerprint(slices.to_record())
+        column_type, ring = index_type(survey.problem.shape[1]), survey.problem.algebra.ring
+        self._piece_types: list[DTypeLike] = [np.int32, np.int32, column_type, ring.dtype]
+        if column_type != np.int32 and slices.layout.needs_assembly:
+            # Version 0.2.0 cut such columns to 32 bits, so its tasks must not count.
+            self._basis += ", 64-bit columns"
         self._multiplying = checkpoint.phase("multiply", slices.numbers.size, self._basis)
         super().__init__(survey, slices.regrouped(self._multiplying.missing, self._group.size), reproducible)
         self._tally: SliceTally | None = None
@@ -139,8 +146,8 @@ class Resumable(Execution):
         for piece in pieces:
             if piece.block.nnz:
                 entries += piece.block.nnz
-                heading, indptr, indices, values = piece.compacted().pack()
-                parcel = *(np.asarray(array, np.int32) for array in (heading, indptr, indices)), values
+                arrays = zip(piece.compacted().pack(), self._piece_types, strict=True)
+                parcel = tuple(np.asarray(array, dtype) for array, dtype in arrays)
                 if assembler != self._group.rank:
                     attempt.meter.sent[assembler] += parcel_bytes(parcel)
                 yield number, parcel
@@ -151,12 +158,12 @@ class Resumable(Execution):
 
     def _assemble_missing(self, counts: bool) -> Phase:
         phase = self._checkpoint.phase("assemble", self._slices.count, self._basis)
-        numbers, types = self._slices.numbers, (np.int32, np.int32, np.int32, self.problem.algebra.ring.dtype)
+        numbers = self._slices.numbers
         own = [number for number in phase.missing if self._assembler(number) == self._group.rank]
 
         def assemble(attempt: Attempt) -> Record:
             sources = numbers[:, attempt.task].ravel().tolist()
-            deliveries = saved_parcels(self._multiplying, sources, attempt.task, types)
+            deliveries = saved_parcels(self._multiplying, sources, attempt.task, self._piece_types)
             pieces = [Piece.unpack(delivery.load(), self.problem.shape[1]) for delivery in deliveries]
             attempt.pulse()
             rows = self._combine(attempt.meter if counts else None)(pieces, *self._slices.rows(attempt.task))
