@@ -37,6 +37,8 @@ def naive_product(a, b, semiring="plus_times", mask=None, structural=False, comp
                   top_k=None):  # fmt: skip
     """The definition, with Python's unbounded integers."""
     add, multiply = OPERATIONS.get(semiring, semiring)
+    if a.dtype == b.dtype == bool and semiring != "plus_pair":
+        add, multiply = (lambda x, y, operate=operate: bool(operate(x, y)) for operate in (add, multiply))
     a, b = entries(a), entries(b)
     if semiring in ("or_and", "plus_pair"):
         a, b = ({at: value for at, value in side.items() if value != 0} for side in (a, b))
