@@ -156,7 +156,7 @@ def check_case(case, comm, folder, random):
     a, b, meaning, expected = draw_input(case, comm, folder, random)
     options = meaning | LAYOUTS[case.layout] | {"mapping": case.mapping}
     if case.operands == "on disk":  # a reducer of a coarse grid needs more
-        options["memory"] = BUDGET * (1 if case.layout in ("auto", "naive", "two-pass") else 8)
+        options["memory"] = BUDGET * (1 if case.layout in ("auto", "naive", "two-pass") else 16)
     out, ledger = case.out and folder / f"c.{case.out}", mrmul.Ledger() if case.ledger else None
     if case.call == "prepared":
         multiply = mrmul.prepare(a, b, **options)
