@@ -65,7 +65,9 @@ def check_every_grid_and_filter(comm):
         options = meaning | layouts[case % 7] | {"mapping": str(random.choice(["aware", "oblivious"]))}
         assert_entries(everywhere(mrmul.matmul(*placed, ledger=mrmul.Ledger(), **options)), expected)
         if case % 2:
-            ones = [side.T.map_rows(abs).T if side.transpose_of else side.map_rows(abs) for side in placed]
+            ones = [
+                side.T.map_rows(abs).T if side.stored is not side else side.map_rows(abs) for side in placed
+            ]
             assert_entries(everywhere(mrmul.prepare(*ones, **options)(*placed)), expected)
 
 
