@@ -102,7 +102,7 @@ def _through_csr(table):
 
 def _copy_edge_list(delimiter):
     def copy(source, target):
-        names = pa.csv.ReadOptions(skip_rows=1, column_names=["row", "col", "value"])
+        names = pa.csv.ReadOptions(skip_rows=2, column_names=["row", "col", "value"])
         table = pa.csv.read_csv(source, names, pa.csv.ParseOptions(delimiter=delimiter))
         pa.csv.write_csv(_through_csr(table), target, pa.csv.WriteOptions(delimiter=delimiter))
 

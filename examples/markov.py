@@ -1,6 +1,6 @@
 """Cluster an undirected graph by Markov clustering, and print each vertex's cluster.
 
-python markov.py graph.mtx
+python markov.py graph.mtx      # an edge may be listed in one direction or in both
 """
 
 import sys
@@ -20,6 +20,11 @@ def stochastic(rows: csr_array, power: int = 1) -> csr_array:
     return rows
 
 
+def undirected(graph: mrmul.DistMatrix) -> mrmul.DistMatrix:
+    """Each edge in both directions, with the greater weight where both are listed."""
+    return graph.map_rows(lambda out, back: out.maximum(back), graph.T)
+
+
 def cluster(graph: mrmul.DistMatrix) -> np.ndarray:
     """For each vertex, the vertex that most of its flow ends at. The flow stays distributed throughout."""
     first_row = graph.row_range[0]
@@ -35,7 +40,7 @@ def cluster(graph: mrmul.DistMatrix) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    graph = mrmul.DistMatrix.read(sys.argv[1], mrmul.world(), square=True)
-    clusters = cluster(graph)
+    graph = mrmul.DistMatrix.read(sys.argv[1], mrmul.world(), square=True, duplicates="max")
+    clusters = cluster(undirected(graph))
     if graph.rank == 0:
         print(*clusters, sep="\n")

@@ -1,6 +1,8 @@
 """Print each vertex's connected component, by boolean products, and its distance from a source, by min-plus.
 
 python paths.py graph.mtx [SOURCE]      # vertices count from 0, and weights are not negative
+
+Distances follow the edges' directions, unless the file says that it is symmetric or undirected.
 """
 
 import sys

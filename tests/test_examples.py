@@ -47,7 +47,8 @@ def test_neighbours(example):
     np.testing.assert_allclose(found.data, cosines[found.nonzero()])
 
 
-def test_markov(example):
+@pytest.mark.parametrize("listed", [sp.csr_array, sp.triu], ids=["both ways", "one way"])
+def test_markov(example, listed):
     graph = (
         sp.block_diag([generate.uniform(30, 30, 6, seed) for seed in range(5)])
         + generate.uniform(150, 150, 1) / 9
@@ -55,7 +56,7 @@ def test_markov(example):
     graph = sp.csr_array(graph + graph.T)
     expected = markov_in_scipy(graph)
     assert 1 < np.unique(expected).size < 100
-    np.testing.assert_array_equal(example("markov.py", graph), expected)
+    np.testing.assert_array_equal(example("markov.py", listed(graph)), expected)
 
 
 def test_multigrid(example):

@@ -84,7 +84,7 @@ EDGE_LISTS = [
     ("1,2,2.5,99\n2,1,4,98\n", WEIGHTED, {"base": 1, "columns": [1, 2, 3]}),
     ("u,v,time\n0,1,99\n1,0,98\n", PLAIN, {"columns": ["U", "v"]}),
     ("0;0;1,250\n", [[1.25]], {"decimal_comma": True}),
-    ("0;0;3.000\n0;1;2.500\n", [[3, 2.5]]),
+    ("0;0;3.000\n0;1;2.500\n", "line 1: .*--thousands"),
     ("0\t0\t3.000\n0\t1\t2.500\n", [[3, 2.5]]),
     ("0,0,3.000\n0,1,250\n", [[3, 250]]),
     ("0\t0\t3.125\n0\t1\t250\n", [[3.125, 250]]),
@@ -212,7 +212,7 @@ def test_an_endless_line_is_refused(tmp_path, pack):
 
 def test_edge_lists_get_a_common_inner_size(tmp_path):
     a, b, fixed = (tmp_path / name for name in ("a.txt", "b.txt", "fixed.mtx"))
-    a.write_text("1 2\n")
+    a.write_text("1 2\n0 0\n")
     b.write_text("4 0\n")
     fixed.write_text(REAL + "2 7 0\n")
     workspace = Workspace(Group.of(None))
@@ -228,6 +228,9 @@ def test_edge_lists_get_a_common_inner_size(tmp_path):
     assert shapes(a, fixed) == [(2, 3), (2, 7)]
     left, right = read_operands(a, tmp_path / ".." / tmp_path.name / "a.txt", workspace)
     assert left is right
-    assert np.argwhere(whole(read_mask(a, workspace, ReadOptions(), (4, 6))).toarray()).tolist() == [[1, 2]]
+    assert np.argwhere(whole(read_mask(a, workspace, ReadOptions(), (4, 6))).toarray()).tolist() == [
+        [0, 0],
+        [1, 2],
+    ]
     with pytest.raises(ValueError, match=r"mask .* has shape \(2, 7\)"):
         read_mask(fixed, workspace, ReadOptions(), (4, 7))

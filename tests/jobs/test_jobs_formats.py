@@ -22,6 +22,7 @@ import mrmul
 from mrmul import Job, jobs
 from mrmul.jobs.columns import PICKLED
 from mrmul.jobs.loading import load_job
+from ranks import mrmul_command
 
 
 def read(content, job=None, **options):
@@ -221,3 +222,65 @@ def test_misspelt_names_list_the_right_ones(tmp_path, monkeypatch):
         collect(Job(), input_format="cvs")
     with pytest.raises(FileNotFoundError, match=r"\*\.log"):
         collect(Job(), tmp_path / "*.log")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "url,status,size\nhttp://a.org/x,200,5000\nhttp://a.org/y,404,70\n",
+        "Size,URL\n5000,http://a.org/x\n70,a.org/y\n",
+        "# url status bytes\n# saved today\nhttp://a.org/x 200 5000\nhttp://a.org/y  404  70\n",
+        "id\tContent-Length\tpage\n1\t5000\thttp://a.org/x\n\t70\thttp://a.org/y\n",
+        'Sizes, by page\nurl;title;content_length;code\nhttp://a.org;"a;b";5000;200\nhttp://a.org;;"70";404\n',
+        "referrer, url, length\nhttp://b.org, http://a.org/1,2, 5070\n",
+        "url,size,year\nhttp://a.org,5070,2020\n",
+        "url,bytes_in,size\nhttp://a.org,1,5070\n",
+        "size of each page\nhttp://a.org 5070\n",
+    ],
+)
+def test_host_size_obeys_a_header(content):
+    assert read(content, jobs.host_size(), split_size=9) == [("a.org", 5070)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "http://a.org,200,5000\n",
+        "url,a,b\nhttp://a.org,200,5000\n",
+        "url,bytes_in,bytes_out\nhttp://a.org,200,5000\n",
+        "url,status\nhttp://a.org,200\n",
+    ],
+)
+def test_host_size_refuses_to_guess_the_column(content):
+    with pytest.raises(ValueError, match="call the right one `size`"):
+        read(content, jobs.host_size())
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize(
+    ("people", "joined", "remark"),
+    [
+        (
+            "Ada,London \nBob, Paris\n",
+            0,
+            "the join gave no rows: keys .* only by spaces .*'London ' and 'London'",
+        ),
+        ("Ada,LONDON\nBob,Paris\n", 1, "keys .* letter case .*'LONDON' and 'London'"),
+        ("Ada,Oslo\n", 0, "the join gave no rows"),
+        ("Ada,London\n", 1, None),
+    ],
+)
+def test_join_says_once_why_rows_are_missing(tmp_path, ranks, people, joined, remark):
+    (tmp_path / "r.csv").write_text("name,city\n" + people)
+    (tmp_path / "s.csv").write_text("city,river\nLondon,Thames\nParis,Seine\n")
+    finished = mrmul_command("run", "join", "r.csv", "s.csv", "-o", "out", cwd=tmp_path, ranks=ranks)
+    assert (finished.returncode, len(rows(tmp_path / "out"))) == (0, joined)
+    assert re.fullmatch(f"mrmul: {remark}\n" if remark else "", finished.stderr)
+
+
+def test_a_job_notices_damage_in_a_parquet_page(tmp_path):
+    mrmul.write(path := tmp_path / "a.parquet", np.random.default_rng(0).random((40, 40)))
+    stored = bytearray(path.read_bytes())
+    stored[len(stored) * 2 // 3] ^= 4
+    with pytest.raises(ValueError, match=r"input is not a readable .*checksum"):
+        read(stored)

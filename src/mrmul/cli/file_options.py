@@ -9,13 +9,19 @@ from mrmul.formats.options import DUPLICATES, ReadOptions, parse_shape
 
 
 def _read_options(
-    base: Annotated[int, Option(help="Edge lists: the id of the first row and column.")] = 0,
+    base: Annotated[
+        int | None, Option(help="Edge lists: the id of the first row and column. Default: the file's, or 0.")
+    ] = None,
     shape: Annotated[
         str | None, Option(metavar="RxC", help="Edge lists: the shape. Default: up to the greatest ids.")
     ] = None,
     undirected: Annotated[
-        bool, Option("--undirected", help="Edge lists: add the reverse of each edge.")
-    ] = False,
+        bool | None,
+        Option(
+            "--undirected/--directed",
+            help="Edge lists: whether to add the reverse of each edge. Default: as the file says.",
+        ),
+    ] = None,
     duplicates: Annotated[
         str | None,
         Option(
@@ -45,7 +51,7 @@ def _read_options(
         shape=None if shape is None else parse_shape(shape),
         undirected=undirected,
         duplicates=duplicates and duplicates.lower(),
-        columns=None if columns is None else columns.split(","),
+        columns=columns,
         header=header,
         decimal_comma=decimal_comma,
         thousands=thousands and thousands.lower(),

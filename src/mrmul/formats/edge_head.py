@@ -1,4 +1,4 @@
-"""What the first lines of an edge list show: its titles, its separator and its header."""
+"""What the first lines of an edge list show: its titles, its comments, its separator and its header."""
 
 from __future__ import annotations
 
@@ -7,17 +7,16 @@ import re
 from itertools import islice
 from typing import NamedTuple
 
-from mrmul.formats import triplets
+from mrmul.formats.column_names import known_names, names_ids
 from mrmul.formats.fields import normal_form
 from mrmul.formats.matrix_market import BANNER
-from mrmul.formats.sources import Shape
 from mrmul.formats.textfile import Line, TextFile
 from mrmul_kernels.text.parse import SPREADSHEET_ERRORS
 
 # None stands for runs of blanks. Among separators that do equally well, the first wins.
 _SEPARATORS = (";", "|", "\t", ",", None)
-_SHAPE_COMMENT = re.compile(r"# shape: (\d+) x (\d+), ids from 0")
-_MOST_TITLE_LINES, _SAMPLE_LINES = 100, 100
+_PROSE = re.compile(r"\s(of|the|an|is|are|in|by|for|with|and|on|per)\s|\bdata (from|to)\b", re.IGNORECASE)
+_MOST_TITLE_LINES, _MOST_COMMENTS, _SAMPLE_LINES = 100, 10_000, 100
 # So many lines make a pattern that is no coincidence.
 _MANY_LINES = 10
 
@@ -29,30 +28,32 @@ class Head(NamedTuple):
     """The lines of words above the edges. One may be a header."""
     sample: list[Line]
     """The first lines of numbers."""
-    shape: Shape | None
+    comments: list[str]
+    """Those above the edges. One may be a header too."""
 
 
 def read_head(file: TextFile) -> Head:
     """Read down to the first edges."""
     titles: list[Line] = []
-    shape, lines = None, file.lines()
+    comments: list[str] = []
+    lines = file.lines()
     for line in lines:
         if BANNER.match(line.text):
             raise file.error(line.start, "a Matrix Market banner must be the first line")
-        if stated := _SHAPE_COMMENT.match(line.text):
-            shape = int(stated[1]), int(stated[2])
         if _is_empty(line):
+            if len(comments) < _MOST_COMMENTS:
+                comments.append(line.text)
             continue
         if _looks_like_an_edge(line.text):
             sample = [line, *(later for later in islice(lines, _SAMPLE_LINES) if not _is_empty(later))]
             # A broken first edge must not pass for a title.
             while titles and _resembles(titles[-1].text, line.text):
                 sample.insert(0, titles.pop())
-            return Head(titles, sample, shape)
+            return Head(titles, sample, comments)
         titles.append(line)
         if len(titles) > _MOST_TITLE_LINES:
             break
-    return Head(titles, [], shape)
+    return Head(titles, [], comments)
 
 
 def _is_empty(line: Line) -> bool:
@@ -99,19 +100,36 @@ def _resembles(title: str, edge: str) -> bool:
     return len(fields) == len(fields_of(edge, separator)) and _numbers(fields) > 0
 
 
-def column_names(head: Head, separator: str | None) -> list[str] | None:
+def header_names(head: Head, separator: str | None) -> list[str] | None:
     """The header of words, if there is one. A title may stand above it, and a row of units below."""
     headers = [names for line in head.titles if (names := _names(line.text, separator, head.sample))]
     # With blanks between the fields, a title may well have as many words as there are columns.
-    return max(headers if separator else headers[::-1], key=triplets.names_ids, default=None)
+    return max(headers if separator else headers[::-1], key=names_ids, default=None)
+
+
+def commented_names(head: Head, separator: str | None) -> list[str] | None:
+    """The header in a comment, if there is one: a name for each column, of which some are well known."""
+    count, headers = len(fields_of(head.sample[0].text, separator)), []
+    for comment in reversed(head.comments):
+        text = re.sub(
+            r'^[\s"]*[#%]+\s*((columns|fields|format|header)\s*:)?', "", comment, flags=re.IGNORECASE
+        )
+        for one in (separator, *_SEPARATORS) if text.strip() else ():
+            names = fields_of(text, one)
+            known = known_names(names)
+            if known == len(names) and names_ids(names):
+                headers.append([*names, *["weight"] * (count == 3)][:count] if count < 4 else names)
+            elif known and not (":" in text or _numbers(names) or (one is None and _PROSE.search(text))):
+                headers.append(names)
+    return max((names for names in headers if len(names) == count), key=known_names, default=None)
 
 
 def _names(text: str, separator: str | None, sample: list[Line]) -> list[str] | None:
     names, count = fields_of(text, separator), len(fields_of(sample[0].text, separator))
-    if len(names) == count - 1 and triplets.names_ids(names) and count > 3:
+    if len(names) == count - 1 and names_ids(names) and count > 3:
         # R leaves out the name of its row labels.
         return ["", *names] if _has_row_labels(sample, separator) else None
-    return names if len(names) == count or (len(names) > count and triplets.names_ids(names)) else None
+    return names if len(names) == count or (len(names) > count and names_ids(names)) else None
 
 
 def _has_row_labels(sample: list[Line], separator: str | None) -> bool:
@@ -140,6 +158,9 @@ def stands_apart(rows: list[list[str]], separator: str | None) -> bool:
     if in_order and len(edges) > 1 and edges[0] == (0, 0):
         return True
     if many and not in_order and min(map(min, edges)) > 1:
+        return True
+    # Only in a sorted list is the edge (0, 1) likely to come first.
+    if separator and not any(list(ids) == sorted(ids) for ids in zip(*edges, strict=True)):
         return True
     weights = [row[2] for row in rest if len(row) > 2]
     whole = [int(weight) for weight in weights if re.fullmatch(r"[+-]?\d{1,20}", weight)]

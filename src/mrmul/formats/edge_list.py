@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from mrmul.formats import triplets
+from mrmul.formats.column_names import choose_columns, column_names, kind_column, names_ids, unclear_columns
 from mrmul.formats.edge_head import (
     Head,
     best_separator,
-    column_names,
+    commented_names,
     counts_columns,
     declared_edges,
     fields_of,
+    header_names,
     read_head,
     stands_apart,
 )
@@ -24,7 +26,9 @@ from mrmul.formats.fields import Field, LineParser, Notation, Table, values_of
 from mrmul.formats.lines import LineSink, LineSource
 from mrmul.formats.options import ReadOptions
 from mrmul.formats.sources import Entries
+from mrmul.formats.statements import SHAPE_LINE, Statement, statement_in
 from mrmul.formats.textfile import Line, Split, TextFile
+from mrmul.formats.triplets import GRAPH_KINDS, Refuse, TripletSource
 from mrmul.formats.weights import Weights
 from mrmul_kernels.text.parse import FLOAT, IGNORED, INTEGER, NATURAL
 
@@ -35,28 +39,33 @@ _MOST_COLUMNS = 1000
 _HEADER_ADVICE = "give --header to skip it, or --no-header if it is an edge"
 
 
-class EdgeListSource(LineSource):
-    """Ids are taken as written. Weights are integers if all are written so, and otherwise float64."""
+class EdgeListSource(LineSource, TripletSource):
+    """Weights are integers if all are written so, and otherwise float64."""
 
     _weights: Weights | None = None
     _declared: int | None = None
     """The number of edges that would show the first line to be one of sizes."""
     _may_have_header = False
+    _undirected_line: re.Pattern[bytes] | None = None
+    """Matches a line whose Type column says Undirected."""
 
     def __init__(self, file: TextFile, options: ReadOptions) -> None:
         self.path, self.file, self._options = file.path, file, options
         head = read_head(file)
         self.description = file.described("edge list")
-        self.shape = triplets.stated_shape(self.path, head.shape, options)
-        self._base = 0 if head.shape else options.base
-        self.symmetry = "symmetric" if options.undirected else "general"
-        self.duplicates = options.duplicates
-        names = column_names(head, best_separator(head.sample[0].text)) if head.sample else None
-        if head.sample and not names and not head.shape:
+        stated = statement_in([*head.comments, *(line.text for line in head.titles)])
+        separator = best_separator(head.sample[0].text) if head.sample else None
+        if stated.kind == "matrix" and separator != ";":  # Semicolons show that a spreadsheet saved it again.
+            self._options = replace(options, decimal_comma=False, thousands="none", header=False)
+        elif options.header is None and (stated.edges or stated.base is not None):
+            self._options = replace(options, header=False)
+        names = header_names(head, separator) if head.sample else None
+        if head.sample and not names:
             names = self._take_header_of_numbers(head)
         if head.sample:
-            self._learn_layout(head.sample, names)
-        else:
+            stated = self._learn_layout(head, names, stated)
+        self.adopt(stated, options)
+        if not head.sample:
             self._expect_nothing(head)
 
     def _take_header_of_numbers(self, head: Head) -> list[str] | None:
@@ -85,7 +94,7 @@ class EdgeListSource(LineSource):
 
     def _expect_nothing(self, head: Head) -> None:
         header = fields_of(head.titles[0].text, best_separator(head.titles[0].text)) if head.titles else []
-        if len(head.titles) > 1 or (self.shape is None and not triplets.names_ids(header)):
+        if len(head.titles) > 1 or (self.shape is None and not names_ids(header)):
             start = head.titles[min(1, len(head.titles) - 1)].start if head.titles else 0
             raise self.file.error(
                 start, "found no edges: a line needs two whole-number ids, and may add a weight"
@@ -94,16 +103,22 @@ class EdgeListSource(LineSource):
         self.body_start = head.titles[0].stop if head.titles else 0
         self.parser = LineParser(self.file, self._roles(2), "two ids", Notation(","))
 
-    def _learn_layout(self, sample: list[Line], names: list[str] | None) -> None:
-        first = sample[0]
+    def _learn_layout(self, head: Head, header: list[str] | None, stated: Statement) -> Statement:
+        """Make the parser, and return the statement with anything that the columns add to it."""
+        sample, first = head.sample, head.sample[0]
         separator = best_separator(first.text)
         rows = [fields_of(line.text, separator) for line in sample]
         if not 2 <= len(rows[0]) <= _MOST_COLUMNS:
             raise self.file.error(
                 first.start, f"expected two ids and any weight, but found {first.text[:60]!r}"
             )
+        names = header or commented_names(head, separator)
         count = len(names or rows[0])
-        self._chosen = triplets.choose_columns(self.file.place(first.start), names, count, self._options)
+        kind = self._learn_kind(names or [], rows[0], separator)
+        self._chosen = self._choose(self.file.place(first.start), names, rows, stated, kind)
+        if names and not (header or self._options.columns or names_ids(names)) and self._chosen[:2] != [0, 1]:
+            # The comment may be prose after all.
+            raise unclear_columns(self.file.place(first.start), names, count)
         self.dtype = np.dtype([np.float64, np.int64, np.complex128][len(self._chosen) - 2])
         self.body_start = first.start
         notation = self._notation(sample, rows, separator, count)
@@ -113,6 +128,31 @@ class EdgeListSource(LineSource):
             self._refuse_grouped_ids(sample, rows)
         if len(self._chosen) == 3:
             self._weights = Weights(self.file, self.parser, self._chosen[2], separator if untold else None)
+        return stated._replace(kind=stated.kind or kind)
+
+    def _learn_kind(self, names: list[str], row: list[str], separator: str | None) -> str | None:
+        """What a column like Gephi's Type calls the first edge."""
+        if (position := kind_column(names)) is None:
+            return None
+        gap = re.escape(separator or "")
+        field = rf'(?:"(?:[^"]|"")*" *|[^{gap}\r\n]*){gap}' if gap else r'(?:"[^"]*"|\S+)[ \t]+'
+        self._undirected_line = re.compile(rf'(?i)(?: *{field}){{{position}}}[ "]*undirected\b'.encode())
+        kind = "".join(row[position : position + 1]).lower()
+        return kind if kind in GRAPH_KINDS else None
+
+    def _choose(
+        self, where: str, names: list[str] | None, rows: list[list[str]], stated: Statement, kind: str | None
+    ) -> list[int]:
+        wanted, count = self._options.columns, len(names or rows[0])
+        if not (wanted or names) and stated.konect_weights is not None and count in (3, 4):
+            if stated.konect_weights == "unweighted" and any(
+                row[2:3] not in (["1"], ["1.0"]) for row in rows
+            ):
+                raise unclear_columns(
+                    f"{where}: it is called unweighted, but has a third column", names, count
+                )
+            wanted = 1, 2, 3
+        return choose_columns(where, names, count, wanted, has_kinds=kind is not None)
 
     def _notation(
         self, sample: list[Line], rows: list[list[str]], separator: str | None, count: int
@@ -149,12 +189,15 @@ class EdgeListSource(LineSource):
         by_position = dict(zip(self._chosen, roles, strict=False))
         return [by_position.get(position, Field("", IGNORED)) for position in range(count)]
 
-    def entries(self, table: Table, refuse: Callable[[int, str], ValueError]) -> Entries:
+    def entries(self, table: Table, refuse: Refuse) -> Entries:
+        if self._undirected_line:
+            text, match = table.text.tobytes(), self._undirected_line.match
+            self.check_kinds([bool(match(text, start)) for start in table.starts.tolist()], refuse)
         if self._weights:
             self._weights.note(table)
         chosen = [table.fields[position] for position in self._chosen]
         values = values_of(chosen[2:], table.starts.size)
-        return triplets.entries_of(chosen[:2], values, self._base, self.shape, refuse)
+        return self.entries_of(chosen[:2], values, refuse)
 
     def check_counts(self, counts: np.ndarray) -> None:
         if counts.sum() - 1 == self._declared:
@@ -173,20 +216,19 @@ class EdgeListSource(LineSource):
         edge = [fields[position][0] for position in self._chosen[:2]]
         earlier = f"line {self.file.line_number(self.offset_of(first))}"
         advice = "; if the first line is a header, give --header" * (self._may_have_header and first == 0)
-        return self.file.error(offset, triplets.repeat_cause(edge, earlier, self._options) + advice)
+        return self.file.error(offset, self.repeat_cause(edge, earlier) + advice)
 
 
 class EdgeListSink(LineSink):
-    """Triplets under a header row, with ids from 0. A comment gives the shape if the ids do not show it."""
+    """Triplets under a header row, and a comment that gives the shape and says that ids count from 0."""
 
     base, separator = 0, "\t"
     header_mark = "# "
 
     def header(self, nnz: int, extent: tuple[int, int]) -> str:
-        rows, columns = self.target.shape
-        comment = "" if extent == (rows, columns) and nnz else f"# shape: {rows} x {columns}, ids from 0\n"
+        comment = SHAPE_LINE.format(*self.target.shape)
         mark = "" if self.target.dtype.kind == "c" else self.header_mark  # Four columns need their names.
-        return f"{comment}{mark}{self.separator.join(triplets.column_names(self.target.dtype))}\n"
+        return f"{comment}{mark}{self.separator.join(column_names(self.target.dtype))}\n"
 
 
 class TsvSink(EdgeListSink):

@@ -15,10 +15,11 @@ THOUSANDS = (".", ",", "'", " ", "none")
 class ReadOptions:
     """All but `duplicates` and `dense_zeros` concern only edge lists and Parquet triplets."""
 
-    base: int = 0
-    """The id of the first row and column."""
+    base: int | None = None
+    """The id of the first row and column. None is what the file says, or else 0."""
     shape: tuple[int, int] | None = None
-    undirected: bool = False
+    undirected: bool | None = None
+    """Whether to add the reverse of each edge. None is what the file says."""
     duplicates: str | None = None
     """What becomes of a repeated entry: `sum`, `min`, `max`, or `one`, which keeps the first."""
     columns: Sequence[str | int] | None = None
@@ -32,7 +33,9 @@ class ReadOptions:
     """The mark that groups digits, or `none`. None refuses numbers that look grouped."""
 
     def __post_init__(self) -> None:
-        if not _is_natural(self.base):
+        if isinstance(self.columns, str):
+            object.__setattr__(self, "columns", self.columns.split(","))
+        if self.base is not None and not _is_natural(self.base):
             raise ValueError(f"base must be a whole number, usually 0 or 1, not {self.base!r}")
         if self.shape is not None and not (len(self.shape) == 2 and all(map(_is_natural, self.shape))):
             raise ValueError(f"shape must be two whole numbers, rows and columns, not {self.shape!r}")
@@ -48,7 +51,7 @@ class ReadOptions:
             )
         if self.thousands == "," and self.decimal_comma:
             raise ValueError("a comma cannot both group thousands and be the decimal mark")
-        if self.columns is not None and (isinstance(self.columns, str) or not 2 <= len(self.columns) <= 4):
+        if self.columns is not None and not 2 <= len(self.columns) <= 4:
             raise ValueError(
                 f"columns must list the row id, the column id and any weight, not {self.columns!r}"
             )

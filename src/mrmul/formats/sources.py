@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 Shape = tuple[int, int]
 MOST_ROWS, MOST_COLUMNS = 2**40, 2**62
 CHUNK_ENTRIES = 2**17
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Entries(NamedTuple):
@@ -29,6 +31,17 @@ class Entries(NamedTuple):
     def take(self, chosen: np.ndarray | slice) -> Entries:
         """The entries that an index selects."""
         return Entries(*(array[chosen] for array in self))
+
+    def checksum(self) -> int:
+        """The sum of a 64-bit hash of each entry. Modulo 2^64, those of the parts add up to that of the whole."""
+        parts = (self.values.real, self.values.imag) if self.values.dtype.kind == "c" else (self.values,)
+        hashes = np.ones(self.rows.size, np.uint64)
+        # The last round only mixes.
+        for words in (self.rows, self.columns, *(part.view(f"u{part.itemsize}") for part in parts), 0):
+            np.add(hashes, words, out=hashes, dtype=np.uint64, casting="unsafe")
+            hashes *= _GOLDEN_RATIO
+            hashes ^= hashes >> np.uint64(32)
+        return int(hashes.sum())
 
     @staticmethod
     def joined(pieces: Sequence[Entries]) -> Entries:
@@ -53,6 +66,7 @@ class RowSource(ABC):
     shape: Shape
     dtype: np.dtype
     is_dense = False
+    states_base, base_is_in_doubt = True, False
     seeks_quickly = True
     unverified: Sequence[PlainMember] = ()
 
@@ -74,6 +88,12 @@ class EntrySource(ABC):
     """None if only the entries tell."""
     dtype: np.dtype
     """The narrowest type of the values; the chunks may show that they need a wider one."""
+    least_side: int | None = None
+    """For a graph, which is square: the fewest vertices that it has."""
+    states_base = True
+    """Whether the file or its format says which id is the first."""
+    base_is_in_doubt = False
+    """Whether nothing says so, and no id is 0."""
     symmetry = "general"
     duplicates: str | None = "sum"
     """What becomes of repeated entries. None refuses them."""
@@ -87,6 +107,13 @@ class EntrySource(ABC):
 
     def check_counts(self, counts: np.ndarray) -> None:  # noqa: B027
         """Refuse the file if its chunks, with these numbers of entries, do not add up."""
+
+    def tally(self, entries: Entries) -> Counter[str]:
+        """Figures of one chunk, to be added up over the file."""
+        return Counter()
+
+    def settle(self, tally: Counter[str]) -> None:  # noqa: B027
+        """Check what the file says of itself against the figures of all its chunks."""
 
     def findings(self) -> Collection[Any]:
         """What this rank's chunks showed of the values."""

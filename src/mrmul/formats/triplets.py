@@ -1,8 +1,8 @@
-"""What tables of triplets share, in text and in Parquet: which column is which, and what ids mean."""
+"""What tables of triplets share, in text and in Parquet: what their ids and edges mean."""
 
 from __future__ import annotations
 
-import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -12,129 +12,105 @@ from mrmul.formats.sources import (
     MOST_COLUMNS,
     MOST_ROWS,
     Entries,
-    Shape,
+    EntrySource,
     checked_shape,
     first_outside,
     narrowed,
 )
+from mrmul.formats.statements import Statement
 
-_ID = r"(node|vertex)?(id|idx|index|ind)?s?"
-_ROW_NAME = re.compile(rf"(row|source|src|from|start|origin){_ID}|i")
-_COLUMN_NAME = re.compile(rf"(col|column|target|tgt|dst|dest|destination|to|end){_ID}|j")
-_WEIGHT_NAME = re.compile(r"(edge)?(weight|value|val)s?|data")
-_TIME_NAME = re.compile(r"(unix)?(time|timestamp|ts|date|datetime)")
-_COUNTER_NAME = re.compile(r"|unnamed0|index(level0)?|(edge)?id")
+Refuse = Callable[[int, str], ValueError]
+"""Makes the error for one entry of a chunk, given a cause."""
+GRAPH_KINDS = ("directed", "undirected")
 
 
-def column_names(dtype: np.dtype) -> list[str]:
-    """The header of the tables that mrmul writes."""
-    return ["row", "col", *(["real", "imag"] if dtype.kind == "c" else ["value"])]
+class TripletSource(EntrySource):
+    """An option overrides what the table says of itself, unless the table is a matrix that mrmul wrote."""
 
-
-def names_ids(names: Sequence[str]) -> bool:
-    """Whether a header has well-known names for both ids."""
-    keys = [_key(name) for name in names]
-    return bool(_matching(_ROW_NAME, keys) and _matching(_COLUMN_NAME, keys))
-
-
-def choose_columns(where: object, names: Sequence[str] | None, count: int, options: ReadOptions) -> list[int]:
-    """The positions of the row id, the column id and the parts of the weight, among `count` columns."""
-    keys = [_key(name) for name in names or ()]
-    chosen = _as_told(where, keys, count, options.columns) if options.columns else _by_name(keys, count)
-    if chosen is None:
-        listed = f" ({', '.join(names)})" if names else ""
-        raise ValueError(
-            f"{where}: cannot tell which of the {count} columns{listed} are the row id, the column id and "
-            "the weight: give names or numbers, as in --columns 1,2,3, or --columns 1,2 for no weights"
+    def adopt(self, stated: Statement, options: ReadOptions) -> None:
+        """Set the shape, the base and the symmetry."""
+        self._stated, self.duplicates = stated, options.duplicates
+        self._told_base, self._told_undirected = (
+            (None, False) if stated.kind == "matrix" else (options.base, options.undirected)
         )
-    return chosen
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
-
-
-def _as_told(where: object, keys: list[str], count: int, wanted: Sequence[str | int]) -> list[int]:
-    chosen = []
-    for name in map(str, wanted):
-        if _key(name) in keys:
-            chosen.append(keys.index(_key(name)))
-        elif name.strip().isdecimal() and 1 <= int(name) <= count:
-            chosen.append(int(name) - 1)
-        else:
+        self._base = (stated.base or 0) if self._told_base is None else self._told_base
+        self.states_base = self._base == stated.base
+        undirected = stated.kind == "undirected" if self._told_undirected is None else self._told_undirected
+        if undirected and stated.kind == "bipartite":
+            raise ValueError(f"{self.path}: its rows and columns are different vertices: drop --undirected")
+        self.symmetry = "symmetric" if undirected else "general"
+        if stated.kind in GRAPH_KINDS or (stated.nodes and not stated.kind) or undirected:
+            self.least_side = stated.nodes or 0
+        shape = options.shape or (stated.shape if self.states_base else None)
+        self.shape = None if shape is None else checked_shape(self.path, shape)
+        if undirected and shape and shape[0] != shape[1]:
             raise ValueError(
-                f"{where}: there is no column {name!r}: give a name, or a number from 1 to {count}"
+                f"{self.path}: an undirected graph needs a square shape, not {shape[0]} x {shape[1]}"
             )
-    if len(set(chosen)) < len(chosen):
-        raise ValueError(f"{where}: --columns names one column twice")
-    return chosen
 
+    def entries_of(self, ids: Sequence[np.ndarray], values: np.ndarray, refuse: Refuse) -> Entries:
+        """Entries from the row ids and column ids as written."""
+        faults, base = [], self._base
+        sizes = self.shape or (MOST_ROWS, MOST_COLUMNS)
+        for axis, written, size in zip(("row", "column"), ids, sizes, strict=True):
+            if (k := first_outside(written, base, base + size)) is not None:
+                rule = f"ids start at {base} (--base)"
+                if written[k] >= base:
+                    rule = f"the {'shape has' if self.shape else 'limit is'} {size:,} {axis}s, and {rule}"
+                faults.append((k, f"the {axis} id {written[k]} is out of range: {rule}"))
+        if faults:
+            raise refuse(*min(faults))
+        rows, columns = (written.astype(np.int64, copy=False) - base for written in ids)
+        greatest = max(rows.max(initial=0), columns.max(initial=0))
+        return Entries(narrowed(rows, greatest), narrowed(columns, greatest), values)
 
-def _by_name(keys: list[str], count: int) -> list[int] | None:
-    if not keys:
-        return list(range(count)) if count in (2, 3) else None
-    rows, columns = _matching(_ROW_NAME, keys), _matching(_COLUMN_NAME, keys)
-    named = len(rows) == len(columns) == 1
-    weights = _matching(_WEIGHT_NAME, keys)
-    # A data frame's index is saved as a first column with no name.
-    others = [
-        k for k in range(count) if k or not (_COUNTER_NAME.fullmatch(keys[k]) and (named or not keys[k]))
-    ]
-    ids = rows + columns if named else [k for k in others if k not in weights or count == 2][:2]
-    others = [k for k in others if k not in ids]
-    if len(ids) < 2:
-        return None
-    if [keys[k] for k in others] == ["real", "imag"]:
-        return ids + others
-    if named and len(weights) == 1:
-        return ids + weights
-    if len(others) > 1 or (others and _TIME_NAME.fullmatch(keys[others[0]])):
-        return None
-    return ids + others
-
-
-def _matching(pattern: re.Pattern[str], keys: list[str]) -> list[int]:
-    return [position for position, key in enumerate(keys) if pattern.fullmatch(key)]
-
-
-def stated_shape(where: object, in_file: Shape | None, options: ReadOptions) -> Shape | None:
-    """The shape that the user or else the file gives, if either does."""
-    if (stated := options.shape or in_file) is None:
-        return None
-    rows, columns = checked_shape(where, stated)
-    if options.undirected and rows != columns:
-        raise ValueError(f"{where}: an undirected graph needs a square shape, not {rows} x {columns}")
-    return rows, columns
-
-
-def entries_of(
-    ids: Sequence[np.ndarray],
-    values: np.ndarray,
-    base: int,
-    shape: Shape | None,
-    refuse: Callable[[int, str], ValueError],
-) -> Entries:
-    """Entries from the row ids and column ids as written."""
-    faults = []
-    for axis, written, size in zip(("row", "column"), ids, shape or (MOST_ROWS, MOST_COLUMNS), strict=True):
-        if (k := first_outside(written, base, base + size)) is not None:
-            rule = f"the {'shape has' if shape else 'limit is'} {size:,} {axis}s, and " * int(
-                written[k] >= base
+    def check_kinds(self, are_undirected: Sequence[bool], refuse: Refuse) -> None:
+        """Refuse a column like Gephi's Type unless it says of these edges what it said of the first."""
+        odd = self._stated.kind != "undirected"
+        if self._told_undirected is None and odd in are_undirected:
+            cause = "some edges are called undirected, and others are not"
+            raise refuse(
+                are_undirected.index(odd), f"{cause}: give --undirected or --directed to read all alike"
             )
-            faults.append(
-                (k, f"the {axis} id {written[k]} is out of range: {rule}ids start at {base} (--base)")
+
+    def tally(self, entries: Entries) -> Counter[str]:
+        rows, columns, values = entries
+        tally = Counter(edges=rows.size, chunks_with_id_0=int(not (rows.all() and columns.all())))
+        if self._stated.kind == "undirected" or self._stated.hint_of_symmetry:
+            # Chunks may differ in their type of value.
+            values = values.astype(np.result_type(values, float))
+            tally["loops"] = int(np.count_nonzero(rows == columns))
+            tally["asymmetry"] = (
+                Entries(rows, columns, values).checksum() - Entries(columns, rows, values).checksum()
             )
-    if faults:
-        raise refuse(*min(faults))
-    rows, columns = (written.astype(np.int64, copy=False) - base for written in ids)
-    greatest = max(rows.max(initial=0), columns.max(initial=0))
-    return Entries(narrowed(rows, greatest), narrowed(columns, greatest), values)
+        return tally
 
+    def settle(self, tally: Counter[str]) -> None:
+        stated, found = self._stated, tally["edges"]
+        lists_both_ways = "asymmetry" in tally and tally["asymmetry"] % 2**64 == 0
+        pairs = (found + tally["loops"]) // 2 if lists_both_ways else found
+        if stated.edges not in (None, found, pairs):
+            raise ValueError(
+                f"{self.path}: a comment declares {stated.edges:,} edges, but the file lists {found:,}: "
+                "it is cut short or was edited. If that was meant, correct the comment or delete it"
+            )
+        if self._told_undirected is None and lists_both_ways:
+            self.symmetry = "general"
+        elif self._told_undirected is None and stated.hint_of_symmetry and found:
+            advice = "give --undirected to add the reverse of each edge, or --directed"
+            raise ValueError(f"{self.path}: it says {stated.hint_of_symmetry[:80]!r}: {advice}")
+        is_assumed = self._told_base is None and stated.base is None
+        self.base_is_in_doubt = is_assumed and found > 0 and not tally["chunks_with_id_0"]
+        if self.base_is_in_doubt and stated.hint_of_base_1:
+            advice = "give --base 1 if its ids start at 1, or --base 0"
+            raise ValueError(f"{self.path}: it says {stated.hint_of_base_1[:80]!r}: {advice}")
 
-def repeat_cause(edge: Sequence[object], earlier: str, options: ReadOptions) -> str:
-    """Why a repeated edge is refused, and what to do."""
-    direction = ", in one direction or the other" if options.undirected else ""
-    return (
-        f"the edge ({edge[0]}, {edge[1]}) repeats the one on {earlier}{direction}: "
-        "say what repeated edges mean with --duplicates sum, min, max or one"
-    )
+    def repeat_cause(self, edge: Sequence[object], earlier: str) -> str:
+        """Why a repeated edge is refused, and what to do."""
+        mirrored = self.symmetry != "general"
+        return (
+            f"the edge ({edge[0]}, {edge[1]}) repeats the one on {earlier}"
+            f"{', in one direction or the other' * mirrored}: "
+            "say what repeated edges mean with --duplicates sum, min, max or one"
+            f"{', or take the edges as listed with --directed' * mirrored}"
+        )

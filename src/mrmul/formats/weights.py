@@ -25,7 +25,7 @@ class Weights:
     def __init__(self, file: TextFile, parser: LineParser, position: int, separator: str | None) -> None:
         """With no `separator`, a point is taken to be the decimal mark."""
         self._file, self._parser, self._position = file, parser, position
-        self._doubtful = _DOUBTFUL.get(separator or "", ())
+        self._separator, self._doubtful = separator, _DOUBTFUL.get(separator or "", ())
         self.findings: set[Finding] = set()
 
     def note(self, table: Table) -> None:
@@ -52,7 +52,9 @@ class Weights:
         first = dict(sorted(findings, reverse=True))
         oversized = [first[kind] for kind in (_OVER_INT64, _OVER_UINT64) if kind in first]
         doubtful = [first[kind] for kind in self._doubtful if kind in first]
-        if doubtful and SMALL_INTEGER in first and UNGROUPED not in first and not oversized:
+        # Three decimals throughout are usual, except where semicolons point to a decimal comma.
+        suspect = SMALL_INTEGER in first or self._separator == ";"
+        if doubtful and suspect and UNGROUPED not in first and not oversized:
             raise self._error(
                 min(doubtful),
                 "has a point that may group thousands, since every weight has three digits after one or is a "

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
+from mrmul.jobs.builtin.near_misses import report_near_misses
+from mrmul.jobs.builtin.relations import Relations
 from mrmul.jobs.folder import staging
 from mrmul.jobs.inputs import INPUT_FORMATS, Binary, InputFormat
 from mrmul.jobs.inputs.files import canonical_encoding
@@ -71,11 +73,14 @@ def run(
         settings = Settings(workspace, folder, overwrite, write, encoding, count, size, _window(memory))
         saved = None if checkpoint is None else check_folder(checkpoint, output)
     tasks = plan(group, source, paths, encoding, size, folder)
+    ledger = Ledger() if ledger is None else ledger
     with _thrift(workspace):
         if saved is None:
             _run_chain(jobs, tasks, settings, ledger)
         else:
             run_checkpointed(jobs, tasks, settings, saved, ledger)
+    if isinstance(tasks.source, Relations):
+        group.on_first(lambda: report_near_misses(tasks, ledger))
 
 
 def _run_chain(jobs: list[Job], tasks: Tasks, settings: Settings, ledger: Ledger | None) -> None:

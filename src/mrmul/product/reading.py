@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 
 from mrmul.formats.catalog import open_source
 from mrmul.formats.options import ReadOptions
-from mrmul.formats.sources import RowSource, Shape, Source
+from mrmul.formats.sources import EntrySource, RowSource, Shape, Source
 from mrmul.product.distmatrix import Band, DistMatrix
 from mrmul.product.entries import deal
 from mrmul.product.scanning import Scan
@@ -38,9 +38,9 @@ def read(
     memory: Size | None = None,
     scratch: FilePath | None = None,
     threads: int | None = None,
-    base: int = 0,
+    base: int | None = None,
     shape: Shape | None = None,
-    undirected: bool = False,
+    undirected: bool | None = None,
     duplicates: str | None = None,
     columns: Sequence[str | int] | None = None,
     decimal_comma: bool = False,
@@ -52,11 +52,13 @@ def read(
 
     A dense file is read as sparse too, without its zeros unless `dense_zeros`. A vector is one column.
 
-    Edge lists and Parquet triplets take their ids as written, from `base`, and are as large as their
-    greatest ids unless `shape` says more. `undirected` adds each edge's reverse. A repeated edge is an error
-    unless `duplicates` is "sum", "min", "max" or "one". `columns` picks the row id, the column id and any
-    weight from a wider table, by name or counting from 1. Where a file leaves it in doubt, `header` says
-    whether a first line of bare numbers is a header, and `thousands` gives the mark that groups digits, or "none".
+    Edge lists and Parquet triplets are read as they describe themselves, as KONECT's, SNAP's and Gephi's do.
+    Otherwise they are directed, count from 0 and are as large as their greatest ids. `base`, `shape` and
+    `undirected`, which adds each edge's reverse, override both; but a file that mrmul wrote keeps its base and
+    direction. A repeated edge is an error unless `duplicates` is "sum", "min", "max" or "one". `columns` picks the
+    row id, the column id and any weight from a wider table, by name or counting from 1, as a list or as "a,b,c".
+    Where a file leaves it in doubt, `header` says whether a first line of bare numbers is a header, and
+    `thousands` gives the mark that groups digits, or "none".
     """
     group = Group.of(comm)
     with group.together():
@@ -85,9 +87,30 @@ def read_bands(path: FilePath, workspace: Workspace, options: ReadOptions = _DEF
     return MatrixFile(path, workspace, options).read()
 
 
-def read_mask(path: FilePath, workspace: Workspace, options: ReadOptions, shape: Shape) -> DistMatrix:
+class Bases:
+    """The files of one product, which must agree on the first id."""
+
+    def __init__(self) -> None:
+        self._stating: list[Path] = []
+        self._in_doubt: list[Path] = []
+
+    def check(self, *sources: Source) -> None:
+        """Refuse a list that may count from 1 beside a file whose first row is known."""
+        self._stating += [source.path for source in sources if source.states_base]
+        self._in_doubt += [source.path for source in sources if source.base_is_in_doubt]
+        if self._stating and self._in_doubt:
+            raise ValueError(
+                f"{self._in_doubt[0]} has no id 0, so it may be out of line with {self._stating[0]}: "
+                "give --base 1 if its ids start at 1, or --base 0"
+            )
+
+
+def read_mask(
+    path: FilePath, workspace: Workspace, options: ReadOptions, shape: Shape, bases: Bases | None = None
+) -> DistMatrix:
     """A mask for a result of this shape, to which an edge list is widened. Collective."""
     file = MatrixFile(path, workspace, replace(options, shape=None))
+    (bases or Bases()).check(file.source)
     for axis, size in enumerate(shape):
         file.widen(axis, size)
     if file.shape != tuple(shape):
@@ -102,6 +125,7 @@ def read_operands(
     options: ReadOptions = _DEFAULTS,
     transpose_a: bool = False,
     transpose_b: bool = False,
+    bases: Bases | None = None,
 ) -> tuple[DistMatrix, DistMatrix]:
     """Both operands as stored, edge lists widened to a common inner size. Collective.
 
@@ -112,6 +136,7 @@ def read_operands(
         same = Path(path_a).samefile(path_b)
     a = MatrixFile(path_a, workspace, options)
     b = a if all(group.allgather(same)) else MatrixFile(path_b, workspace, options)
+    (bases or Bases()).check(a.source, b.source)
     axis_a, axis_b = int(not transpose_a), int(transpose_b)
     inner = max(a.shape[axis_a], b.shape[axis_b])
     a.widen(axis_a, inner)
@@ -128,17 +153,15 @@ class MatrixFile:
         with workspace.group.together():
             source = open_source(Path(path), options)
         _verify_checksums(source, workspace.group)
-        self.description, self._open_ended = source.description, source.shape is None
-        self._square, self._is_dense = options.undirected, source.is_dense
+        self.source, self.description = source, source.description
         self._content = source if isinstance(source, RowSource) else Scan(source, workspace)
         self.shape = self._content.shape
 
     def widen(self, axis: int, size: int) -> None:
         """Grow to a size along an axis, if only the greatest ids gave the shape."""
-        if self._open_ended:
-            rows, columns = (
-                max(n, size) if k == axis or self._square else n for k, n in enumerate(self.shape)
-            )
+        if isinstance(self.source, EntrySource) and self.source.shape is None:
+            is_square = self.source.least_side is not None
+            rows, columns = (max(n, size) if k == axis or is_square else n for k, n in enumerate(self.shape))
             self.shape = rows, columns
 
     def read(self) -> DistMatrix:
@@ -149,7 +172,7 @@ class MatrixFile:
             with self._workspace.group.together():
                 bands = _own_bands(self._content, self._workspace)
             matrix = DistMatrix(self._workspace.group, self.shape[1], self._content.dtype, bands)
-        matrix.is_dense = self._is_dense
+        matrix.is_dense = self.source.is_dense
         return matrix
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import partial
 from typing import NamedTuple
@@ -30,6 +31,7 @@ class Survey(NamedTuple):
     sample: np.ndarray
     """Rows, each of which stands for `stride` entries."""
     stride: int
+    tally: Counter[str]
 
 
 class Piece(NamedTuple):
@@ -59,7 +61,14 @@ class Scan:
         self.entries = int(counts.sum())
         self.entries_before = dict(zip(numbers.tolist(), (np.cumsum(counts) - counts).tolist(), strict=True))
         self.follower = dict(zip(numbers[:-1].tolist(), numbers[1:].tolist(), strict=True))
+        self._settle()
         self._agree()
+
+    def _settle(self) -> None:
+        group = self._workspace.group
+        total = _added(group.allgather(_added(piece.survey.tally for piece in self.pieces)))
+        with group.together():
+            self.source.settle(total)
 
     def _agree(self) -> None:
         surveys = [(*piece.survey.extent, *piece.survey.triangles) for piece in self.pieces]
@@ -68,8 +77,8 @@ class Scan:
         rows, columns, below, above = np.max(peaks, axis=0).tolist()
         self.dtype = self.source.settled_type(findings)
         self.duplicates = self.source.repeats_rule(bool(below and above))
-        if self.source.symmetry != "general":
-            rows = columns = max(rows, columns)
+        if self.source.least_side is not None:
+            rows = columns = max(rows, columns, self.source.least_side)
         self.shape = self.source.shape or checked_shape(self.source.path, (rows, columns))
 
     def _parse_together(self) -> None:
@@ -92,7 +101,7 @@ class Scan:
 
         def task(chunk: Chunk) -> Callable[[], tuple[Chunk, Entries, Survey]]:
             started.append(chunk.number)
-            return partial(_read, chunk, source.symmetry != "general")
+            return partial(_read, chunk, source)
 
         threads = min(workspace.threads, 2 + workspace.memory // _BYTES_A_THREAD) if source.thread_safe else 1
         results = in_order(map(task, source.chunks(workspace.group.rank, workspace.group.size)), threads)
@@ -104,7 +113,15 @@ class Scan:
                 progress.advance(chunk.share)
 
 
-def _read(chunk: Chunk, mirrored: bool) -> tuple[Chunk, Entries, Survey]:
+def _added(tallies: Iterable[Counter[str]]) -> Counter[str]:
+    total = Counter[str]()
+    for tally in tallies:
+        total.update(tally)  # + would drop what is zero or negative
+    return total
+
+
+def _read(chunk: Chunk, source: EntrySource) -> tuple[Chunk, Entries, Survey]:
+    mirrored = source.symmetry != "general"
     rows, columns, _ = entries = chunk.read()
     extent = int(rows.max(initial=-1)) + 1, int(columns.max(initial=-1)) + 1
     triangles = mirrored and bool((rows > columns).any()), mirrored and bool((rows < columns).any())
@@ -113,4 +130,4 @@ def _read(chunk: Chunk, mirrored: bool) -> tuple[Chunk, Entries, Survey]:
     starts = np.arange(0, rows.size - stride + 1, stride)
     chosen = starts + np.random.default_rng(chunk.number).integers(stride, size=starts.size)
     sample = np.concatenate([rows[chosen], columns[chosen]]) if mirrored else rows[chosen]
-    return chunk, entries, Survey(extent, triangles, sample, stride)
+    return chunk, entries, Survey(extent, triangles, sample, stride, source.tally(entries))

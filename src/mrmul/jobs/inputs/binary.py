@@ -64,10 +64,12 @@ def _opened(file: InputFile) -> Iterator[Any]:
             if file.magic.startswith(b"PAR1"):
                 from pyarrow import parquet
 
-                yield parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+                yield parquet.ParquetFile(
+                    stream, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
+                )
             else:
                 yield pa.ipc.open_file(stream)
-    except (ValueError, OSError, pickle.UnpicklingError) as error:
+    except (ValueError, OSError, pa.ArrowNotImplementedError, pickle.UnpicklingError) as error:
         raise ValueError(f"{file.path} is not a readable Arrow or Parquet file: {error}") from None
 
 
@@ -131,11 +133,16 @@ class Binary(InputFormat):
                 batches = (
                     reader.iter_batches(_ROWS_AT_ONCE, chosen, use_threads=False) if chosen else iter(())
                 )
+            rows = 0
             for batch in batches:
+                rows += len(batch)
                 if not self.trusted:
                     batch.validate(full=True)  # the kernels rely on the offsets
                     check_plain(as_column(batch))
                 yield from (batch[at : at + _ROWS_AT_ONCE] for at in range(0, len(batch), _ROWS_AT_ONCE))
+            # No checksum covers a page's header, and a page of an unknown type is skipped.
+            if not _is_arrow(reader) and rows != sum(reader.metadata.row_group(at).num_rows for at in chosen):
+                raise ValueError("it is damaged: its pages do not hold the rows that its footer declares")
 
 
 def _is_arrow(reader: Any) -> bool:

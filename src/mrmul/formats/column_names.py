@@ -1,0 +1,138 @@
+"""Which columns of a table hold the row id, the column id and the weight, going by their names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+_ID = r"(node|vertex)?(id|idx|index|ind)?s?"
+_ROW_NAME = re.compile(rf"(row|source|src|from|start|origin){_ID}|i")
+_COLUMN_NAME = re.compile(rf"(col|column|target|tgt|dst|dest|destination|to|end){_ID}|j")
+_WEIGHT_NAME = re.compile(r"(edge)?(weight|value|val)s?|data")
+_COUNTER_NAME = re.compile(r"|unnamed0|index(level0)?|(edge)?id")
+_KIND_NAME = re.compile(r"(edge)?type|direction")
+# These choose no column. They only refuse a role that their name contradicts.
+_TIME_NAME = re.compile(r"(unix)?(time|ts|date|datetime)|.*timestamp.*|epoch|(created|updated)(at)?")
+_AMOUNT_NAME = re.compile(
+    r"(edge)?(weight|value|val|rating|score|star|count|cost|price|amount|distance|length|sign)s?"
+    r"|wt|dist|freq|frequency|quantity|qty|capacity|similarity|prob|probability"
+)
+_ID_NAME = re.compile(
+    r"(.{3,}(?<!pa)|[ui])?id|idx|index|(node|vertex|user|item|movie|product|customer|doc|document|term|word)\d?"
+)
+
+
+def column_names(dtype: np.dtype) -> list[str]:
+    """The header of the tables that mrmul writes."""
+    return ["row", "col", *(["real", "imag"] if dtype.kind == "c" else ["value"])]
+
+
+def names_ids(names: Sequence[str]) -> bool:
+    """Whether a header has well-known names for both ids."""
+    return bool(_matching(_ROW_NAME, names) and _matching(_COLUMN_NAME, names))
+
+
+def known_names(names: Sequence[str]) -> int:
+    """How many of these words are usual names of columns."""
+    patterns = _ROW_NAME, _COLUMN_NAME, _TIME_NAME, _AMOUNT_NAME, _ID_NAME
+    return len({position for pattern in patterns for position in _matching(pattern, names)})
+
+
+def kind_column(names: Sequence[str]) -> int | None:
+    """The position of a column like Gephi's Type, which calls each edge directed or undirected."""
+    return next(iter(_matching(_KIND_NAME, names)), None)
+
+
+def choose_columns(
+    where: object,
+    names: Sequence[str] | None,
+    count: int,
+    wanted: Sequence[str | int] | None,
+    has_kinds: bool,
+) -> list[int]:
+    """The positions of the row id, the column id and the parts of the weight, among `count` columns.
+
+    With `has_kinds`, the `kind_column` holds words, and so is no weight.
+    """
+    keys = [_key(name) for name in names or ()]
+    chosen = (
+        _as_told(where, keys, count, wanted)
+        if wanted
+        else _by_name(keys, count, kind_column(keys) if has_kinds else None)
+    )
+    if chosen is None:
+        raise unclear_columns(where, names, count)
+    return chosen
+
+
+def unclear_columns(where: object, names: Sequence[str] | None, count: int) -> ValueError:
+    """The refusal of a table whose columns only the user can choose."""
+    listed = f" ({', '.join(names)})" if names else ""
+    return ValueError(
+        f"{where}: cannot tell which of the {count} columns{listed} are the row id, the column id and "
+        "the weight: give names or numbers, as in --columns 1,2,3, or --columns 1,2 for no weights"
+    )
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def _matching(pattern: re.Pattern[str], names: Sequence[str]) -> list[int]:
+    return [position for position, name in enumerate(names) if pattern.fullmatch(_key(name))]
+
+
+def _as_told(where: object, keys: list[str], count: int, wanted: Sequence[str | int]) -> list[int]:
+    chosen = []
+    for name in map(str, wanted):
+        if _key(name) in keys:
+            chosen.append(keys.index(_key(name)))
+        elif name.strip().isdecimal() and 1 <= int(name) <= count:
+            chosen.append(int(name) - 1)
+        else:
+            raise ValueError(
+                f"{where}: there is no column {name!r}: give a name, or a number from 1 to {count}"
+            )
+    if len(set(chosen)) < len(chosen):
+        raise ValueError(f"{where}: --columns names one column twice")
+    return chosen
+
+
+def _by_name(keys: list[str], count: int, kinds: int | None) -> list[int] | None:
+    if not keys:
+        return list(range(count)) if count in (2, 3) else None
+    rows, columns = _matching(_ROW_NAME, keys), _matching(_COLUMN_NAME, keys)
+    named = len(rows) == len(columns) == 1
+    weights = _matching(_WEIGHT_NAME, keys)
+    # A data frame's index is saved as a first column with no name.
+    others = [
+        k for k in range(count) if k or not (_COUNTER_NAME.fullmatch(keys[k]) and (named or not keys[k]))
+    ]
+    ids = rows + columns if named else [k for k in others if k not in weights][:2]
+    others = [k for k in others if k not in (*ids, kinds)]
+    if len(ids) < 2:
+        return None
+    if [keys[k] for k in others] == ["real", "imag"]:
+        return ids + others
+    if named and len(weights) == 1:
+        return ids + weights
+    if len(others) > 1 or _contradict_their_roles(*(keys[k] for k in ids + others)):
+        return None
+    return ids + others
+
+
+def _contradict_their_roles(row: str, column: str, weight: str | None = None) -> bool:
+    def is_any(key: str, *patterns: re.Pattern[str]) -> bool:
+        # A lone i or j says little: the second operand of a product has j, k.
+        return len(key) > 1 and any(pattern.fullmatch(key) for pattern in patterns)
+
+    if is_any(row, _AMOUNT_NAME, _TIME_NAME, _COLUMN_NAME) or is_any(
+        column, _AMOUNT_NAME, _TIME_NAME, _ROW_NAME
+    ):
+        return True
+    if weight is None or is_any(weight, _AMOUNT_NAME, _WEIGHT_NAME):
+        return False
+    # In `id,a,b` the first column may only number the lines.
+    return is_any(row, _COUNTER_NAME) or is_any(weight, _ID_NAME, _TIME_NAME, _ROW_NAME, _COLUMN_NAME)

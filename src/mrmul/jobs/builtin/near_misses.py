@@ -1,0 +1,52 @@
+"""Telling the user of a join that it matched nothing, or that some keys differ only by spaces or case."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Hashable
+from itertools import islice
+
+from mrmul.jobs.blame import brief
+from mrmul.jobs.columns import to_objects
+from mrmul.jobs.planning import Tasks
+from mrmul.runtime.ledger import Ledger
+
+# The rows of each table to compare. An empty result is worth a longer search for its cause.
+_ROWS, _ROWS_IF_EMPTY = 10**4, 10**6
+
+
+def report_near_misses(tasks: Tasks, ledger: Ledger) -> None:
+    """Print at most one line on standard error, after a join. Call it on one rank."""
+    is_empty = not (ledger.passes[0].reduce_output or ledger.tasks.uncounted)
+    r, s = (_first_keys(tasks, side, _ROWS_IF_EMPTY if is_empty else _ROWS) for side in (0, 1))
+    remarks = ["the join gave no rows"] * is_empty
+    if pair := _near_miss(r, s) or _near_miss(s, r):
+        one, other = map(brief, pair)
+        remarks.append(
+            f"keys that differ only by spaces or letter case do not match, such as {one} and {other}"
+        )
+    if remarks:
+        print(f"mrmul: {': '.join(remarks)}", file=sys.stderr, flush=True)
+
+
+def _first_keys(tasks: Tasks, side: int, rows: int) -> dict[Hashable, None]:
+    splits = (split for split in tasks.splits if split.file.source == side)
+    keys = (
+        key for split in splits for batch, _ in tasks.source.read(split) for key in to_objects(batch[:rows])
+    )
+    return dict.fromkeys(islice(keys, rows))
+
+
+def _near_miss(keys: dict[Hashable, None], others: dict[Hashable, None]) -> tuple[Hashable, Hashable] | None:
+    """A key that the other table lacks, and the other table's spelling of it."""
+    spellings = {_folded(key): key for key in others}
+    unmatched = (key for key in keys if key not in others)
+    return next(
+        ((key, spellings[folded]) for key in unmatched if (folded := _folded(key)) in spellings), None
+    )
+
+
+def _folded(key: Hashable) -> Hashable:
+    if isinstance(key, tuple):
+        return tuple(map(_folded, key))
+    return "".join(key.split()).casefold() if isinstance(key, str) else key

@@ -1,0 +1,55 @@
+"""Which fields of a list of pages hold the URL and the size."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+SIZE = r'\d+(?:\.0{1,2})?|"\d+(?:\.0{1,2})?"'
+# Such a line is no header, even if its size is faulty.
+SURELY_A_URL = r'://|^[\s"<]*[\w-]+(?:\.[\w-]+)+(?::\d+)?/'
+# Each from the most telling name to the least.
+_URL_NAMES = ("ur[li]",)
+_SIZE_NAMES = ("size", r"(content ?)?length|bytes", r".*(size|bytes?|length|\blen)\b.*")
+_OTHER_NAMES = (r".*(status|\bcode|\bid|\bport|time|timestamp|date|year|hits|visits|views|rank)\b.*",)
+
+
+def page_columns(where: object, titles: Sequence[list[str]], rows: Sequence[list[str]]) -> tuple[int, int]:
+    """The positions of the URL and the size, given the fields of the lines above the pages and of some pages."""
+    width = max(map(len, rows))
+    known = (*_URL_NAMES, *_SIZE_NAMES, *_OTHER_NAMES)
+    # A title in prose has more words than there are columns, and no name for the URL.
+    headers = [
+        title
+        for title in titles
+        if _named(title, _URL_NAMES if len(title) > width else known) and len(title) > 1
+    ]
+    names = max(reversed(headers), key=lambda title: bool(_named(title, _SIZE_NAMES)), default=[])
+    urls = _named(names, _URL_NAMES) or [
+        k for k, field in enumerate(rows[0]) if re.search(SURELY_A_URL, field)
+    ]
+    url = urls[0] if names and urls else 0
+    if not (sizes := [k for k in _named(names, _SIZE_NAMES) if k != url]):
+        numbers = Counter(k for row in rows for k, field in enumerate(row) if re.fullmatch(SIZE, field))
+        sizes = sorted(k for k, count in numbers.items() if 2 * count > len(rows)) or [1]
+        if len(sizes) == 1 and not names:
+            return 0, 1
+    if (
+        len(sizes) > 1
+        or sizes[0] == url
+        or sizes[0] in set(_named(names, _OTHER_NAMES)) - set(_named(names, _SIZE_NAMES))
+    ):
+        listed = " or ".join(repr(names[k]) if k < len(names) else str(k + 1) for k in sizes)
+        raise ValueError(
+            f"{where}: cannot tell whether column {listed} holds the sizes: "
+            "call the right one `size` in a header, as in url,status,size"
+        )
+    return url, sizes[0]
+
+
+def _named(names: Sequence[str], patterns: Sequence[str]) -> list[int]:
+    """The positions of the names that fit the first pattern that any fits."""
+    words = [re.sub(r"[\W_]+", " ", name).strip().lower() for name in names]
+    fits = ([k for k, name in enumerate(words) if re.fullmatch(pattern, name)] for pattern in patterns)
+    return next(filter(None, fits), [])
