@@ -81,7 +81,7 @@ CASES = [
     ("id,parent,weight\n0,1,5\n0,2,7\n", WEIGHTED),
     ("j,k,v\n0,1,5\n0,2,7\n", WEIGHTED),
     ("userId,movieId,rating,timestamp\n0,1,5,99\n0,2,7,98\n", WEIGHTED, {"columns": "userId,movieId,rating"}),
-    ("0,1,2\n3,1,5\n1,2,1\n2,0,4\n", "line 1: .*--header"),
+    ("0,1,2\n3,1,5\n1,2,1\n2,3,4\n", "line 1: .*--header"),
     ("0\t1\n2\t0\n1\t2\n2\t1\n0\t2\n", "line 1: .*--header"),
     ("0,1\n1,0\n1,2\n2,1\n", PATH),
     ("from;to;w\n0;1;3.000\n0;2;12.500\n", "line 2: .*--thousands"),
@@ -113,7 +113,9 @@ def check_all_in_tiny_splits(comm, folder):
         for pack in (bytes, gzip.compress):
             check_case(comm, Path(folder, "a.txt"), *case, pack=pack)
     matrix = random_matrix((30, 30))
-    mrmul.write(path := Path(folder, "a.parquet"), mrmul.DistMatrix.from_rows(matrix[10 * comm.rank :][:10], comm))
+    mrmul.write(
+        path := Path(folder, "a.parquet"), mrmul.DistMatrix.from_rows(matrix[10 * comm.rank :][:10], comm)
+    )
     assert b"mrmul.checksum" in pq.read_metadata(path).metadata
     assert_same(mrmul.read(path, comm).gather(everywhere=True), matrix)
 

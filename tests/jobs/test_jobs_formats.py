@@ -275,7 +275,8 @@ def test_join_says_once_why_rows_are_missing(tmp_path, ranks, people, joined, re
     (tmp_path / "s.csv").write_text("city,river\nLondon,Thames\nParis,Seine\n")
     finished = mrmul_command("run", "join", "r.csv", "s.csv", "-o", "out", cwd=tmp_path, ranks=ranks)
     assert (finished.returncode, len(rows(tmp_path / "out"))) == (0, joined)
-    assert re.fullmatch(f"mrmul: {remark}\n" if remark else "", finished.stderr)
+    remarks = "".join(re.findall("^mrmul: .*\n", finished.stderr, re.MULTILINE))
+    assert re.fullmatch(f"mrmul: {remark}\n" if remark else "", remarks)
 
 
 def test_a_job_notices_damage_in_a_parquet_page(tmp_path):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from mrmul.formats.column_names import known_names, names_ids
@@ -160,7 +160,7 @@ def stands_apart(rows: list[list[str]], separator: str | None) -> bool:
     if many and not in_order and min(map(min, edges)) > 1:
         return True
     # Only in a sorted list is the edge (0, 1) likely to come first.
-    if separator and not any(list(ids) == sorted(ids) for ids in zip(*edges, strict=True)):
+    if separator and any(row > later for (row, _), (later, _) in pairwise(edges)):
         return True
     weights = [row[2] for row in rest if len(row) > 2]
     whole = [int(weight) for weight in weights if re.fullmatch(r"[+-]?\d{1,20}", weight)]

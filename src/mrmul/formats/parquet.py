@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -47,6 +48,14 @@ def _checksum(of_entries: int, shape: Shape | None, dtype: np.dtype) -> bytes:
     return b"%016x" % ((of_entries + zlib.crc32(f"{json.dumps(shape)} {dtype}".encode())) % 2**64)
 
 
+def _raw_footer(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(-8, os.SEEK_END)
+        size = int.from_bytes(file.read(4), "little")
+        file.seek(-8 - size, os.SEEK_END)
+        return file.read(size)
+
+
 class ParquetSource(TripletSource):
     """Ranks take runs of row groups. Ids and repeats mean what they do in an edge list."""
 
@@ -63,6 +72,9 @@ class ParquetSource(TripletSource):
             self._kind_names = [names[k] for k in [kind_column(names)] if k is not None]
             shape = json.loads((schema.metadata or {}).get(_SHAPE_KEY, "null"))
             stated = Statement.of_matrix(*shape) if shape else Statement(self._first_kind())
+        # One wrong bit can make the footer's whole list of keys pass for something else.
+        if not shape and _SHAPE_KEY not in footer and _SHAPE_KEY in _raw_footer(path):
+            raise _damage(path, "its metadata cannot be read")
         self.adopt(stated, options)
         chosen = choose_columns(path, names, len(names), options.columns, stated.kind in GRAPH_KINDS)
         self._names = [names[k] for k in chosen]

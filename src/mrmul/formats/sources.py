@@ -37,7 +37,12 @@ class Entries(NamedTuple):
         parts = (self.values.real, self.values.imag) if self.values.dtype.kind == "c" else (self.values,)
         hashes = np.ones(self.rows.size, np.uint64)
         # The last round only mixes.
-        for words in (self.rows, self.columns, *(part.view(f"u{part.itemsize}") for part in parts), 0):
+        for words in (
+            self.rows,
+            self.columns,
+            *(part.view(f"u{part.itemsize}") for part in parts),
+            np.zeros(1, int),
+        ):
             np.add(hashes, words, out=hashes, dtype=np.uint64, casting="unsafe")
             hashes *= _GOLDEN_RATIO
             hashes ^= hashes >> np.uint64(32)

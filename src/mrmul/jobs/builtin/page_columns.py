@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Sequence
+from itertools import zip_longest
 
 SIZE = r'\d+(?:\.0{1,2})?|"\d+(?:\.0{1,2})?"'
 # Such a line is no header, even if its size is faulty.
 SURELY_A_URL = r'://|^[\s"<]*[\w-]+(?:\.[\w-]+)+(?::\d+)?/'
+_DATE = r"(19|20)\d\d([01]\d[0-3]\d(\d{6})?)?|1\d{9}(\d{3})?"
 # Each from the most telling name to the least.
 _URL_NAMES = ("ur[li]",)
 _SIZE_NAMES = ("size", r"(content ?)?length|bytes", r".*(size|bytes?|length|\blen)\b.*")
@@ -31,8 +32,7 @@ def page_columns(where: object, titles: Sequence[list[str]], rows: Sequence[list
     ]
     url = urls[0] if names and urls else 0
     if not (sizes := [k for k in _named(names, _SIZE_NAMES) if k != url]):
-        numbers = Counter(k for row in rows for k, field in enumerate(row) if re.fullmatch(SIZE, field))
-        sizes = sorted(k for k, count in numbers.items() if 2 * count > len(rows)) or [1]
+        sizes = _numeric_columns(rows) or [1]
         if len(sizes) == 1 and not names:
             return 0, 1
     if (
@@ -46,6 +46,16 @@ def page_columns(where: object, titles: Sequence[list[str]], rows: Sequence[list
             "call the right one `size` in a header, as in url,status,size"
         )
     return url, sizes[0]
+
+
+def _numeric_columns(rows: Sequence[list[str]]) -> list[int]:
+    """The columns of whole numbers, without the years or times that may follow a URL and its size."""
+    return [
+        k
+        for k, fields in enumerate(zip_longest(*rows, fillvalue=""))
+        if 2 * sum(bool(re.fullmatch(SIZE, field)) for field in fields) > len(rows)
+        and not (k > 1 and all(re.fullmatch(_DATE, field) for field in fields if field))
+    ]
 
 
 def _named(names: Sequence[str], patterns: Sequence[str]) -> list[int]:
