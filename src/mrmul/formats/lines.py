@@ -76,11 +76,11 @@ class LineSink(Sink):
             target.compression.compress if target.compression else memoryview
         )
         self._lines = Spool(self, None if target.compression else self.header_size)
-        self._nnz, self._extent = 0, (0, 0)
+        self._nnz = 0
 
     @abstractmethod
-    def header(self, nnz: int, extent: tuple[int, int]) -> str:
-        """The lines above the entries. `extent` is the least shape that holds them."""
+    def header(self, nnz: int) -> str:
+        """The lines above the entries."""
 
     @classmethod
     def bytes_per_entry(cls, dtype: np.dtype) -> int:
@@ -89,12 +89,11 @@ class LineSink(Sink):
     def add(self, first_row: int, rows: csr_array) -> None:
         starts = range(0, rows.nnz, _LINES_AT_ONCE)
         tasks = (partial(self._render, rows, first_row, start) for start in starts)
-        for text, (height, width) in in_order(tasks, self.target.threads if len(starts) > 1 else 1):
+        for text in in_order(tasks, self.target.threads if len(starts) > 1 else 1):
             self._lines.append(np.frombuffer(text, np.uint8), lasting=True)
-            self._extent = height, max(width, self._extent[1])
         self._nnz += rows.nnz
 
-    def _render(self, rows: csr_array, first_row: int, start: int) -> tuple[Any, tuple[int, int]]:
+    def _render(self, rows: csr_array, first_row: int, start: int) -> bytes:
         entries = entries_between(rows, first_row, start, min(rows.nnz, start + _LINES_AT_ONCE))
         word_type, kind = _WORD_TYPES[self.target.dtype.kind]
         words = entries.values.astype(word_type).view(np.uint64).reshape(entries.rows.size, -1)
@@ -102,14 +101,14 @@ class LineSink(Sink):
         style = render.Style(self.base, ord(self.separator), kind)
         size = render.render_lines(entries.rows, entries.columns.astype(np.int64), words, style, out)
         out.resize(size, refcheck=False)
-        return self._compress(out), (int(entries.rows[-1]) + 1, int(entries.columns.max()) + 1)
+        return self._compress(out)
 
     def summary(self) -> Any:
-        return self._lines.size, self._nnz, *self._extent
+        return self._lines.size, self._nnz
 
     def place(self, summaries: Sequence[Any]) -> None:
-        sizes, counts, heights, widths = zip(*summaries, strict=True)
-        header = self._compress(self.header(sum(counts), (max(heights), max(widths))).encode())
+        sizes, counts = zip(*summaries, strict=True)
+        header = self._compress(self.header(sum(counts)).encode())
         if self.target.rank == 0:
             self.file.write_at(header, 0)
         self._lines.place(len(header) + sum(sizes[: self.target.rank]))

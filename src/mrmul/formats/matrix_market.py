@@ -169,7 +169,7 @@ class MatrixMarketSink(LineSink):
     base, separator = 1, " "
     header_size = 128
 
-    def header(self, nnz: int, extent: tuple[int, int]) -> str:
+    def header(self, nnz: int) -> str:
         dtype, (rows, columns) = self.target.dtype, self.target.shape
         whole = "unsigned-integer" if dtype == np.uint64 else "integer"
         field = {"f": "real", "c": "complex"}.get(dtype.kind, whole)

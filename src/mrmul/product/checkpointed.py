@@ -96,7 +96,7 @@ def _link(
 
 def _held(matrix: DistMatrix) -> DistMatrix:
     with matrix.group.together():
-        bands = [Band.holding(matrix.row_range[0], matrix.local)] if matrix.bands else []
+        bands = [Band.holding(matrix.row_range[0], matrix.own_rows())] if matrix.bands else []
     return DistMatrix(matrix.group, matrix.shape[1], matrix.dtype, bands)
 
 

@@ -8,27 +8,48 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from mrmul.formats.rows import stacked
 from mrmul.product.readonly import read_only
-from mrmul.runtime.group import Group
+from mrmul.runtime.group import ALONE, Group
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
     from mrmul.runtime.workspace import FilePath
 
+P = ParamSpec("P")
+T = TypeVar("T")
 _serials = count(1)
 _NOT_AN_ARRAY = (
     "a DistMatrix is not a NumPy array: use toarray() or gather() for the whole matrix, local for this rank's "
     "rows, or map_rows for a changed matrix"
 )
+
+
+def group_of(*matrices: object) -> Group:
+    """The ranks that the distributed ones among some matrices are on."""
+    groups = {matrix.group for matrix in matrices if isinstance(matrix, DistMatrix)}
+    if len(groups) > 1 and any(group.size > 1 for group in groups):
+        raise ValueError("the distributed operands are on different communicators")
+    return groups.pop() if groups else ALONE
+
+
+def collective(function: Callable[P, T]) -> Callable[P, T]:
+    """Make a call a failure boundary: an exception on any rank of its matrices is raised on all."""
+
+    @wraps(function)
+    def call(*arguments: P.args, **named: P.kwargs) -> T:
+        with group_of(*arguments, *named.values()).together():
+            return function(*arguments, **named)
+
+    return call
 
 
 @dataclass(frozen=True)
@@ -85,7 +106,8 @@ class DistMatrix:
         """Each rank gives its band of rows, in rank order: any SciPy matrix or a NumPy array. It is copied."""
         from mrmul.product.placing import from_rows
 
-        return from_rows(rows, Group.of(comm))
+        with (group := Group.of(comm)).together():
+            return from_rows(rows, group)
 
     @staticmethod
     def read(path: FilePath, comm: Intracomm | None, *, square: bool = False, **options: Any) -> DistMatrix:
@@ -95,9 +117,11 @@ class DistMatrix:
         """
         from mrmul.product.placing import read
 
-        return read(path, Group.of(comm), square, **options)
+        with (group := Group.of(comm)).together():
+            return read(path, group, square, **options)
 
     @cached_property
+    @collective
     def _placed(self) -> tuple[list[Band], np.ndarray, bool]:
         from mrmul.product.placing import in_row_bands
 
@@ -161,12 +185,14 @@ class DistMatrix:
         """The matrix whose rows hold the entries: this one, or the one that it is the transpose of."""
         return self if self.transpose_of is None else self.transpose_of
 
+    @collective
     def gather(self, everywhere: bool = False) -> Any:
         """The whole matrix as a `csr_array` on rank 0, and None elsewhere unless `everywhere`."""
         from mrmul.product.placing import gather
 
         return gather(self, bool(everywhere))
 
+    @collective
     def toarray(self) -> np.ndarray:
         """The whole matrix as a dense array, on every rank."""
         return self.gather(everywhere=True).toarray()
@@ -177,6 +203,7 @@ class DistMatrix:
 
         write(path, self)
 
+    @collective
     def map_rows(self, change: Callable[..., Any], *others: DistMatrix) -> DistMatrix:
         """A new matrix from `change(rows, *other_rows)` on each rank: to scale, prune, add or compare.
 
@@ -191,6 +218,7 @@ class DistMatrix:
 
         return map_rows(self, change, others)
 
+    @collective
     def sum(self, axis: int | None = None) -> Any:
         """The sum of all values, of each column (axis 0) or of each row (axis 1), on every rank."""
         from mrmul.product.agreement import check_same_arguments

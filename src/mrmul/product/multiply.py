@@ -14,10 +14,10 @@ from mrmul.product.agreement import check_same_product
 from mrmul.product.capacity import check_disk, check_memory, estimate_entries
 from mrmul.product.census import Survey
 from mrmul.product.dense import dense_product
-from mrmul.product.distmatrix import DistMatrix, as_distributed
+from mrmul.product.distmatrix import DistMatrix, as_distributed, collective, group_of
 from mrmul.product.execution import Execution
 from mrmul.product.local.choice import local_product
-from mrmul.product.problem import Meaning, Problem, as_matrix, group_of, pose
+from mrmul.product.problem import Meaning, Problem, as_matrix, pose
 from mrmul.product.results import ToFile, ToMemory, finished, like_operands
 from mrmul.product.semirings import Semiring
 from mrmul.product.writing import writing
@@ -27,6 +27,7 @@ from mrmul.runtime.workspace import FilePath, Size, Workspace
 _AUTOMATIC, _DEFAULT_PLANNING = Request(), ("auto", None, None, None, None, True)
 
 
+@collective
 def matmul(
     a: Any,
     b: Any,

@@ -17,11 +17,11 @@ from mrmul.product.agreement import check_same_arguments
 from mrmul.product.algebra import value_type_named
 from mrmul.product.assembly import Assembly, joining
 from mrmul.product.census import EDGES_PER_RANK
-from mrmul.product.distmatrix import Band, DistMatrix
+from mrmul.product.distmatrix import Band, DistMatrix, group_of
 from mrmul.product.intake import MOST_ROWS, as_block, as_csr_array
 from mrmul.product.operand import Operand
 from mrmul.product.pieces import Piece, join
-from mrmul.product.problem import as_matrix, group_of
+from mrmul.product.problem import as_matrix
 from mrmul.product.reading import MatrixFile
 from mrmul.product.shelf import Shelf
 from mrmul.runtime.group import ALONE, Group

@@ -12,7 +12,8 @@ from mrmul.model.request import Request, positive_count
 from mrmul.product.agreement import check_same_product
 from mrmul.product.capacity import estimate_entries, result_bytes
 from mrmul.product.census import Survey
-from mrmul.product.problem import Meaning, as_matrix, group_of, pose
+from mrmul.product.distmatrix import collective, group_of
+from mrmul.product.problem import Meaning, as_matrix, pose
 from mrmul.runtime.ledger import FORMAT
 from mrmul.runtime.memory import format_size
 from mrmul.runtime.tables import table
@@ -93,6 +94,7 @@ class Plan(Option):
         )
 
 
+@collective
 def plan(
     a: Any,
     b: Any,

@@ -14,14 +14,14 @@ from mrmul.model.request import Request
 from mrmul.product.agreement import check_same_arguments, check_same_product
 from mrmul.product.capacity import check_memory, estimate_entries
 from mrmul.product.census import Survey
-from mrmul.product.distmatrix import DistMatrix, as_distributed
+from mrmul.product.distmatrix import DistMatrix, as_distributed, collective, group_of
 from mrmul.product.execution import Execution
 from mrmul.product.intake import plain
 from mrmul.product.local.repeat import Repeat
 from mrmul.product.local.rows import by_pieces
 from mrmul.product.multiply import deliver
 from mrmul.product.operand import Operand
-from mrmul.product.problem import Meaning, Problem, check_shapes, group_of, mask_operand, typed
+from mrmul.product.problem import Meaning, Problem, check_shapes, mask_operand, typed
 from mrmul.product.results import finished, like_operands
 from mrmul.product.routes import Rerun, Routes, numbered, select, selection
 from mrmul.runtime.ledger import Ledger
@@ -29,6 +29,7 @@ from mrmul.runtime.workspace import FilePath, Size, Workspace
 from mrmul_kernels.product.csr import Csr, same_items
 
 
+@collective
 def prepare(
     a: Any,
     b: Any,
@@ -98,6 +99,10 @@ class PreparedProduct:
 
     def __call__(self, a: Any, b: Any, *, out: FilePath | None = None, ledger: Ledger | None = None) -> Any:
         """AB. Operands with another pattern are refused."""
+        with self._workspace.group.together():
+            return self._multiply(a, b, out, ledger)
+
+    def _multiply(self, a: Any, b: Any, out: FilePath | None, ledger: Ledger | None) -> Any:
         check_same_arguments(self._workspace.group, A=a, B=b, out=out, ledger=ledger)
         with self._workspace.group.together():
             left = self._like_prepared("A", a, self._patterns[0])

@@ -15,7 +15,6 @@ from mrmul.product.intake import MOST_ROWS
 from mrmul.product.local.filters import KEEP_ALL, Filters
 from mrmul.product.operand import Operand, without_unused_inner
 from mrmul.product.semirings import Semiring, checked_semiring
-from mrmul.runtime.group import ALONE, Group
 from mrmul.runtime.workspace import Workspace
 
 
@@ -61,14 +60,6 @@ class Problem(NamedTuple):
     def may_round(self, reproducible: bool) -> bool:
         """Whether sums may be taken in any order."""
         return not reproducible or self.a.is_dense or self.b.is_dense
-
-
-def group_of(*matrices: Any) -> Group:
-    """The ranks that the distributed ones among some matrices are on."""
-    groups = {matrix.group for matrix in matrices if isinstance(matrix, DistMatrix)}
-    if len(groups) > 1 and any(group.size > 1 for group in groups):
-        raise ValueError("the distributed operands are on different communicators")
-    return groups.pop() if groups else ALONE
 
 
 def as_matrix(name: str, operand: Any, vector_axis: int) -> Any:

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import cloudpickle, from_dtype, njit
+from numba import from_dtype, njit
 from numba.core.errors import NumbaError
 from numba.np.numpy_support import as_dtype
 
 from mrmul.model.request import one_of
+from mrmul.runtime.checkpoint.fingerprint import deep_fingerprint
 from mrmul_kernels.product.ring import Ring
 
 OPERATIONS = {
@@ -55,21 +56,16 @@ _rings: dict[Any, Ring] = {}
 
 def users_ring(semiring: Semiring, dtype: np.dtype) -> Ring:
     """The compiled ring, on a type wide enough for what the functions return."""
-    key = (_identity(semiring.add), _identity(semiring.multiply), semiring.prefers_small, dtype)
+    key = (
+        deep_fingerprint(semiring),
+        dtype,
+    )  # Numba freezes what a function reads, so new values need new code
     if key not in _rings:
         functions = [_compiled(function) for function in (semiring.add, semiring.multiply)]
         while (widest := np.result_type(*(_returned(function, dtype) for function in functions))) != dtype:
             dtype = widest
         _rings[key] = Ring(functions[0], functions[1], dtype, prefers_small=semiring.prefers_small)
     return _rings[key]
-
-
-def _identity(function: Callable[..., Any]) -> Any:
-    """Numba freezes the variables that a function reads, so new values need new code."""
-    if not inspect.isfunction(function):
-        return function
-    outside = inspect.getclosurevars(function)
-    return function.__code__, cloudpickle.dumps((outside.nonlocals, outside.globals, function.__defaults__))
 
 
 def _compiled(function: Callable[..., Any]) -> Any:
