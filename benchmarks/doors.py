@@ -23,7 +23,7 @@ from racing import best_times
 
 # A product is written in waves while it runs, so only a clock inside these calls can tell the two apart.
 _FILE_CALLS = {
-    "read": [(reading, "read_operands"), (reading, "read_mask")],
+    "read": [(reading, "read_operands")],
     "write": [(MatrixWriter, "add"), (writing, "_finish")],
 }
 

@@ -143,8 +143,16 @@ def test_the_names_and_the_type_column_of_parquet(tmp_path):
 def test_options_do_not_alter_what_mrmul_wrote(tmp_path, suffix):
     matrix = sp.csr_array([[0, 0, 0], [0, 0, 1.125], [0, 0, 3]])
     mrmul.write(tmp_path / f"a.{suffix}", matrix)
-    for options in ({"base": 1}, {"undirected": True}, {"thousands": "."}, {"header": True}):
+    for options in ({"base": 1}, {"thousands": "."}, {"header": True}):
         assert_same(mrmul.read(tmp_path / f"a.{suffix}", **options), matrix)
+
+
+def test_undirected_is_meant_for_our_list_only_when_no_other_is_there(tmp_path):
+    mrmul.write(tmp_path / "ours.csv", [[0, 2], [0, 0]])
+    (tmp_path / "theirs.csv").write_text("0,1,3\n")
+    for other, expected in [("theirs", [[6, 0], [0, 0]]), ("ours", [[4, 0], [0, 4]])]:
+        mrmul_command("multiply", "ours.csv", f"{other}.csv", "--undirected", "-o", "c.npz", cwd=tmp_path)
+        assert_same(mrmul.read(tmp_path / "c.npz"), expected)
 
 
 def test_a_chain_of_products_from_base_1(tmp_path):

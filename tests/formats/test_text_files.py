@@ -9,7 +9,7 @@ from file_checks import banner, whole
 
 from mrmul.formats import textfile
 from mrmul.formats.options import ReadOptions
-from mrmul.product.reading import read_bands, read_mask, read_operands
+from mrmul.product.reading import read_bands, read_operands
 from mrmul.runtime.group import Group
 from mrmul.runtime.workspace import Workspace
 from ranks import on_ranks
@@ -217,20 +217,21 @@ def test_edge_lists_get_a_common_inner_size(tmp_path):
     fixed.write_text(REAL + "2 7 0\n")
     workspace = Workspace(Group.of(None))
 
-    def shapes(*paths, **transposes):
-        return [whole(matrix).shape for matrix in read_operands(*paths, workspace, **transposes)]
+    def read(*paths, transposes=(False, False)):
+        return read_operands(paths, workspace, ReadOptions(), transposes, structural=False)
+
+    def shapes(*paths, **options):
+        return [whole(matrix).shape for matrix in read(*paths, **options)]
 
     assert shapes(a, b) == [(2, 5), (5, 1)]
-    assert shapes(a, b, transpose_a=True, transpose_b=True) == [(2, 3), (5, 2)]
+    assert shapes(a, b, transposes=(True, True)) == [(2, 3), (5, 2)]
     assert shapes(a, a) == [(3, 3), (3, 3)]
-    assert shapes(a, a, transpose_b=True) == [(2, 3), (2, 3)]
+    assert shapes(a, a, transposes=(False, True)) == [(2, 3), (2, 3)]
     assert shapes(fixed, b) == [(2, 7), (7, 1)]
     assert shapes(a, fixed) == [(2, 3), (2, 7)]
-    left, right = read_operands(a, tmp_path / ".." / tmp_path.name / "a.txt", workspace)
+    left, right = read(a, tmp_path / ".." / tmp_path.name / "a.txt")
     assert left is right
-    assert np.argwhere(whole(read_mask(a, workspace, ReadOptions(), (4, 6))).toarray()).tolist() == [
-        [0, 0],
-        [1, 2],
-    ]
+    mask = whole(read(a, fixed, a)[2])
+    assert (mask.shape, np.argwhere(mask.toarray()).tolist()) == ((2, 7), [[0, 0], [1, 2]])
     with pytest.raises(ValueError, match=r"mask .* has shape \(2, 7\)"):
-        read_mask(fixed, workspace, ReadOptions(), (4, 7))
+        read(a, b, fixed)

@@ -63,8 +63,8 @@ def sweep(
     workspace = workspace_of(threads, memory, scratch)
     group = workspace.group
     with writing_on_first_rank(group, picture) as drawn, writing_on_first_rank(group, table) as listed:
-        operands = product.read_pair((a, b), (transpose_a, transpose_b), workspace, reading)
-        points = list(run_sweep(*operands, workspace, grids or (), max_reducers))
+        left, right = product.read_matrices([a, b], (transpose_a, transpose_b), workspace, reading)
+        points = list(run_sweep(left, right, workspace, grids or (), max_reducers))
         with group.together():
             _save_sweep(points, f"{a.name} × {b.name}", listed, drawn)
     if group.rank == 0:

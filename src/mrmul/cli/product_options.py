@@ -1,6 +1,6 @@
 """What `multiply`, `plan` and `sweep` share: their options, and reading their operands."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +10,6 @@ from mrmul.cli.options import with_options
 from mrmul.formats.options import ReadOptions
 
 if TYPE_CHECKING:
-    from mrmul.product.reading import Bases
     from mrmul.runtime.workspace import Workspace
 
 LeftFile = Annotated[Path, Argument(metavar="A", help="A matrix in any format.")]
@@ -71,18 +70,16 @@ class ProductOptions:
     def read(self, paths: tuple[Path, Path], workspace: "Workspace", reading: ReadOptions) -> dict[str, Any]:
         """The operands and options for the Python API. Mistyped options are caught before any file is read."""
         from mrmul.model.request import Request
-        from mrmul.product.reading import Bases, read_mask
 
         options = {name: getattr(self, name) for name in Request._fields}
         with workspace.group.together():
             Request.of(**options)
             options["semiring"] = load_semiring(self.semiring)
             options["threshold"] = _parse_number("--threshold", self.threshold)
-        bases = Bases()
-        a, b = read_pair(paths, (self.transpose_a, self.transpose_b), workspace, reading, self.dtype, bases)
-        if self.mask is not None:
-            reading = replace(reading, dense_zeros=self.structural)
-            options["mask"] = read_mask(self.mask, workspace, reading, (a.shape[0], b.shape[1]), bases)
+        files = [*paths, *([] if self.mask is None else [self.mask])]
+        transposes = self.transpose_a, self.transpose_b
+        a, b, *masks = read_matrices(files, transposes, workspace, reading, self.dtype, self.structural)
+        options["mask"] = masks[0] if masks else None
         return dict(
             options, a=a, b=b, structural=self.structural, complement=self.complement, top_k=self.top_k
         )
@@ -91,22 +88,22 @@ class ProductOptions:
 with_product_options = with_options("product", ProductOptions)
 
 
-def read_pair(
-    paths: tuple[Path, Path],
+def read_matrices(
+    paths: list[Path],
     transposes: tuple[bool, bool],
     workspace: "Workspace",
     options: ReadOptions,
     dtype: str | None = None,
-    bases: "Bases | None" = None,
-) -> tuple[Any, Any]:
-    """Both operands. A dense file stores its zeros, as a NumPy operand does."""
+    structural: bool = False,
+) -> list[Any]:
+    """Both operands, and a mask if there is a third path."""
     from mrmul.product.placing import converted
     from mrmul.product.reading import read_operands
 
-    a, b = read_operands(*paths, workspace, replace(options, dense_zeros=True), *transposes, bases)
+    a, b, *masks = read_operands(paths, workspace, options, transposes, structural)
     if dtype is not None:
         a, b = (converted(a, dtype),) * 2 if b is a else (converted(a, dtype), converted(b, dtype))
-    return a.T if transposes[0] else a, b.T if transposes[1] else b
+    return [a.T if transposes[0] else a, b.T if transposes[1] else b, *masks]
 
 
 def load_semiring(name: str) -> Any:

@@ -25,14 +25,15 @@ GRAPH_KINDS = ("directed", "undirected")
 
 
 class TripletSource(EntrySource):
-    """An option overrides what the table says of itself, unless the table is a matrix that mrmul wrote."""
+    """An option overrides what the table says of itself, but not the base of one that mrmul wrote."""
+
+    is_ours = False
 
     def adopt(self, stated: Statement, options: ReadOptions) -> None:
         """Set the shape, the base and the symmetry."""
         self._stated, self.duplicates = stated, options.duplicates
-        self._told_base, self._told_undirected = (
-            (None, False) if stated.kind == "matrix" else (options.base, options.undirected)
-        )
+        self.is_ours = stated.kind == "matrix"
+        self._told_base, self._told_undirected = None if self.is_ours else options.base, options.undirected
         self._base = (stated.base or 0) if self._told_base is None else self._told_base
         self.states_base = self._base == stated.base
         undirected = stated.kind == "undirected" if self._told_undirected is None else self._told_undirected

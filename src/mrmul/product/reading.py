@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, permutations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +16,12 @@ from scipy.sparse import csr_array
 from mrmul.formats.catalog import open_source
 from mrmul.formats.options import ReadOptions
 from mrmul.formats.sources import EntrySource, RowSource, Shape, Source
+from mrmul.formats.triplets import TripletSource
 from mrmul.product.distmatrix import Band, DistMatrix
 from mrmul.product.entries import deal
 from mrmul.product.scanning import Scan
 from mrmul.product.shelf import Shelf
+from mrmul.runtime import nfs
 from mrmul.runtime.group import Group
 from mrmul.runtime.memory import format_size
 from mrmul.runtime.progress import Progress
@@ -54,8 +56,8 @@ def read(
 
     Edge lists and Parquet triplets are read as they describe themselves, as KONECT's, SNAP's and Gephi's do.
     Otherwise they are directed, count from 0 and are as large as their greatest ids. `base`, `shape` and
-    `undirected`, which adds each edge's reverse, override both; but a file that mrmul wrote keeps its base and
-    direction. A repeated edge is an error unless `duplicates` is "sum", "min", "max" or "one". `columns` picks the
+    `undirected`, which adds each edge's reverse, override both; but a file that mrmul wrote keeps its base.
+    A repeated edge is an error unless `duplicates` is "sum", "min", "max" or "one". `columns` picks the
     row id, the column id and any weight from a wider table, by name or counting from 1, as a list or as "a,b,c".
     Where a file leaves it in doubt, `header` says whether a first line of bare numbers is a header, and
     `thousands` gives the mark that groups digits, or "none".
@@ -87,62 +89,53 @@ def read_bands(path: FilePath, workspace: Workspace, options: ReadOptions = _DEF
     return MatrixFile(path, workspace, options).read()
 
 
-class Bases:
-    """The files of one product, which must agree on the first id."""
-
-    def __init__(self) -> None:
-        self._stating: list[Path] = []
-        self._in_doubt: list[Path] = []
-
-    def check(self, *sources: Source) -> None:
-        """Refuse a list that may count from 1 beside a file whose first row is known."""
-        self._stating += [source.path for source in sources if source.states_base]
-        self._in_doubt += [source.path for source in sources if source.base_is_in_doubt]
-        if self._stating and self._in_doubt:
-            raise ValueError(
-                f"{self._in_doubt[0]} has no id 0, so it may be out of line with {self._stating[0]}: "
-                "give --base 1 if its ids start at 1, or --base 0"
-            )
-
-
-def read_mask(
-    path: FilePath, workspace: Workspace, options: ReadOptions, shape: Shape, bases: Bases | None = None
-) -> DistMatrix:
-    """A mask for a result of this shape, to which an edge list is widened. Collective."""
-    file = MatrixFile(path, workspace, replace(options, shape=None))
-    (bases or Bases()).check(file.source)
-    for axis, size in enumerate(shape):
-        file.widen(axis, size)
-    if file.shape != tuple(shape):
-        raise ValueError(f"the mask {path} has shape {file.shape}, but the product has shape {tuple(shape)}")
-    return file.read()
-
-
 def read_operands(
-    path_a: FilePath,
-    path_b: FilePath,
+    paths: Sequence[Path],
     workspace: Workspace,
-    options: ReadOptions = _DEFAULTS,
-    transpose_a: bool = False,
-    transpose_b: bool = False,
-    bases: Bases | None = None,
-) -> tuple[DistMatrix, DistMatrix]:
-    """Both operands as stored, edge lists widened to a common inner size. Collective.
+    options: ReadOptions,
+    transposes: tuple[bool, bool],
+    structural: bool,
+) -> list[DistMatrix]:
+    """A and B as stored, and a mask if there is a third path. Edge lists are widened to fit. Collective.
 
-    If both paths are one file, it is read once and returned twice.
+    A dense operand stores its zeros, as a NumPy one does. If A and B are one file, it is read once.
     """
-    group = workspace.group
-    with group.together():
-        same = Path(path_a).samefile(path_b)
-    a = MatrixFile(path_a, workspace, options)
-    b = a if all(group.allgather(same)) else MatrixFile(path_b, workspace, options)
-    (bases or Bases()).check(a.source, b.source)
-    axis_a, axis_b = int(not transpose_a), int(transpose_b)
+    for_operand = replace(options, dense_zeros=True)
+    each = [for_operand, for_operand, replace(options, shape=None, dense_zeros=structural)]
+    if (
+        options.undirected
+    ):  # Beside another program's list, it is meant for that one, and not for an earlier result.
+        sources = [open_source(path, options) for path in paths]
+        ours = [source.is_ours if isinstance(source, TripletSource) else None for source in sources]
+        if False in ours:
+            each = [replace(one, undirected=not is_ours) for one, is_ours in zip(each, ours, strict=False)]
+    a = MatrixFile(paths[0], workspace, each[0])
+    nfs.refresh(paths[1])
+    is_one_file = all(workspace.group.allgather(paths[0].samefile(paths[1])))
+    b = a if is_one_file else MatrixFile(paths[1], workspace, each[1])
+    masks = [MatrixFile(path, workspace, each[2]) for path in paths[2:]]
+    _check_bases([file.source for file in (a, b, *masks)])
+    axis_a, axis_b = int(not transposes[0]), int(transposes[1])
     inner = max(a.shape[axis_a], b.shape[axis_b])
     a.widen(axis_a, inner)
     b.widen(axis_b, inner)
-    left = a.read()
-    return left, left if b is a else b.read()
+    shape = a.shape[1 - axis_a], b.shape[1 - axis_b]
+    for mask in masks:
+        for axis, size in enumerate(shape):
+            mask.widen(axis, size)
+        if mask.shape != shape:
+            raise ValueError(f"the mask {paths[2]} has shape {mask.shape}, but the product has shape {shape}")
+    return [left := a.read(), left if b is a else b.read(), *(mask.read() for mask in masks)]
+
+
+def _check_bases(sources: Sequence[Source]) -> None:
+    """Refuse a list that may count from 1 beside a file whose first row is known."""
+    for doubtful, known in permutations(sources, 2):
+        if doubtful.base_is_in_doubt and known.states_base:
+            raise ValueError(
+                f"{doubtful.path} has no id 0, so it may be out of line with {known.path}: "
+                "give --base 1 if its ids start at 1, or --base 0"
+            )
 
 
 class MatrixFile:
