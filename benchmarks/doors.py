@@ -17,13 +17,13 @@ import jobs_ranks
 import mrmul
 from doors_cases import CASES, Product
 from mrmul.cli.app import app
-from mrmul.product import reading, writing
-from mrmul.product.writing import MatrixWriter
+from mrmul.io import read
+from mrmul.io.write import MatrixWriter
 from racing import best_times
 
 # A product is written in waves while it runs, so only a clock inside these calls can tell the two apart.
 _FILE_CALLS = {
-    "read": [(reading, "read_operands")],
+    "read": [(read, "read_operands")],
     "write": [(MatrixWriter, "add"), (writing, "_finish")],
 }
 

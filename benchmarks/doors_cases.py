@@ -18,12 +18,12 @@ import jobs_peers
 import mrmul
 from mrmul import jobs
 from mrmul.jobs.builtin import BUILT_IN_JOBS
-from mrmul.product import generate
-from mrmul.product.local.block import BlockProduct
-from mrmul.product.problem import Meaning, pose
-from mrmul.product.semirings import OPERATIONS
-from mrmul.runtime.group import Group
+from mrmul.matrix import generate
+from mrmul.runtime.comm import Group
 from mrmul.runtime.workspace import Workspace
+from mrmul.spgemm.local.multiply import BlockProduct
+from mrmul.spgemm.problem import Meaning, pose
+from mrmul.spgemm.semirings import OPERATIONS
 
 CORES = 2
 ROWS = {"tiny": 100, "usual": 20_000, "tenfold": 200_000}

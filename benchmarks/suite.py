@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import mrmul
-from mrmul.product import generate
+from mrmul.matrix import generate
 
 FOLDER = os.environ.get("MRMUL_BENCH_MATRICES")
 

@@ -13,8 +13,8 @@ import scipy.sparse as sp
 
 import mrmul
 from mrmul.jobs import add_up
-from mrmul.product.resumable import Resumable
-from mrmul.runtime.checkpoint.lending import Lending
+from mrmul.runtime.checkpoint.speculative_input import Lending
+from mrmul.spgemm.resumable import Resumable
 from ranks import on_ranks
 
 SLOWDOWN = 10

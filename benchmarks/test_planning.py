@@ -9,11 +9,11 @@ import pytest
 import mrmul
 from mrmul.model.planner import Planner
 from mrmul.model.request import Request
-from mrmul.product.capacity import estimate_entries
-from mrmul.product.census import Survey
-from mrmul.product.problem import Meaning, pose
-from mrmul.runtime.memory import format_size
+from mrmul.runtime.budget import format_size
 from mrmul.runtime.workspace import Workspace
+from mrmul.spgemm.analysis.estimate_nnz import estimate_entries
+from mrmul.spgemm.analysis.statistics import Survey
+from mrmul.spgemm.problem import Meaning, pose
 from racing import best_times
 from ranks import on_ranks
 from suite import FILES, SUITE, operands

@@ -4,7 +4,7 @@ import pytest
 
 import mrmul
 import peers
-from mrmul.product import generate
+from mrmul.matrix import generate
 from suite import SUITE, UNTUNED, operands
 
 

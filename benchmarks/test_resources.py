@@ -12,10 +12,10 @@ import pytest
 import scipy.sparse as sp
 
 import mrmul
-from mrmul.product import generate
-from mrmul.product.multiply import matmul
-from mrmul.product.reading import read_bands
-from mrmul.runtime.group import Group
+from mrmul.api.matmul import matmul
+from mrmul.io.read import read_bands
+from mrmul.matrix import generate
+from mrmul.runtime.comm import Group
 from mrmul.runtime.workspace import Workspace
 from racing import best_times
 from ranks import launch, mrmul_command, on_ranks
@@ -36,7 +36,7 @@ def size_of(*matrices):
 def peak_of_product(_, name):
     a, b = operands(name)
     matmul(a, b)
-    del sys.modules["mrmul_kernels.pages"]._freed[:]
+    del sys.modules["mrmul_kernels.memory"]._freed[:]
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = status("VmRSS") - size_of(a, b)
     c = matmul(a, b)

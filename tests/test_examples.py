@@ -11,7 +11,7 @@ from scipy.sparse import csgraph
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics.pairwise import cosine_similarity
 
-from mrmul.product import generate
+from mrmul.matrix import generate
 from ranks import launch
 from usual_ways import markov_in_scipy
 

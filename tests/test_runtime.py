@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from mrmul.runtime.engine import Pass, run_pass
-from mrmul.runtime.group import Group
+from mrmul.runtime.comm import Group
+from mrmul.runtime.executor import Pass, run_pass
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.workspace import Workspace
 from ranks import on_ranks

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mrmul import jobs as jobs
+    from mrmul.api.distmatrix import DistMatrix
+    from mrmul.api.matmul import matmul
+    from mrmul.api.plan import Plan, plan
+    from mrmul.api.prepare import prepare
+    from mrmul.io.read import read
+    from mrmul.io.write import write
     from mrmul.jobs import Job, run
-    from mrmul.product.distmatrix import DistMatrix
-    from mrmul.product.multiply import matmul
-    from mrmul.product.plan import Plan, plan
-    from mrmul.product.prepared import prepare
-    from mrmul.product.reading import read
-    from mrmul.product.semirings import Semiring
-    from mrmul.product.writing import write
     from mrmul.runtime.launch import world
     from mrmul.runtime.ledger import Ledger
+    from mrmul.spgemm.semirings import Semiring
 
 __all__ = [
     "DistMatrix", "Job", "Ledger", "Plan", "Semiring", "matmul", "plan", "prepare", "read", "run", "world", "write"

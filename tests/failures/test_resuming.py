@@ -29,12 +29,12 @@ import mrmul
 from mrmul.cli.summary import describe
 from mrmul.jobs.builtin.words import wordcount
 from mrmul.jobs.planning import Tasks
-from mrmul.product.local import accumulators
-from mrmul.product.resumable import Resumable
 from mrmul.runtime.checkpoint import lease
 from mrmul.runtime.checkpoint.fingerprint import fingerprint
 from mrmul.runtime.checkpoint.layout import read_status
 from mrmul.runtime.checkpoint.records import create_record
+from mrmul.spgemm.local import choose_accumulator
+from mrmul.spgemm.resumable import Resumable
 from ranks import on_ranks
 
 A, B, MASK = matrix(), matrix(seed=2), matrix(density=0.3, seed=3)
@@ -121,7 +121,7 @@ def test_a_checkpoint_changes_neither_result_nor_measures(tmp_path, options):
 def test_slices_share_what_is_prepared_of_b(tmp_path, columns):
     a = sp.diags_array(np.arange(1, 82) / 7, offsets=range(-40, 41), shape=(3000, 3000)).tocsr()
     b = sp.csr_array((a.data, a.indices, a.indptr), (3000, columns))
-    with mock.patch.object(accumulators, "choose", wraps=accumulators.choose) as choose:
+    with mock.patch.object(choose_accumulator, "choose", wraps=choose_accumulator.choose) as choose:
         result = mrmul.matmul(a, b, checkpoint=tmp_path, threads=2)
     assert_same_bits(result, a @ b)
     assert sum(call.args[3].size > 300 for call in choose.call_args_list) == 1

@@ -8,8 +8,8 @@ import scipy.sparse as sp
 from file_checks import banner
 
 import mrmul
-from mrmul.formats.warm import warm
-from mrmul_kernels.buckets import counting
+from mrmul.io.warm import warm
+from mrmul_kernels.csr import counting_sort
 from mrmul_kernels.text import parse, render
 
 
@@ -83,7 +83,7 @@ def test_what_is_not_a_float_is_refused(tmp_path, text):
 
 
 def test_warming_compiles_all_that_files_need(tmp_path):
-    kernels = (parse.count_lines, parse.parse_lines, render.render_lines, counting.assign_slots)
+    kernels = (parse.count_lines, parse.parse_lines, render.render_lines, counting_sort.assign_slots)
     warm()
     before = [set(kernel.signatures) for kernel in kernels]
     for name in ("a.mtx", "a.csv"):

@@ -13,10 +13,10 @@ import scipy.sparse as sp
 from file_checks import SUFFIXES, assert_same, random_matrix, whole
 
 import mrmul
-from mrmul.formats import textfile
-from mrmul.product.reading import read_bands
-from mrmul.product.writing import writing
-from mrmul.runtime.group import Group
+from mrmul.io.read import read_bands
+from mrmul.io.text import splits
+from mrmul.io.write import writing
+from mrmul.runtime.comm import Group
 from mrmul.runtime.workspace import Workspace
 from ranks import on_ranks
 
@@ -46,7 +46,7 @@ def inputs(tmp_path_factory):
 
 
 def check_reading(comm, folder):
-    textfile.SPLIT_BYTES = 2**15
+    splits.SPLIT_BYTES = 2**15
     expected, group = skewed(), Group.of(comm)
     for path in sorted(Path(folder).iterdir()):
         held = read_bands(path, Workspace(group))

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from file_checks import assert_same, banner, random_matrix
 
 import mrmul
-from mrmul.formats import textfile
+from mrmul.io.text import splits
 from ranks import mrmul_command, on_ranks
 
 EDGE, BOTH, WEIGHTED = [[0, 1], [0, 0]], [[0, 1], [1, 0]], [[0, 5, 7]]
@@ -108,7 +108,7 @@ def test_alone(tmp_path, case):
 
 
 def check_all_in_tiny_splits(comm, folder):
-    textfile.SPLIT_BYTES = 7
+    splits.SPLIT_BYTES = 7
     for case in CASES:
         for pack in (bytes, gzip.compress):
             check_case(comm, Path(folder, "a.txt"), *case, pack=pack)

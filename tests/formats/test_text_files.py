@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from file_checks import banner, whole
 
-from mrmul.formats import textfile
-from mrmul.formats.options import ReadOptions
-from mrmul.product.reading import read_bands, read_operands
-from mrmul.runtime.group import Group
+from mrmul.io.options import ReadOptions
+from mrmul.io.read import read_bands, read_operands
+from mrmul.io.text import splits
+from mrmul.runtime.comm import Group
 from mrmul.runtime.workspace import Workspace
 from ranks import on_ranks
 
@@ -189,7 +189,7 @@ def test_alone(tmp_path, case):
 
 
 def check_all_in_tiny_splits(comm, folder):
-    textfile.SPLIT_BYTES = 13
+    splits.SPLIT_BYTES = 13
     workspace = Workspace(Group.of(comm), threads=2)
     for case in CASES:
         for pack in (bytes, gzip.compress):

@@ -14,9 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mrmul
-from mrmul.formats.atomic import replacing
-from mrmul.product.writing import bytes_per_entry, check_output, writing
-from mrmul.runtime.group import ALONE
+from mrmul.io.atomic import replacing
+from mrmul.io.write import bytes_per_entry, check_output, writing
+from mrmul.runtime.comm import ALONE
 from mrmul.runtime.workspace import Workspace
 from ranks import mrmul_command
 

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
-from mrmul.product import generate
+from mrmul.matrix import generate
 
 STRUCTURES = {
     "short rows": lambda: generate.uniform(30_000, 30_000, 3),

@@ -8,11 +8,12 @@ import pytest
 import scipy.sparse as sp
 
 import mrmul
-from mrmul.product import generate, tally
-from mrmul.product.reading import read_bands
-from mrmul.runtime.group import ALONE
+from mrmul.io.read import read_bands
+from mrmul.matrix import generate
+from mrmul.runtime.comm import ALONE
 from mrmul.runtime.spill import SpillFile
 from mrmul.runtime.workspace import Workspace
+from mrmul.spgemm.mapreduce import count_keys
 from oracles import assert_same_bits
 from ranks import mrmul_command, on_ranks
 
@@ -92,7 +93,7 @@ def test_a_large_mask_is_cut_to_fit(tmp_path):
 
 
 def test_work_under_a_mask_is_counted_in_lots(monkeypatch):
-    monkeypatch.setattr(tally, "_LOT", 50)
+    monkeypatch.setattr(count_keys, "_LOT", 50)
     a, ledger = generate.uniform(200, 200, 20), mrmul.Ledger()
     mrmul.matmul(a, a, mask=a, grid=(2, 2), ledger=ledger)
     ones = (a != 0).toarray().astype(int)

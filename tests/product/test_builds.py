@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import mrmul_kernels
-from mrmul_kernels.product import cpu
+from mrmul_kernels.compiler import cpu
 from ranks import launch
 
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+bmi,+bmi2,+lzcnt,+popcnt,+fma"}
@@ -19,7 +19,7 @@ BUILDS = {
 }
 COUNT_COLUMNS = """
 import numpy as np
-from mrmul_kernels.product.rearrange import count_values
+from mrmul_kernels.csr.rearrange import count_values
 counts = np.zeros(3, np.int64)
 count_values(np.array([0, 2, {last}], np.int32), counts)
 print(counts.tolist(), "compiled" if count_values.stats.cache_misses else "cached")

@@ -8,17 +8,17 @@ from hypothesis import strategies as st
 from structures import STRUCTURES
 
 import mrmul
-from mrmul.product import generate
-from mrmul.product.local import block
-from mrmul.product.local.filters import Filters
-from mrmul.product.local.repeat import Repeat
-from mrmul.product.operand import Operand
-from mrmul.runtime.group import ALONE
-from mrmul_kernels.jit import kernel
-from mrmul_kernels.product import cpu
-from mrmul_kernels.product.buffers import raw
-from mrmul_kernels.product.ring import Ring
-from mrmul_kernels.product.sorting import BLOCK, sort_keys
+from mrmul.matrix import generate
+from mrmul.runtime.comm import ALONE
+from mrmul.spgemm.local import multiply
+from mrmul.spgemm.local.select import Filters
+from mrmul.spgemm.local.symbolic import Repeat
+from mrmul.spgemm.operand import Operand
+from mrmul_kernels.compiler import cpu
+from mrmul_kernels.compiler.jit import kernel
+from mrmul_kernels.compiler.pointers import raw
+from mrmul_kernels.compiler.semiring import Ring
+from mrmul_kernels.spgemm.sorting import BLOCK, sort_keys
 from oracles import assert_entries, assert_same_bits, naive_product, random_matrix
 
 
@@ -45,13 +45,13 @@ def test_structures_match_scipy(name, dtype, threads, awkward):
 )
 def test_structure_chooses_the_accumulator(name, expected):
     a = Operand.of("A", structure(name), ALONE, 1).whole()
-    product = block.BlockProduct(Ring("plus", "times", a.values.dtype), a, a)
+    product = multiply.BlockProduct(Ring("plus", "times", a.values.dtype), a, a)
     assert type(product._make_accumulator()).__name__ == expected
 
 
 @pytest.mark.parametrize("name", ["power law", "27 points"])
 def test_a_result_grows_over_many_waves(name, monkeypatch):
-    monkeypatch.setattr(block, "WAVE_ENTRIES", 70_000)
+    monkeypatch.setattr(multiply, "WAVE_ENTRIES", 70_000)
     a = structure(name, awkward=True)
     assert_same_bits(mrmul.matmul(a, a, threads=3), a @ a)
 

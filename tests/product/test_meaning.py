@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mrmul
-from mrmul.product import generate
+from mrmul.matrix import generate
 from oracles import OPERATIONS, assert_entries, assert_same_bits, entries, naive_product, random_matrix
 from ranks import launch
 

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import mrmul
-from mrmul.product import generate
+from mrmul.matrix import generate
 from oracles import assert_entries, assert_same_bits, everywhere, naive_product, random_matrix, spread
 from ranks import on_ranks
 

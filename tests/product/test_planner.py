@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse as sp
 
 import mrmul
-from mrmul.product import generate
+from mrmul.matrix import generate
 from oracles import assert_same_bits, everywhere
 from ranks import on_ranks
 

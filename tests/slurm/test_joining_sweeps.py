@@ -3,7 +3,7 @@
 import pytest
 
 from mrmul.plots.points import format_points, read_points
-from mrmul.product.sweep import Point
+from mrmul.spgemm.sweep import Point
 from ranks import mrmul_command
 
 POINTS = [

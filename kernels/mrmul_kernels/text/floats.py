@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
-from mrmul_kernels.jit import helper, inlined
+from mrmul_kernels.compiler.jit import helper, inlined
 from mrmul_kernels.text.words import high_product, i64, u64
 
 SIGN = u64(1 << 63)

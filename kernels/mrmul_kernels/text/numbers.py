@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from mrmul_kernels.jit import helper, inlined
+from mrmul_kernels.compiler.jit import helper, inlined
 from mrmul_kernels.text.floats import INFINITY, SIGN, TENS, nearest_float
 from mrmul_kernels.text.words import bytes_between, eight_bytes, i64, u64
 

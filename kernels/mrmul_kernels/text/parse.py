@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from mrmul_kernels.jit import helper, inlined, kernel
+from mrmul_kernels.compiler.jit import helper, inlined, kernel
 from mrmul_kernels.text.numbers import read_float, read_integer, read_unsigned, skip_zero_fraction
 from mrmul_kernels.text.words import bytes_between, count_bits, eight_bytes, i64, u64
 

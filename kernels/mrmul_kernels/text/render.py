@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
-from mrmul_kernels.jit import helper, inlined, kernel
+from mrmul_kernels.compiler.jit import helper, inlined, kernel
 from mrmul_kernels.text.floats import INFINITY, SIGN, TENS, shortest_decimal
 from mrmul_kernels.text.words import i64, u64
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from mrmul.cli.options import with_options
-from mrmul.formats.options import DUPLICATES, ReadOptions, parse_shape
+from mrmul.io.options import DUPLICATES, ReadOptions, parse_shape
 
 
 def _read_options(

@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 
 from mrmul.cli.file_options import with_read_options
 from mrmul.cli.options import Memory, Scratch, Threads, workspace_of
-from mrmul.formats.options import ReadOptions
+from mrmul.io.options import ReadOptions
 
 commands = Typer()
 
@@ -28,8 +28,8 @@ def convert(
 
     Example: mrmul convert edges.txt.gz graph.bands --undirected
     """
-    from mrmul.product.reading import read_bands
-    from mrmul.product.writing import check_output, write_bands
+    from mrmul.io.read import read_bands
+    from mrmul.io.write import check_output, write_bands
 
     workspace = workspace_of(threads, memory, scratch)
     check_output(target, workspace)
@@ -51,7 +51,7 @@ def info(
 
     Example: mrmul info graph.mtx.gz
     """
-    from mrmul.product.facts import file_facts
+    from mrmul.io.facts import file_facts
 
     workspace = workspace_of(threads, memory, scratch)
     facts = file_facts(path, workspace, reading)
@@ -60,7 +60,7 @@ def info(
 
 
 def _describe(facts: dict[str, Any]) -> str:
-    from mrmul.runtime.memory import format_size
+    from mrmul.runtime.budget import format_size
 
     rows, columns = facts["shape"]
     mean = facts["nnz"] / max(rows, 1)

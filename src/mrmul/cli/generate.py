@@ -23,8 +23,8 @@ Seed = Annotated[int, Option(help="The same seed gives the same matrix.")]
 
 
 def _write(output: Path, make: Callable[[Any], Any]) -> None:
-    from mrmul.product import generate
-    from mrmul.product.writing import check_output, write
+    from mrmul.io.write import check_output, write
+    from mrmul.matrix import generate
 
     workspace = workspace_of(None, None, None)
     check_output(output, workspace)

@@ -10,7 +10,7 @@ from mrmul.cli.file_options import with_read_options
 from mrmul.cli.options import CheckpointFolder, LedgerFile, Memory, Scratch, Threads, workspace_of
 from mrmul.cli.product_options import LeftFile, ProductOptions, RightFile, with_product_options
 from mrmul.cli.side_outputs import refuse_overwriting, reporting
-from mrmul.formats.options import ReadOptions
+from mrmul.io.options import ReadOptions
 
 commands = Typer()
 
@@ -40,8 +40,8 @@ def multiply(
       mpiexec -n 4 mrmul multiply a.mtx b.mtx -o c.bands --grid 3x6 --ledger run.json
       srun mrmul multiply a.bands a.bands -o c.bands --checkpoint saved/
     """
-    from mrmul.product.multiply import matmul
-    from mrmul.product.writing import check_output
+    from mrmul.api.matmul import matmul
+    from mrmul.io.write import check_output
 
     workspace = workspace_of(threads, memory, scratch)
     refuse_overwriting("--ledger", ledger_file, [a, b, product.mask, output])
@@ -81,7 +81,7 @@ def plan(
       mrmul plan a.mtx b.mtx --ranks 1024 --memory 4G
       mrmul plan a.mtx b.mtx --max-q 100000 --mapping oblivious --json
     """
-    from mrmul.product.plan import plan as make_plan
+    from mrmul.api.plan import plan as make_plan
 
     workspace = workspace_of(threads, None, scratch)  # the budget is that of the ranks planned for
     chosen = make_plan(

@@ -53,7 +53,7 @@ def with_options(keyword: str, gather: Callable[..., Any]) -> Callable[[_Command
 
 def workspace_of(threads: int | None, memory: str | None, scratch: Path | None) -> "Workspace":
     """The launched ranks, and this one's resources."""
-    from mrmul.runtime.group import Group
+    from mrmul.runtime.comm import Group
     from mrmul.runtime.workspace import Workspace
 
     group = Group.of(world())

@@ -12,10 +12,10 @@ from mrmul.cli.file_options import with_read_options
 from mrmul.cli.options import Memory, Scratch, Threads, workspace_of
 from mrmul.cli.side_outputs import refuse_overwriting, writing_on_first_rank
 from mrmul.cli.summary import describe
-from mrmul.formats.options import ReadOptions
+from mrmul.io.options import ReadOptions
 
 if TYPE_CHECKING:
-    from mrmul.product.sweep import Point
+    from mrmul.spgemm.sweep import Point
 
 commands = Typer()
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
@@ -53,7 +53,7 @@ def sweep(
 
     Example: mrmul sweep a.mtx b.mtx -o tradeoff.png
     """
-    from mrmul.product.sweep import sweep as run_sweep
+    from mrmul.spgemm.sweep import sweep as run_sweep
 
     picture = None if output.suffix.lower() == ".csv" else output
     table = table or output.with_suffix(".csv")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from mrmul.cli.options import with_options
-from mrmul.formats.options import ReadOptions
+from mrmul.io.options import ReadOptions
 
 if TYPE_CHECKING:
     from mrmul.runtime.workspace import Workspace
@@ -97,8 +97,8 @@ def read_matrices(
     structural: bool = False,
 ) -> list[Any]:
     """Both operands, and a mask if there is a third path."""
-    from mrmul.product.placing import converted
-    from mrmul.product.reading import read_operands
+    from mrmul.io.read import read_operands
+    from mrmul.matrix.redistribute import converted
 
     a, b, *masks = read_operands(paths, workspace, options, transposes, structural)
     if dtype is not None:
@@ -108,8 +108,8 @@ def read_matrices(
 
 def load_semiring(name: str) -> Any:
     """A built-in semiring's name, or the `Semiring` that FILE.py:NAME stands for."""
-    from mrmul.product.semirings import Semiring, checked_semiring
     from mrmul.runtime.user_code import load_named, names_a_file
+    from mrmul.spgemm.semirings import Semiring, checked_semiring
 
     if not names_a_file(name):
         return checked_semiring(name)

@@ -63,7 +63,7 @@ def run(
       mrmul run my_job.py:job 'logs/*.gz' -o result --checkpoint saved/
     """
     from mrmul import jobs
-    from mrmul.runtime.group import Group
+    from mrmul.runtime.comm import Group
 
     refuse_overwriting("--ledger", ledger_file, [*map(Path, inputs), Path(job.rpartition(":")[0]), output])
     comm = world()

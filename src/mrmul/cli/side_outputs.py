@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from mrmul.cli.summary import describe
 
 if TYPE_CHECKING:
-    from mrmul.runtime.group import Group
+    from mrmul.runtime.comm import Group
     from mrmul.runtime.ledger import Ledger
 
 
@@ -34,8 +34,8 @@ def reporting(group: Group, path: Path | None) -> Iterator[Ledger]:
 
 def _check_writable(path: Path) -> None:
     """No draft waits through the run, where a kill would leave it behind."""
-    from mrmul.formats.atomic import check_replaceable, drafting
-    from mrmul.runtime.group import ALONE
+    from mrmul.io.atomic import check_replaceable, drafting
+    from mrmul.runtime.comm import ALONE
 
     with drafting(ALONE, path, check_replaceable):
         pass
@@ -44,7 +44,7 @@ def _check_writable(path: Path) -> None:
 @contextmanager
 def writing_on_first_rank(group: Group, path: Path | None) -> Iterator[Path | None]:
     """On rank 0, a draft that becomes `path` if all goes well. An unwritable path is refused at once."""
-    from mrmul.formats.atomic import replacing
+    from mrmul.io.atomic import replacing
 
     with ExitStack() as drafts:
         with group.together():

@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from mrmul.formats.atomic import Draft, blaming, drafting
-from mrmul.formats.commit import HIDDEN, FolderFormat, sync
+from mrmul.io.atomic import Draft, blaming, drafting
+from mrmul.io.commit import HIDDEN, FolderFormat, sync
 from mrmul.jobs.outputs import OutputFormat
 from mrmul.jobs.pairs import Batch
-from mrmul.runtime.group import Group
+from mrmul.runtime.comm import Group
 
 SUCCESS = "_SUCCESS"
 # Ours, and Hadoop's and Spark's, such as part-r-00000.gz.

@@ -11,14 +11,14 @@ import numpy as np
 
 from mrmul.jobs.folder import write_part
 from mrmul.jobs.job import Job, add_up
-from mrmul.jobs.mapping import MapTask
+from mrmul.jobs.map_task import MapTask
 from mrmul.jobs.outputs import OutputFormat
 from mrmul.jobs.pairs import Batch
 from mrmul.jobs.planning import Tasks
-from mrmul.jobs.reducing import ReduceTask
+from mrmul.jobs.reduce_task import ReduceTask
 from mrmul.jobs.sorting import Sorter
 from mrmul.runtime import nfs, stopping
-from mrmul.runtime.engine import Delivery, Pass, run_pass
+from mrmul.runtime.executor import Delivery, Pass, run_pass
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.placement import contiguous_owners
 from mrmul.runtime.progress import Progress

@@ -13,7 +13,7 @@ from mrmul.jobs.folder import parts_in
 from mrmul.jobs.inputs import InputFile, InputFormat, Split
 from mrmul.jobs.inputs.finding import find_files
 from mrmul.runtime import nfs
-from mrmul.runtime.group import Group
+from mrmul.runtime.comm import Group
 from mrmul.runtime.workspace import FilePath
 
 _LARGEST_USUAL_SPLIT, _LARGEST_SPLIT = 64 * 10**6, 2**26

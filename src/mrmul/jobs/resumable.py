@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mrmul.formats.atomic import link_or_copy
-from mrmul.formats.commit import settle, sync
+from mrmul.io.atomic import link_or_copy
+from mrmul.io.commit import settle, sync
 from mrmul.jobs.columns import to_objects
 from mrmul.jobs.folder import check_free, part_name, staging
 from mrmul.jobs.inputs import Binary
@@ -25,7 +25,7 @@ from mrmul.runtime.checkpoint.attempt import Attempt, Work
 from mrmul.runtime.checkpoint.counts import counts_of, recall_counts
 from mrmul.runtime.checkpoint.fingerprint import deep_fingerprint, files_fingerprint, fingerprint
 from mrmul.runtime.checkpoint.folder import Checkpoint, checkpointing, of_another_run
-from mrmul.runtime.checkpoint.parcels import parcels_in, save_parcels, saved_parcels
+from mrmul.runtime.checkpoint.messages import parcels_in, save_parcels, saved_parcels
 from mrmul.runtime.checkpoint.phase import Phase
 from mrmul.runtime.checkpoint.records import Record
 from mrmul.runtime.ledger import Ledger

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from mrmul_kernels.keys import hashing, sorting, text, utf8
+from mrmul_kernels.strings import hashing, sorting, text, utf8
 
 TEXT, BYTES = pa.large_string(), pa.large_binary()
 SPARE_BYTES = 16

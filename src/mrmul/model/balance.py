@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from mrmul.model.census import RowCounts
 from mrmul.model.grid import balanced_cuts
+from mrmul.model.statistics import RowCounts
 
 # Costs, in multiply-adds.
 _ENTRY_OF_A, _ENTRY_OF_RESULT, _ROW = 4, 3, 10

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from mrmul.model.forecast import Forecast
+from mrmul.model.cost import Forecast
 from mrmul.model.grid import Triple
 from mrmul.model.request import Request
 

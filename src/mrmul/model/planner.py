@@ -8,13 +8,13 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from mrmul.model import forecast as costs
+from mrmul.model import cost as costs
 from mrmul.model.balance import is_even, rows_by_time
-from mrmul.model.census import LEAST_BOX_SHARE, Census, Sample
-from mrmul.model.forecast import Forecast
+from mrmul.model.cost import Forecast
 from mrmul.model.grid import Grid, Layout, Triple, balanced_cuts, equal_cuts, factorisations, named_bands
 from mrmul.model.limits import coarsest_grids, within_limits
 from mrmul.model.request import Request
+from mrmul.model.statistics import LEAST_BOX_SHARE, Census, Sample
 
 THOROUGH_SAMPLE = 2**23
 _MOST_BOXES_PER_RANK = 2**12

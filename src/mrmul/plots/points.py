@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_type_hints
 
-from mrmul.product.sweep import Point
+from mrmul.spgemm.sweep import Point
 
 
 def format_points(points: Sequence[Point]) -> str:

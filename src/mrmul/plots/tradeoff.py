@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from mrmul.product.sweep import Point
+from mrmul.spgemm.sweep import Point
 
 
 def draw_tradeoff(points: Sequence[Point], title: str) -> Figure:

@@ -15,12 +15,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from mrmul.runtime.budget import format_size
 from mrmul.runtime.launch import library_name, matching_srun
-from mrmul.runtime.memory import format_size
 from mrmul.runtime.shuffle import Letter, shuffle
 from mrmul.runtime.workspace import Workspace
-from mrmul_kernels.cache import cache_folder
-from mrmul_kernels.product import cpu
+from mrmul_kernels.compiler import cpu
+from mrmul_kernels.compiler.cache import cache_folder
 
 _SMALL_BUDGET = 2**28
 _PROBE_BYTES = 2**25

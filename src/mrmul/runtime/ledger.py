@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mrmul.runtime.group import Group
+from mrmul.runtime.comm import Group
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.workspace import FilePath
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mrmul.runtime.group import Group
-from mrmul.runtime.memory import parse_size
-from mrmul_kernels.pages import empty
+from mrmul.runtime.budget import parse_size
+from mrmul.runtime.comm import Group
+from mrmul_kernels.memory import empty
 
 Parcel = tuple[np.ndarray, ...]
 """One-dimensional arrays that travel together. The runtime never looks into them."""

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from mrmul.runtime.shuffle import Parcel, parcel_bytes
-from mrmul_kernels.pages import empty
+from mrmul_kernels.memory import empty
 
 
 class Store:

@@ -7,8 +7,8 @@ import os
 from functools import cached_property
 from pathlib import Path
 
-from mrmul.runtime.group import Group
-from mrmul.runtime.memory import LEAST_BUDGET, default_budget, format_size, parse_size
+from mrmul.runtime.budget import LEAST_BUDGET, default_budget, format_size, parse_size
+from mrmul.runtime.comm import Group
 from mrmul.runtime.spill import SpillFile
 
 Size = int | float | str

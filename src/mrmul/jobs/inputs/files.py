@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from mrmul.formats.compression import DAMAGE, Compression, compression_of
+from mrmul.io.compression import DAMAGE, Compression, compression_of
 
 BLOCK = 2**18
 _USUAL_COMPRESSION = 4

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from mrmul.formats.commit import settle
+from mrmul.io.commit import settle
 from mrmul.runtime import nfs
 from mrmul.runtime.workspace import FilePath
 

@@ -22,7 +22,7 @@ from scipy.sparse import csr_array, issparse
 
 from mrmul.runtime import stopping
 from mrmul.runtime.checkpoint.records import file_checksum, joined_checksum
-from mrmul.runtime.group import Group
+from mrmul.runtime.comm import Group
 
 _BYTES_AT_ONCE = 2**26
 _LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), f"{Path(__file__).parents[2]}/")

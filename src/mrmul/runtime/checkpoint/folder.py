@@ -16,7 +16,7 @@ from mrmul.runtime.checkpoint.layout import DONE, FORMAT, HOME, MANIFEST, TASK_L
 from mrmul.runtime.checkpoint.lease import Lease, check_still_held
 from mrmul.runtime.checkpoint.phase import Phase, Run
 from mrmul.runtime.checkpoint.records import Record, create_record, read_record
-from mrmul.runtime.group import Group
+from mrmul.runtime.comm import Group
 from mrmul.runtime.ledger import Tasks
 from mrmul.runtime.workspace import FilePath
 

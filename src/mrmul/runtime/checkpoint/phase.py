@@ -18,7 +18,7 @@ from mrmul.runtime.checkpoint.attempt import Abandoned, Attempt, Work
 from mrmul.runtime.checkpoint.layout import BACKED_UP, DONE, STARTED, TASK_LIST, mark, marked
 from mrmul.runtime.checkpoint.lease import check_still_held
 from mrmul.runtime.checkpoint.records import Record, claim, create_record, file_checksum, read_record
-from mrmul.runtime.group import Group
+from mrmul.runtime.comm import Group
 from mrmul.runtime.meter import Meter
 
 _LEAST_PATIENCE, _NAP_PER_RANK, _LONGEST_NAP = 0.1, 0.0005, 1.0

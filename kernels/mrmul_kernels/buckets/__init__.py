@@ -1,1 +1,0 @@
-"""A stable counting sort, fed a piece at a time."""

@@ -1,0 +1,107 @@
+"""The CSR form that kernels take, and the kernel that checks it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mrmul_kernels.compiler.jit import inlined, kernel
+from mrmul_kernels.compiler.pointers import raw
+
+CANONICAL, UNSORTED, BAD_INDEX, BAD_INDPTR = range(4)
+
+
+class Csr(NamedTuple):
+    """Rows with sorted, distinct 32-bit columns. `indptr` need not start at 0, so a run of rows is a view."""
+
+    indptr: np.ndarray
+    indices: np.ndarray
+    values: np.ndarray
+    columns: int
+
+    @property
+    def rows(self) -> int:
+        return self.indptr.size - 1
+
+    @property
+    def nnz(self) -> int:
+        return self.indptr.item(-1) - self.indptr.item(0)
+
+    def view_rows(self, first: int, stop: int) -> Csr:
+        """Rows first..stop, without a copy."""
+        return Csr(self.indptr[first : stop + 1], self.indices, self.values, self.columns)
+
+    def trimmed(self) -> Csr:
+        """The same rows, in arrays that hold nothing else."""
+        start, stop = self.indptr.item(0), self.indptr.item(-1)
+        indptr = self.indptr - start if start else self.indptr
+        return Csr(indptr, self.indices[start:stop], self.values[start:stop], self.columns)
+
+
+@kernel
+def inspect_rows(indptr: Any, indices: Any, columns: int, scratch: Any, first: int, stop: int) -> int:
+    """Whether rows first..stop of untrusted arrays are CANONICAL, or the worst that is wrong with them."""
+    pointers, entries, falls = raw(indptr), raw(indices), raw(scratch)
+    start, end = np.int64(pointers[first]), np.int64(pointers[stop])
+    is_wrong = False
+    for row in range(first, stop):
+        is_wrong |= pointers[row] > pointers[row + 1]
+    if is_wrong or not 0 <= start <= end <= indices.size:
+        return BAD_INDPTR
+    if start == end:
+        return CANONICAL
+
+    # Columns rise within every row if no fall is left once those at the starts of rows are struck out.
+    kind = indices.dtype.type
+    least = most = indices[start]
+    while pointers[first] == start:
+        first += 1
+    for base in range(start + 1, end, scratch.size):
+        size = min(scratch.size, end - base)
+        for at in range(size):
+            least, most = min(least, kind(entries[base + at])), max(most, kind(entries[base + at]))
+            falls[at] = entries[base + at - 1] >= entries[base + at]
+        while np.int64(pointers[first]) - base < size:
+            falls[np.int64(pointers[first]) - base] = 0
+            first += 1
+        for at in range(size):
+            is_wrong |= falls[at] != 0
+    if least < 0 or most >= columns:
+        return BAD_INDEX
+    return UNSORTED if is_wrong else CANONICAL
+
+
+@kernel
+def all_nonzero(values: Any) -> bool:
+    """Like `values.all()`, which takes floats one at a time."""
+    has_zero = False
+    for at in range(values.size):
+        has_zero |= values[np.uint64(at)] == 0
+    return not has_zero
+
+
+@kernel
+def same_items(left: Any, right: Any) -> bool:
+    """Whether two arrays of one size are equal."""
+    differ = False
+    for at in range(left.size):
+        differ |= raw(left)[at] != raw(right)[at]
+    return not differ
+
+
+@inlined
+def find_column(indices: Any, start: int, stop: int, column: int) -> int:
+    """The first position in a sorted run whose column is at least `column`."""
+    length = stop - start
+    while length > 1:
+        half = length >> 1
+        start += half * (indices[start + half - 1] < column)
+        length -= half
+    return start + (length > 0 and indices[start] < column)
+
+
+@inlined
+def spread(sample: int, count: int) -> int:
+    """Where a sample lies among `count` items. Steps of the golden ratio never fall in with a period."""
+    return int(count * (sample * 0.6180339887 % 1))

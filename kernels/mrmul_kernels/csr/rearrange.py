@@ -1,0 +1,120 @@
+"""Kernels that move entries about: transposing, picking and joining rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mrmul_kernels.compiler.jit import inlined, kernel
+from mrmul_kernels.compiler.pointers import copy, raw
+from mrmul_kernels.compiler.simd import popcount
+from mrmul_kernels.csr.matrix import Csr, find_column
+
+
+@kernel
+def count_values(indices: Any, counts: Any) -> None:
+    """counts[j] += how often j occurs."""
+    for at in range(indices.size):
+        raw(counts)[raw(indices)[at]] += 1
+
+
+@kernel
+def mark_values(indices: Any, marks: Any) -> None:
+    """marks[j] = True for each j that occurs."""
+    for at in range(indices.size):
+        raw(marks)[raw(indices)[at]] = 1
+
+
+@kernel
+def lengths_to_starts(lengths: Any) -> None:
+    """Replace each item by the sum of those before it."""
+    items, total = raw(lengths), 0
+    for at in range(lengths.size):
+        items[at], total = total, total + items[at]
+
+
+@kernel
+def transpose_into(matrix: Csr, first_row: int, result: Csr) -> None:
+    """result = matrixᵀ. On entry result.indptr[j + 1] is where row j starts; on exit, where it ends."""
+    source, target = raw(matrix), raw(result)
+    for row in range(matrix.indptr.size - 1):
+        for at in range(source.indptr[row], source.indptr[row + 1]):
+            cursor = source.indices[at] + 1
+            to = target.indptr[cursor]
+            target.indptr[cursor] = to + 1
+            target.indices[to], target.values[to] = first_row + row, source.values[at]
+
+
+@kernel
+def find_columns(matrix: Csr, column: int, positions: Any) -> None:
+    """positions[i] = where row i reaches `column`."""
+    rows = raw(matrix)
+    for row in range(positions.size):
+        raw(positions)[row] = find_column(rows.indices, rows.indptr[row], rows.indptr[row + 1], column)
+
+
+@kernel
+def find_places(numbers: Any, kept: Any, table: Any, places: Any) -> None:
+    """places[i] = where numbers[i] is in the sorted array `kept`, or -1.
+
+    `table` is zeros, one for each 32 numbers. Each gets the count of those kept before · 2³² + their mask.
+    """
+    words = raw(table)
+    for at in range(kept.size - 1, -1, -1):
+        number = raw(kept)[at]
+        words[number >> 5] = at << 32 | words[number >> 5] & 0xFFFFFFFF | 1 << (number & 31)
+    for at in range(numbers.size):
+        word, bit = words[raw(numbers)[at] >> 5], 1 << (raw(numbers)[at] & 31)
+        raw(places)[at] = (word >> 32) + popcount(word & (bit - 1)) if word & bit else -1
+
+
+@inlined
+def _copy_entries(target: Any, to: int, source: Any, start: int, count: int) -> None:
+    if count == 1:
+        target.indices[to], target.values[to] = source.indices[start], source.values[start]
+    else:
+        copy(target.indices, to, source.indices, start, count)
+        copy(target.values, to, source.values, start, count)
+
+
+@kernel
+def copy_runs(matrix: Csr, starts: Any, stops: Any, places: Any, result: Csr) -> None:
+    """Copy each run of entries starts[i]..stops[i] to places[i] of the result. Runs that meet move as one."""
+    source, target = raw(matrix), raw(result)
+    start = to = count = 0
+    for run in range(starts.size):
+        length = raw(stops)[run] - raw(starts)[run]
+        if length and (raw(starts)[run] != start + count or raw(places)[run] != to + count):
+            _copy_entries(target, to, source, start, count)
+            start, to, count = raw(starts)[run], raw(places)[run], 0
+        count += length
+    _copy_entries(target, to, source, start, count)
+
+
+@kernel
+def keep_entries(matrix: Csr, wanted: Any, by_column: bool, result: Csr) -> None:
+    """Copy the entries that are wanted, by their column or by their position. `result` has room for all."""
+    source, target, flags = raw(matrix), raw(result), raw(wanted)
+    to = target.indptr[0] = 0
+    for row in range(matrix.indptr.size - 1):
+        for at in range(source.indptr[row], source.indptr[row + 1]):
+            target.indices[to], target.values[to] = source.indices[at], source.values[at]
+            to += flags[source.indices[at] if by_column else at]
+        target.indptr[row + 1] = to
+
+
+@kernel
+def mirror_into(upper: Csr, band_ends: Any, result: Csr) -> None:
+    """Complete a symmetric matrix from rows that start at their band's first column.
+
+    band_ends[i] is the column at which row i's band ends. On entry result.indptr[i + 1] is where row i starts.
+    """
+    source, target = raw(upper), raw(result)
+    for row in range(band_ends.size):
+        start, stop = source.indptr[row], source.indptr[row + 1]
+        _copy_entries(target, target.indptr[row + 1], source, start, stop - start)
+        target.indptr[row + 1] += stop - start
+        for at in range(find_column(source.indices, start, stop, raw(band_ends)[row]), stop):
+            cursor = source.indices[at] + 1
+            to = target.indptr[cursor]
+            target.indptr[cursor] = to + 1
+            target.indices[to], target.values[to] = row, source.values[at]

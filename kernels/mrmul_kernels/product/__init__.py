@@ -1,1 +1,0 @@
-"""Kernels for sparse products and the CSR work around them."""

@@ -1,0 +1,1 @@
+"""Gustavson's row-by-row SpGEMM: the loop over rows, and its accumulators."""

@@ -1,0 +1,202 @@
+"""A dense accumulator that updates a cell of neighbouring columns with one masked vector operation.
+
+It suits a B whose columns come in clusters: finite elements, blocks, and rows that are nearly full. Rows
+of A with one pattern, as the unknowns of a node have, go through B together. The workspace is a value
+for each column and row of a group, and B's pattern in cells, which all threads share.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mrmul_kernels.compiler.jit import Compiled, helper, inlined, kernel
+from mrmul_kernels.compiler.pointers import keep_apart, prefetch, raw
+from mrmul_kernels.compiler.semiring import add, cell_width, has_values, identity, multiply
+from mrmul_kernels.compiler.simd import (
+    LANES,
+    append_where,
+    first_lanes,
+    iota,
+    load,
+    load_spread,
+    load_where,
+    popcount,
+    select,
+    splat,
+    store,
+)
+from mrmul_kernels.csr.matrix import Csr, spread
+from mrmul_kernels.spgemm.expand import look_ahead, prefetch_row
+from mrmul_kernels.spgemm.sorting import sort_keys
+from mrmul_kernels.spgemm.spa import LONG_ROWS
+from mrmul_kernels.spgemm.spa_flags import MARKS, find_marks, range_to_scan
+
+MOST_CELLS = 2**22
+_GROUP = 8
+
+
+class Cells(NamedTuple):
+    sums: np.ndarray
+    """For each cell, the sums of each row of the group."""
+    seen: np.ndarray
+    """For each cell, the mask of its columns that the group has met."""
+    listed: np.ndarray
+    most_rows: int
+    pattern: np.ndarray
+    """Cell number · 256 + mask, for each cell of each row of B."""
+    extents: np.ndarray
+    """Row k of B is pattern[extents[2k] : extents[2k + 1]]."""
+
+
+def most_rows(columns: int, nnz: int) -> int:
+    """The largest group, such that its sums stay small beside a B of this size."""
+    return max(1, min(_GROUP, max(nnz // 4, 2**18) // (columns + 1)))
+
+
+def cells_arrays(dtype: np.dtype, columns: int, width: int, rows: int) -> list[tuple[int, Any]]:
+    """The length and type of each array that a thread has to itself."""
+    cells = columns // width + 2 * MARKS
+    return [(cells * width * rows, dtype), (cells, np.uint8), (cells, np.int32)]
+
+
+@inlined
+def same_columns(indptr: Any, indices: Any, row: int, other: int) -> bool:
+    """Whether two rows have one pattern."""
+    start, length, distance = indptr[row], indptr[row + 1] - indptr[row], indptr[other] - indptr[row]
+    if indptr[other + 1] - indptr[other] != length:
+        return False
+    for at in range(start, start + length, LANES):
+        inside = first_lanes(start + length - at, LANES)
+        if load_where(indices, at, inside, LANES) != load_where(indices, at + distance, inside, LANES):
+            return False
+    return True
+
+
+@kernel
+def pack_cells(
+    indptr: Any, indices: Any, width: int, pattern: Any, extents: Any, first: int, stop: int
+) -> None:
+    """Write the cells of rows first..stop of B, from where their entries start, so that threads never meet."""
+    pointers, columns, packed = raw(indptr), raw(indices), raw(pattern)
+    shift = popcount(width - 1)
+    last = pointers[first] - pointers[0] - 1
+    for row in range(first, stop):
+        if row > first and same_columns(pointers, columns, row - 1, row):
+            raw(extents)[2 * row], raw(extents)[2 * row + 1] = raw(extents)[2 * row - 2], last + 1
+            continue
+        raw(extents)[2 * row] = last + 1
+        previous, mask = -1, 0
+        for at in range(pointers[row], pointers[row + 1]):
+            cell = columns[at] >> shift
+            same = cell == previous
+            last += 1 - same
+            mask = mask & -np.int64(same) | 1 << (columns[at] & (width - 1))
+            packed[last] = cell << 8 | mask
+            previous = cell
+        raw(extents)[2 * row + 1] = last + 1
+
+
+@kernel
+def sample_fill(a: Csr, b: Csr, width: int, samples: int) -> float:
+    """The mean number of columns in a cell, over the rows of B that some evenly spread entries of A meet."""
+    start, count = a.indptr[0], a.indptr[-1] - a.indptr[0]
+    terms = updates = 0.0
+    for sample in range(samples):
+        inner = a.indices[start + spread(sample, count)]
+        length = b.indptr[inner + 1] - b.indptr[inner]
+        looked = min(length, 256)
+        first = b.indptr[inner] + (length - looked) * sample // samples
+        cells = 1
+        for at in range(first + 1, first + looked):
+            cells += (b.indices[at] ^ b.indices[at - 1]) >= width
+        terms += length
+        updates += length * cells / max(looked, 1)
+    return max(terms, 1.0) / max(updates, 1.0)
+
+
+@inlined
+def add_to_cell(ring: Any, sums: Any, at: int, mask: int, terms: Any) -> None:
+    """Add the lanes in `mask` to the cell at sums[at]."""
+    if has_values(ring):
+        # Masking the terms, and not the store, lets the next load take its value from this store.
+        width = cell_width(ring)
+        store(sums, at, add(ring, load(sums, at, width), select(mask, terms, splat(identity(ring), width))))
+
+
+@inlined
+def take_cell(ring: Any, sums: Any, at: int) -> Any:
+    """The cell at sums[at], which starts afresh."""
+    width = cell_width(ring)
+    totals = load(sums, at, width)
+    if not has_values(ring):
+        return add(ring, totals, totals)
+    store(sums, at, splat(identity(ring), width))
+    return totals
+
+
+def _scatterer(lists: bool, grouped: bool) -> Compiled:
+    @helper
+    def scatter(dense: Any, ring: Any, a: Any, b: Any, row: int, rows: int) -> int:
+        keep_apart()
+        first, stop, width = a.indptr[row], a.indptr[row + 1], cell_width(ring)
+        count, distance, rows = 0, look_ahead(a, stop, 3), rows if grouped else 1
+        for entry in range(first, stop):
+            prefetch(dense.pattern, dense.extents[2 * a.indices[entry + distance]])
+            prefetch_row(ring, a, b, entry, distance, 32, False)
+            inner, scale = a.indices[entry], a.values[entry]
+            start = b.indptr[inner]
+            for at in range(dense.extents[2 * inner], dense.extents[2 * inner + 1]):
+                cell, mask = dense.pattern[at] >> 8, dense.pattern[at] & 255
+                seen = dense.seen[cell]
+                if lists:
+                    dense.listed[count] = cell
+                    count += seen == 0
+                dense.seen[cell] = seen | mask
+                values = load_spread(b.values, start, mask, splat(scale, width))
+                add_to_cell(ring, dense.sums, cell * rows * width, mask, multiply(ring, scale, values))
+                for member in range(1, _GROUP):
+                    if member == rows:
+                        break
+                    terms = multiply(ring, a.values[entry + member * (stop - first)], values)
+                    add_to_cell(ring, dense.sums, (cell * rows + member) * width, mask, terms)
+                start += popcount(mask)
+        return count
+
+    return scatter
+
+
+_list_group, _mark_group = _scatterer(lists=True, grouped=True), _scatterer(lists=False, grouped=True)
+_mark_row = _scatterer(lists=False, grouped=False)
+
+
+@LONG_ROWS.of(Cells)
+def _rows(dense: Any, ring: Any, a: Any, b: Any, row: int, stop: int, terms: int, expected: int, sorter: Any,
+          out: Any, end: int) -> Any:  # fmt: skip
+    width, rows = cell_width(ring), 1
+    while rows < min(stop - row, dense.most_rows) and same_columns(a.indptr, a.indices, row, row + rows):
+        rows += 1
+    low, high = range_to_scan(a, b, row, width, terms // 2 + expected // 2)
+    if high:
+        if rows > 1:
+            _mark_group(dense, ring, a, b, row, rows)
+        else:
+            _mark_row(dense, ring, a, b, row, rows)
+        count = find_marks(dense.seen, low, high, dense.listed, 0, False)
+    else:
+        count = _list_group(dense, ring, a, b, row, rows)
+        sort_keys(dense.listed, dense.listed, 0, count)
+    for member in range(rows):
+        for at in range(count):
+            cell = dense.listed[at]
+            mask, totals = dense.seen[cell], take_cell(ring, dense.sums, (cell * rows + member) * width)
+            if has_values(ring):
+                append_where(out.values, end, totals, mask)
+            else:
+                store(out.values, end, totals)
+            end = append_where(out.indices, end, iota(width) + cell * width, mask)
+        out.indptr[row + member + 1] = end
+    for at in range(count):
+        dense.seen[dense.listed[at]] = 0
+    return row + rows, end

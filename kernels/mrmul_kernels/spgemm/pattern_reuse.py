@@ -1,0 +1,117 @@
+"""The accumulator for stencils: runs of rows that repeat the one before, moved a column to the right.
+
+Such rows send their terms to the same places in the row, so only the first of a run needs its pattern
+found. Beside a general accumulator, the workspace is an index for each column and a short program.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mrmul_kernels.compiler.jit import helper, inlined, kernel
+from mrmul_kernels.compiler.pointers import length_of, raw
+from mrmul_kernels.compiler.semiring import cell_width
+from mrmul_kernels.compiler.simd import (
+    LANES,
+    first_lanes,
+    load_where,
+    lowest_bit,
+)
+from mrmul_kernels.csr.matrix import Csr, spread
+from mrmul_kernels.spgemm.hybrid import ROWS, General, multiply_rows
+from mrmul_kernels.spgemm.symbolic import (
+    STEP,
+    Draft,
+    draft_arrays,
+    most_steps,
+    repeat_columns,
+    run_on_shifted_rows,
+    write_program,
+)
+
+_SHORTEST_RUN, _LONGEST_RUN = 6, 256
+_MOST_TERMS, _MOST_STEPS = 2**14, 2**14
+
+
+class Shifted(NamedTuple):
+    general: General
+    draft: Draft
+    program: np.ndarray
+
+
+def shifted_arrays(columns: int) -> list[tuple[int, Any]]:
+    """The length and type of each array of the draft, and of the program."""
+    return [*draft_arrays(columns, _MOST_STEPS), ((STEP + 1) * _MOST_STEPS, np.int32)]
+
+
+@helper
+def _repeats(indptr: Any, indices: Any, row: int, limit: int) -> int:
+    """How many rows from `row` on, up to `limit`, are each the one before moved right."""
+    start, length = indptr[row], indptr[row + 1] - indptr[row]
+    for run in range(1, limit, LANES):
+        inside = first_lanes(limit - run, LANES)
+        ends = load_where(indptr, row + run + 1, inside, LANES)
+        differ = (load_where(indptr, row + run, inside, LANES) + length != ends) & inside
+        if differ:
+            limit = run + lowest_bit(differ)
+            break
+    stop = start + (limit - 1) * length
+    for at in range(start, stop, LANES):
+        inside = first_lanes(stop - at, LANES)
+        below = load_where(indices, at + length, inside, LANES)
+        differ = (load_where(indices, at, inside, LANES) + 1 != below) & inside
+        if differ:
+            return (at + lowest_bit(differ) - start) // length + 1
+    return limit
+
+
+@inlined
+def run_length(a: Any, b: Any, row: int, limit: int) -> int:
+    """How many rows of AB from `row` on are shifted copies, if enough to be worth it."""
+    run = _repeats(a.indptr, a.indices, row, min(limit, _LONGEST_RUN))
+    for entry in range(a.indptr[row], a.indptr[row + 1]):
+        if run < _SHORTEST_RUN:
+            break
+        inner = a.indices[entry]
+        if entry > a.indptr[row] and a.indices[entry - 1] == inner - 1:  # all but its last row are known
+            run += _repeats(b.indptr, b.indices, inner + run - 2, 2) - 2
+        else:
+            run = _repeats(b.indptr, b.indices, inner, run)
+    return run if run >= _SHORTEST_RUN else 0
+
+
+@kernel
+def sample_shifted(a: Csr, b: Csr, work: Any, samples: int) -> float:
+    """The share of some evenly spread rows that start a run."""
+    found = 0
+    for sample in range(samples):
+        row = spread(sample, work.size)
+        if 0 < work[row] <= _MOST_TERMS:
+            found += run_length(raw(a), raw(b), row, min(work.size - row, _SHORTEST_RUN)) > 0
+    return found / samples
+
+
+@ROWS.of(Shifted)
+def _rows(
+    shifted: Any, ring: Any, a: Any, b: Any, work: Any, first: int, stop: int, out: Any, end: int
+) -> int:
+    span, began, plain = first, end, first  # rows before `plain` are in a run that cannot be replayed
+    while first < stop:
+        row, run = max(first, plain) - 1, 0
+        while row < stop - 1 and not run:
+            row += 1
+            if 0 < work[row] <= _MOST_TERMS:
+                run = run_length(a, b, row, stop - row)
+        end = multiply_rows(shifted.general, ring, a, b, work, first, row + 1, out, end)
+        start = out.indptr[row] if row > span else began
+        first, length, width = row + 1, end - start, cell_width(ring)
+        if run and most_steps(a, row, length, width) <= _MOST_STEPS and length_of(b.indices) < 2**31:
+            write_program(shifted.draft, width, a, b, row, 1, out.indices, start, length, shifted.program, 0)
+            repeat_columns(out.indices, start, length, 1, 1, run, out, row, end)
+            run_on_shifted_rows(shifted.program, 0, ring, a, b, row, 1, run, out.values, end, length)
+            first, end = row + run, start + run * length
+        elif run:
+            plain = row + run
+    return end

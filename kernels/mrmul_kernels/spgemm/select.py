@@ -1,0 +1,225 @@
+"""Filters on finished rows, run on each span while it is still in the cache.
+
+Each takes rows first..stop, which lie in `out` from `start`, packs what it keeps, and returns the new end.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mrmul_kernels.compiler.jit import helper, inlined
+from mrmul_kernels.compiler.pointers import copy
+from mrmul_kernels.compiler.semiring import beats, lanes_of, nonzero
+from mrmul_kernels.compiler.simd import (
+    LANES,
+    append_where,
+    first_lanes,
+    gather,
+    greatest,
+    iota,
+    load,
+    load_where,
+    lowest_bit,
+    lowest_bits,
+    popcount,
+    select,
+    splat,
+    store,
+)
+from mrmul_kernels.csr.matrix import Csr
+from mrmul_kernels.spgemm.masked_spa import mark_row
+
+_SAMPLES = 16
+_RANKED = 32
+"""Up to this many values are all compared with each other."""
+_SHORT_ROW = 512
+"""In a shorter row, a branch that skips the vectors with nothing to keep would often be mispredicted."""
+
+
+class Excluded(NamedTuple):
+    """A complemented mask, and an index for each column."""
+
+    mask: Csr
+    places: np.ndarray
+
+
+class Best(NamedTuple):
+    """A threshold and a top-k."""
+
+    threshold: np.ndarray
+    """One value."""
+    has_threshold: bool
+    top_k: int
+    spare: np.ndarray
+    """`spare_size` values."""
+    columns: int
+
+
+def spare_size(columns: int) -> int:
+    """The values of workspace that `keep_best` needs."""
+    return 2 * (columns + LANES) + 2 * _SAMPLES
+
+
+@inlined
+def _pack(ring: Any, out: Any, at: int, row_end: int, to: int, keep: int) -> int:
+    """Move the kept entries of one vector down to `to`."""
+    lanes = lanes_of(ring, LANES)
+    if to + lanes <= row_end:
+        append_where(out.indices, to, load(out.indices, at, lanes), keep)
+        return append_where(out.values, to, load(out.values, at, lanes), keep)
+    while keep:  # a whole vector would overwrite the next row
+        source = at + lowest_bit(keep)
+        out.indices[to], out.values[to] = out.indices[source], out.values[source]
+        keep &= keep - 1
+        to += 1
+    return to
+
+
+@helper
+def drop_zeros(ring: Any, out: Any, first: int, stop: int, start: int) -> int:
+    """Drop sums that cancelled."""
+    lanes, end = lanes_of(ring, LANES), out.indptr[stop]
+    clean = start
+    while clean < end and not first_lanes(end - clean, lanes) & ~nonzero(
+        ring, load(out.values, clean, lanes)
+    ):
+        clean += lanes
+    if clean >= end:
+        return end
+    to = start
+    for row in range(first, stop):
+        row_end = out.indptr[row + 1]
+        for at in range(start, row_end, lanes):
+            keep = nonzero(ring, load(out.values, at, lanes)) & first_lanes(row_end - at, lanes)
+            to = _pack(ring, out, at, row_end, to, keep)
+        start, out.indptr[row + 1] = row_end, to
+    return to
+
+
+@helper
+def drop_excluded(excluded: Any, ring: Any, out: Any, first: int, stop: int, start: int) -> int:
+    """Drop the positions of a mask."""
+    lanes, to = lanes_of(ring, LANES), start
+    for row in range(first, stop):
+        row_end = out.indptr[row + 1]
+        mark_row(excluded.mask, row, excluded.places, 1)
+        for at in range(start, row_end, lanes):
+            inside = first_lanes(row_end - at, lanes)
+            masked = gather(excluded.places, load_where(out.indices, at, inside, lanes)) != 0
+            to = _pack(ring, out, at, row_end, to, inside & ~masked)
+        mark_row(excluded.mask, row, excluded.places, 0)
+        start, out.indptr[row + 1] = row_end, to
+    return to
+
+
+@helper
+def keep_best(best: Any, ring: Any, out: Any, first: int, stop: int, start: int) -> int:
+    """Keep what reaches the threshold, and of that each row's top k. Ties go to the lower column."""
+    to, k = start, best.top_k
+    for row in range(first, stop):
+        row_end = out.indptr[row + 1]
+        count = row_end - start
+        if best.has_threshold:
+            count = _keep_above(ring, out, start, count, row_end, to, best.threshold[0], count) - to
+            start = to
+        if k <= lanes_of(ring, LANES) and count > _RANKED:
+            bar = _bar_of_lanes(ring, out.values, start, count, k, best.spare)
+            count = _keep_above(ring, out, start, count, row_end, to, bar, k) - to
+            start = to
+        if count > k:
+            bar, ties = _kth_best(best, ring, out.values, start, count)
+            to = _keep_above(ring, out, start, count, row_end, to, bar, ties)
+        else:
+            copy(out.indices, to, out.indices, start, count * (to < start))
+            copy(out.values, to, out.values, start, count * (to < start))
+            to += count
+        start, out.indptr[row + 1] = row_end, to
+    return to
+
+
+@inlined
+def _keep_above(
+    ring: Any, out: Any, start: int, count: int, row_end: int, to: int, bar: Any, ties: int
+) -> int:
+    """Of `count` values, keep those that beat `bar`, and the first `ties` that equal it."""
+    lanes = lanes_of(ring, LANES)
+    bars, is_short = splat(bar, lanes), count < _SHORT_ROW
+    for at in range(start, start + count, lanes):
+        values = load(out.values, at, lanes)
+        inside = first_lanes(start + count - at, lanes)
+        reach = inside & ~beats(ring, bars, values)
+        if reach | is_short:
+            above = reach & beats(ring, values, bars)
+            tied = lowest_bits(reach & ~above, ties)
+            ties -= popcount(tied)
+            to = _pack(ring, out, at, row_end, to, above | tied)
+    return to
+
+
+@inlined
+def _better(ring: Any, left: Any, right: Any) -> Any:
+    return select(beats(ring, right, left), right, left)
+
+
+@inlined
+def _bar_of_lanes(ring: Any, values: Any, start: int, count: int, k: int, spare: Any) -> Any:
+    """A value that k of a row's reach, and few more: the k-th of each lane's best."""
+    lanes = lanes_of(ring, LANES)
+    leaders, at, stop = load(values, start, lanes), start + lanes, start + count
+    while at + 4 * lanes <= stop:  # in fours, or each comparison would wait for the one before
+        left = _better(ring, load(values, at, lanes), load(values, at + lanes, lanes))
+        right = _better(ring, load(values, at + 2 * lanes, lanes), load(values, at + 3 * lanes, lanes))
+        leaders, at = _better(ring, leaders, _better(ring, left, right)), at + 4 * lanes
+    for rest in range(at, stop, lanes):
+        some = load(values, rest, lanes)
+        leaders = _better(ring, leaders, select(first_lanes(stop - rest, lanes), some, leaders))
+    store(spare, 0, leaders)
+    return _ranked(ring, spare, 0, lanes, k - 1)[0]
+
+
+@inlined
+def _kth_best(best: Any, ring: Any, values: Any, start: int, count: int) -> tuple[Any, int]:
+    """The k-th best of a row by quickselect, and how many of the top k equal it."""
+    lanes, k = lanes_of(ring, LANES), best.top_k
+    side, other_side = 2 * _SAMPLES, 2 * _SAMPLES + best.columns + LANES
+    while count > _RANKED:
+        for at in range(_SAMPLES):
+            best.spare[at] = values[start + at * (count // _SAMPLES)]
+        # A value that is likely to rank just after the k-th.
+        pivot, _ = _ranked(ring, best.spare, 0, _SAMPLES, k * _SAMPLES // count + 1)
+        pivots, stop, end = splat(pivot, lanes), start + count, side
+        for at in range(start, stop, lanes):
+            some = load(values, at, lanes)
+            end = append_where(
+                best.spare, end, some, beats(ring, some, pivots) & first_lanes(stop - at, lanes)
+            )
+        better = end - side
+        if better < k:
+            end = side
+            for at in range(start, stop, lanes):
+                some = load(values, at, lanes)
+                worse = beats(ring, pivots, some) & first_lanes(stop - at, lanes)
+                end = append_where(best.spare, end, some, worse)
+            if count - (end - side) >= k:
+                return pivot, k - better
+            k -= count - (end - side)
+        values, start, count = best.spare, side, end - side
+        side, other_side = other_side, side
+    bar, better = _ranked(ring, values, start, count, k - 1)
+    return bar, k - better
+
+
+@inlined
+def _ranked(ring: Any, values: Any, start: int, count: int, wanted: int) -> tuple[Any, int]:
+    """Of a few values, the worst that at most `wanted` others beat, and how many do."""
+    lanes, chosen = lanes_of(ring, LANES), 0
+    for first in range(0, count, lanes):
+        some, ranks = load(values, start + first, lanes), splat(np.int32(0), lanes)
+        for at in range(start, start + count):
+            ranks = select(beats(ring, splat(values[at], lanes), some), ranks + _RANKED, ranks)
+        # Each one's place rides in the low bits of its rank.
+        early = ~(ranks >= (wanted + 1) * _RANKED) & first_lanes(count - first, lanes)
+        chosen = max(chosen, greatest(select(early, ranks + (iota(lanes) + first), ranks ^ ranks)))
+    return values[start + chosen % _RANKED], chosen // _RANKED

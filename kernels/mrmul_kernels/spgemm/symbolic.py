@@ -1,0 +1,157 @@
+"""Programs: how to sum a row of AB in registers, one vector of its entries at a time.
+
+A step adds a stretch of one row of B to some lanes. A program is written for a model row, and serves the rows
+after it that have the same pattern (a shift of 0) or have it moved a column further each (a shift of 1).
+For each vector, last first, it holds the number of steps, and for each step, in rising k: its entry of A · 256 +
+the mask of its lanes, its first entry of B, and how far that moves from row to row.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mrmul_kernels.compiler.jit import Compiled, helper, inlined
+from mrmul_kernels.compiler.pointers import copy, keep_apart, length_of, opaque, prefetch
+from mrmul_kernels.compiler.semiring import add, cell_width, has_values, identity, multiply
+from mrmul_kernels.compiler.simd import (
+    LANES,
+    first_lanes,
+    load_spread,
+    load_where,
+    popcount,
+    select,
+    splat,
+    store,
+)
+
+STEP = 3
+_AHEAD = 24
+
+
+class Draft(NamedTuple):
+    """Where a program is put together, with room for a step from each entry of A to each vector."""
+
+    places: np.ndarray
+    counts: np.ndarray
+    steps: np.ndarray
+
+
+def draft_arrays(columns: int, steps: int) -> list[tuple[int, Any]]:
+    """The length and type of each array of a `Draft`."""
+    return [(columns, np.int32), (steps, np.int32), (STEP * steps, np.int32)]
+
+
+@inlined
+def most_steps(a: Any, model: int, length: int, width: int) -> int:
+    """The room that a row of this length needs in a draft."""
+    return (length // width + 1) * (a.indptr[model + 1] - a.indptr[model])
+
+
+@helper
+def write_program(draft: Any, width: int, a: Any, b: Any, model: int, shift: int, columns: Any, start: int,
+                  length: int, program: Any, end: int) -> int:  # fmt: skip
+    """Append the program of a row whose columns are at `start`, and return the new end."""
+    keep_apart()
+    entries, vectors = a.indptr[model + 1] - a.indptr[model], -(-length // width)
+    for at in range(length):
+        draft.places[columns[opaque(start + at)]] = at
+    for vector in range(vectors):
+        draft.counts[vector] = 0
+    for entry in range(entries):
+        inner = a.indices[a.indptr[model] + entry]
+        previous, mask, first = -1, 0, 0
+        for at in range(b.indptr[inner], b.indptr[inner + 1]):
+            place = draft.places[b.indices[at]]
+            vector = place >> popcount(width - 1)
+            is_new = vector != previous
+            first, mask = (at, 0) if is_new else (first, mask)
+            mask |= 1 << (place & (width - 1))
+            draft.counts[vector] += is_new
+            step = (vector * entries + draft.counts[vector] - 1) * STEP
+            draft.steps[step], draft.steps[step + 1] = entry << 8 | mask, first
+            draft.steps[step + 2] = shift * (b.indptr[inner + 1] - b.indptr[inner])
+            previous = vector
+    for vector in range(vectors - 1, -1, -1):
+        program[end] = count = draft.counts[vector]
+        copy(program, end + 1, draft.steps, STEP * vector * entries, STEP * count)
+        end += 1 + STEP * count
+    return end
+
+
+@inlined
+def repeat_columns(
+    columns: Any, start: int, length: int, shift: int, first: int, stop: int, out: Any, model: int, end: int
+) -> None:
+    """Append the patterns of the rows `first`..`stop` after a model, whose own columns are at `start`."""
+    for at in range((length - 1) // LANES * LANES, -1, -LANES):  # the last vector spills into the next row
+        some = load_where(columns, start + at, first_lanes(length - at, LANES), LANES)
+        for row in range(first, stop):
+            store(out.indices, end + (row - first) * length + at, some + row * shift)
+    for row in range(first, stop):
+        out.indptr[model + row + 1] = end + (row + 1 - first) * length
+
+
+@inlined
+def _prefetch_rows(ring: Any, matrix: Any, row: int, run: int) -> None:
+    """The values of four rows, and the columns that a search for the next run would read."""
+    row = min(row, length_of(matrix.indptr) - 5)
+    start, stop = matrix.indptr[row], matrix.indptr[row + 4]
+    for at in range(start, stop, 16):
+        if has_values(ring):
+            prefetch(matrix.values, at)
+            prefetch(matrix.values, at + 8)
+        prefetch(matrix.indices, opaque(at) + (stop - start) * run // 4)
+
+
+def _runner(shifts: bool) -> Compiled:
+    # Unknowns of a node come in threes.
+    at_once = 4 if shifts else 3
+
+    @inlined
+    def step(ring: Any, totals: Any, mask: int, scale: Any, values: Any) -> Any:
+        return select(mask, add(ring, totals, multiply(ring, scale, values)), totals)
+
+    @helper
+    def run(program: Any, start: int, ring: Any, a: Any, b: Any, model: int, first: int, stop: int, values: Any,
+            end: int, length: int) -> None:  # fmt: skip
+        keep_apart()
+        width, entries = cell_width(ring), a.indptr[model + 1] - a.indptr[model]
+        for row in range(first, stop, at_once):
+            if shifts:
+                _prefetch_rows(ring, a, model + row + _AHEAD, stop)
+                for entry in range(a.indptr[model], a.indptr[model + 1]):
+                    if entry + 1 == a.indptr[model + 1] or a.indices[entry + 1] != a.indices[entry] + 1:
+                        _prefetch_rows(ring, b, a.indices[entry] + row + _AHEAD, stop)
+            # Where too few rows are left, the last is done more than once.
+            rows = row, min(row + 1, stop - 1), min(row + 2, stop - 1), min(row + 3, stop - 1)
+            at = start
+            for vector in range((length - 1) // width, -1, -1):  # the last spills into the next row
+                one = two = three = four = splat(identity(ring), width)
+                after = at + 1 + STEP * program[at]
+                for each in range(at + 1, after, STEP):
+                    mask, entry = program[each] & 255, a.indptr[model] + (program[each] >> 8)
+                    source, stride = program[each + 1], program[each + 2] * shifts
+                    spare = splat(a.values[entry + rows[0] * entries], width)
+                    some = load_spread(b.values, source + rows[0] * stride, mask, spare)
+                    one = step(ring, one, mask, a.values[entry + rows[0] * entries], some)
+                    some = load_spread(b.values, source + rows[1] * stride, mask, some) if shifts else some
+                    two = step(ring, two, mask, a.values[entry + rows[1] * entries], some)
+                    some = load_spread(b.values, source + rows[2] * stride, mask, some) if shifts else some
+                    three = step(ring, three, mask, a.values[entry + rows[2] * entries], some)
+                    if shifts:
+                        some = load_spread(b.values, source + rows[3] * stride, mask, some)
+                        four = step(ring, four, mask, a.values[entry + rows[3] * entries], some)
+                at, to = after, end - first * length + vector * width
+                store(values, to + rows[0] * length, one)
+                store(values, to + rows[1] * length, two)
+                store(values, to + rows[2] * length, three)
+                if shifts:
+                    store(values, to + rows[3] * length, four)
+
+    return run
+
+
+# Each runs the program at `start` for the rows `first`..`stop` after its model, and puts their values at `end`.
+run_on_equal_rows, run_on_shifted_rows = _runner(shifts=False), _runner(shifts=True)

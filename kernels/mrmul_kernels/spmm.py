@@ -1,0 +1,64 @@
+"""Sparse × dense: each row of the result is a sum of whole rows of B, kept in vector registers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mrmul_kernels.compiler.cpu import AVX512
+from mrmul_kernels.compiler.jit import Compiled, helper, kernel
+from mrmul_kernels.compiler.pointers import keep_apart, prefetch, raw
+from mrmul_kernels.compiler.semiring import Ring, add, identity, lanes_of, multiply
+from mrmul_kernels.compiler.simd import first_lanes, load, load_where, splat, store, store_where
+from mrmul_kernels.csr.matrix import Csr
+from mrmul_kernels.spgemm.expand import look_ahead
+
+_ROWS_AT_ONCE = 32
+
+
+def _striper(width: int, masked: bool = False) -> Compiled:
+    distance = 256 // max(width, 8)
+
+    @helper
+    def stripes(ring: Any, a: Any, first: int, stop: int, b: Any, columns: int, column: int, out: Any) -> int:
+        """Compute rows from `column` on, while `width` columns are left, and return where that stopped."""
+        keep_apart()
+        lanes, ahead = lanes_of(ring, width), look_ahead(a, a.indptr[stop], distance)
+        while column + (1 if masked else lanes) <= columns:
+            inside = first_lanes(columns - column, lanes) if masked else -1
+            for row in range(first, stop):
+                totals = splat(identity(ring), lanes)
+                for entry in range(a.indptr[row], a.indptr[row + 1]):
+                    soon = a.indices[entry + ahead] * columns + column
+                    for line in range(0, lanes + 1, 8):
+                        if lanes > 1:
+                            prefetch(b, soon + min(line, lanes - 1))
+                    at = a.indices[entry] * columns + column
+                    some = load_where(b, at, inside, lanes) if masked else load(b, at, lanes)
+                    totals = add(ring, totals, multiply(ring, a.values[entry], some))
+                if masked:
+                    store_where(out, row * columns + column, totals, inside)
+                else:
+                    store(out, row * columns + column, totals)
+            column += lanes
+        return column
+
+    return stripes
+
+
+_wide, _medium, _narrow = _striper(64 if AVX512 else 32), _striper(32), _striper(16)
+_rest, _single = _striper(8, masked=True), _striper(1)
+
+
+@kernel
+def multiply_dense(ring: Ring, a: Csr, b: Any, columns: int, result: Any, first: int, stop: int) -> None:
+    """Rows first..stop of AB. B and the result are dense, flat and by rows."""
+    left, right, out = raw(a), raw(b), raw(result)
+    if columns == 1:
+        _single(ring, left, first, stop, right, columns, 0, out)
+        return
+    for row in range(first, stop, _ROWS_AT_ONCE):
+        end = min(row + _ROWS_AT_ONCE, stop)
+        column = _wide(ring, left, row, end, right, columns, 0, out)
+        column = _medium(ring, left, row, end, right, columns, column, out)
+        column = _narrow(ring, left, row, end, right, columns, column, out)
+        _rest(ring, left, row, end, right, columns, column, out)

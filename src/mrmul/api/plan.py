@@ -1,0 +1,177 @@
+"""`plan`: what a product would run, and what that would cost."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from mrmul.api.distmatrix import collective, group_of
+from mrmul.model.cost import PEER, Forecast, PassForecast
+from mrmul.model.planner import THOROUGH_SAMPLE, Planner
+from mrmul.model.request import Request, positive_count
+from mrmul.runtime.budget import format_size
+from mrmul.runtime.ledger import FORMAT
+from mrmul.runtime.tables import table
+from mrmul.runtime.workspace import Size, Workspace
+from mrmul.spgemm.analysis.estimate_nnz import estimate_entries, result_bytes
+from mrmul.spgemm.analysis.statistics import Survey
+from mrmul.spgemm.problem import Meaning, as_matrix, pose
+from mrmul.spgemm.same_arguments import check_same_product
+
+MOST_RANKS = 2**20
+_RUNNERS_UP = 4
+
+
+@dataclass(frozen=True)
+class Option:
+    """One way to run a product, with its predicted costs."""
+
+    algorithm: str
+    grid: list[int]
+    mapping: str
+    passes: list[PassForecast]
+    assembly_bytes: int
+    memory_bytes: int
+    """What the fullest rank needs to hold its blocks and its rows of the result."""
+    balance: float
+    """The busiest rank's multiply-adds over the mean."""
+    seconds: float
+    exact: list[str]
+    """Which figures of the first pass are exact. All others are estimates."""
+
+    @property
+    def wire_bytes(self) -> int:
+        """All the bytes between ranks, the assembly's included."""
+        return sum(figures.wire_bytes for figures in self.passes) + self.assembly_bytes
+
+    def _name(self) -> str:
+        return f"{self.algorithm} {'x'.join(map(str, self.grid))}"
+
+    def _row(self) -> list[str]:
+        first = self.passes[0]
+        figures = {"r": f"{first.r:,.3f}", "q": f"{first.q:,}", "w": f"{first.w:,}"}
+        estimates = [format_size(self.wire_bytes), format_size(self.memory_bytes), f"{self.balance:.2f}"]
+        return [
+            self._name(),
+            *("~" * (name not in self.exact) + text for name, text in figures.items()),
+            *(f"~{text}" for text in (*estimates, f"{self.seconds:.2g} s")),
+        ]
+
+
+@dataclass(frozen=True)
+class Plan(Option):
+    """The chosen option, the runners-up and the reason. Print it for a table."""
+
+    ranks: int
+    multiply_adds: int
+    result_entries: int
+    result_bytes: int
+    reason: str
+    runners_up: list[Option]
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The plan as `mrmul plan --json` prints it."""
+        return {"format": FORMAT, **asdict(self)}
+
+    def __str__(self) -> str:
+        heading = ["grid", "r", "q", "w", "wire", "memory a rank", "balance", "time"]
+        second = [
+            f"second pass: ~{figures.map_output:,} pairs, q = w <= {figures.q:,}"
+            for figures in self.passes[1:]
+        ]
+        return "\n".join(
+            [
+                f"{self._name()}, {self.mapping} mapping, {self.ranks:,} rank{'s' * (self.ranks > 1)}: {self.reason}",
+                table([heading, *(option._row() for option in (self, *self.runners_up))]),
+                *second,
+                f"{self.multiply_adds:,} multiply-adds; the result has ~{self.result_entries:,} entries, "
+                f"~{format_size(self.result_bytes)}",
+                *self.notes,
+                "~ marks an estimate; other figures are exact",
+            ]
+        )
+
+
+@collective
+def plan(
+    a: Any,
+    b: Any,
+    *,
+    ranks: int | None = None,
+    memory: Size | None = None,
+    algorithm: str = "auto",
+    grid: str | Sequence[int] | None = None,
+    mapping: str | None = None,
+    max_q: int | None = None,
+    max_w: int | None = None,
+    reproducible: bool = True,
+    threads: int | None = None,
+    **meaning: Any,
+) -> Plan:
+    """What `matmul` would run on `ranks` ranks with `memory` each, without running it.
+
+    It takes `matmul`'s options. `ranks` is by default that of the operands, and may be any other number.
+    """
+    group = group_of(a, b, meaning.get("mask"))
+    with group.together():
+        workspace = Workspace(group, threads, memory)
+        request = Request.of(algorithm, grid, mapping, max_q, max_w, reproducible)
+        count = positive_count("ranks", ranks) or group.size
+        if count > MOST_RANKS:
+            raise ValueError(f"ranks is {count:,}, and the limit is {MOST_RANKS:,}")
+        left, right = as_matrix("A", a, vector_axis=1), as_matrix("B", b, vector_axis=0)
+        asked = Meaning(**meaning)
+    check_same_product(group, left, right, asked, request, memory, ranks=count)
+    problem = pose(left, right, asked, workspace)
+    survey = Survey(problem, workspace, estimate_entries, count, every_row=bool(request.limits))
+    planner = Planner(survey, request, count)
+    layout = planner.choose()
+    size = result_bytes(survey, survey.result_entries())
+
+    def option(cost: Forecast) -> Option:
+        cost = planner.predict(cost.layout, survey.sample(THOROUGH_SAMPLE))
+        how = cost.layout
+        figures = (
+            cost.passes,
+            cost.assembly_bytes,
+            2 * cost.box_bytes + size // count,
+            cost.balance,
+            cost.seconds + PEER * (count - 1),
+        )
+        return Option(how.algorithm, list(how.grid.bands), how.mapping, *figures, list(cost.exact))
+
+    others = [cost.layout for cost in planner.considered]
+    if not others and request.algorithm == "auto":
+        others = planner.alternatives()
+    rivals = [planner.predict(other) for other in others if other.grid.bands != layout.grid.bands]
+    if request.algorithm == "auto" and not request.limits:
+        rivals.sort(key=lambda cost: cost.seconds)
+    chosen = option(planner.predict(layout))
+    notes = []
+    if planner.forgone is not None:
+        notes.append(_forgone(chosen, option(planner.forgone)))
+    if not survey.fits(size / count):
+        notes.append(
+            f"the result exceeds the budget of {format_size(survey.memory)} a rank: write it to a file"
+        )
+    return Plan(
+        **vars(chosen),
+        ranks=count,
+        multiply_adds=int(survey.rows.work[-1]),
+        result_entries=survey.result_entries(),
+        result_bytes=size,
+        reason=planner.reason,
+        runners_up=[option(cost) for cost in rivals[:_RUNNERS_UP]],
+        notes=notes,
+    )
+
+
+def _forgone(chosen: Option, better: Option) -> str:
+    pairs = [sum(figures.map_output for figures in option.passes) for option in (better, chosen)]
+    return (
+        f"reproducible=False would allow {better._name()}, whose rounding differs: ~{better.seconds:.2g} s, "
+        f"~{format_size(better.wire_bytes)} and ~{pairs[0]:,} pairs in place of ~{chosen.seconds:.2g} s, "
+        f"~{format_size(chosen.wire_bytes)} and ~{pairs[1]:,}"
+    )

@@ -1,1 +1,0 @@
-"""Matrix files, one module a format. Knows no MPI."""

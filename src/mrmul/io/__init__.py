@@ -1,0 +1,1 @@
+"""Reading and writing matrix files, on any number of ranks."""

@@ -1,0 +1,240 @@
+"""The .bands folder: a manifest, and three .npy files for each band of rows."""
+
+from __future__ import annotations
+
+import errno
+import json
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mrmul.io.atomic import link_or_copy
+from mrmul.io.commit import HIDDEN, FolderFormat, settle, sync
+from mrmul.io.formats.archive import Digest
+from mrmul.io.formats.arrays import HEADER_BYTES, OpenFile, StoredArray, npy_header
+from mrmul.io.formats.checksums import BlockSums, VerifiedFile
+from mrmul.io.formats.stored_csr import StoredCsr
+from mrmul.io.output_file import BLOCK_BYTES, OutputFile
+from mrmul.io.sinks import Sink, Target
+from mrmul.io.sources import RowSource, Shape, checked_shape, index_type, value_type
+from mrmul.matrix.scipy_csr import stacked
+from mrmul.runtime.checkpoint.records import record_checksum
+from mrmul_kernels.threads import run_all
+
+KIND, VERSION, MANIFEST = "mrmul.bands", 1, "manifest.json"
+_ARRAYS = ("indptr", "indices", "data")
+_OPEN_BANDS = 64
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise ValueError(f"{folder}: it has no {MANIFEST}, so it is not a .bands folder") from None
+    except ValueError as error:
+        raise ValueError(f"{folder}: its {MANIFEST} is damaged: {error}") from None
+    if not isinstance(manifest, dict) or manifest.get("format") != KIND:
+        raise ValueError(f"{folder}: its {MANIFEST} is not that of a .bands folder")
+    return manifest
+
+
+def _listed_files(folder: Path) -> list[str]:
+    """The manifest, and the files that it lists. No other file in the folder is the matrix's."""
+    if not (folder / MANIFEST).exists():
+        return []
+    try:
+        listed = {band[array] for band in _read_manifest(folder)["bands"] for array in _ARRAYS}
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{folder}: its {MANIFEST} is damaged: {error!r}") from None
+    return [MANIFEST, *(path.name for path in folder.iterdir() if path.name in listed)]
+
+
+_File = tuple[str, tuple[int, ...] | None]
+"""A file's name, and its checksums if it was written with them."""
+
+
+def _file_of(band: dict[str, Any], array: str) -> _File:
+    checksums = band.get("crc32", {}).get(array)
+    return Path(band[array]).name, None if checksums is None else tuple(map(int, checksums))
+
+
+def _open_band(folder: Path, columns: int, dtype: np.dtype, rows: int, nnz: int, *files: _File) -> StoredCsr:
+    arrays = [
+        StoredArray(
+            folder / name, OpenFile(folder / name) if sums is None else VerifiedFile(folder / name, sums)
+        )
+        for name, sums in files
+    ]
+    where = folder / files[0][0]
+    band = StoredCsr(where, (rows, columns), arrays[0], arrays[1], arrays[2])
+    if band.dtype != dtype or band.offsets(rows, rows)[0] != nnz:
+        raise ValueError(
+            f"{where}: the band does not hold the {nnz:,} entries of {dtype} that the manifest says"
+        )
+    return band
+
+
+class BandsSource(RowSource):
+    """Any run of rows can be read, whatever the bands that it was written in."""
+
+    description = f".bands, version {VERSION}"
+
+    def __init__(self, path: Path) -> None:
+        settle(path)
+        self.path, manifest = path, _read_manifest(path)
+        if (version := manifest.get("version")) != VERSION:
+            raise ValueError(
+                f"{path}: it has version {version}, and this mrmul reads .bands version {VERSION}"
+            )
+        try:
+            self.shape = checked_shape("shape", manifest["shape"])
+            self.dtype = value_type("dtype", np.dtype(manifest["dtype"]))
+            self._bands: list[tuple[Any, ...]] = [
+                (int(band["rows"]), int(band["nnz"]), *(_file_of(band, array) for array in _ARRAYS))
+                for band in manifest["bands"]
+            ]
+        except (KeyError, TypeError, ValueError, OverflowError, AttributeError) as error:
+            raise ValueError(f"{path}: its {MANIFEST} is damaged: {error!r}") from None
+        self._row_starts, self._entry_starts = ([0, *accumulate(b[k] for b in self._bands)] for k in (0, 1))
+        if self._row_starts[-1] != self.shape[0] or self._row_starts != sorted(self._row_starts):
+            raise ValueError(f"{path}: its bands do not add up to its {self.shape[0]:,} rows")
+        if (checksum := manifest.pop("checksum", None)) not in (None, record_checksum(manifest)):
+            raise ValueError(f"{path}: its {MANIFEST} is damaged: it does not have its checksum, {checksum}")
+        self._open = lru_cache(_OPEN_BANDS)(partial(_open_band, path.absolute(), self.shape[1], self.dtype))
+
+    def entries_before(self, row: int) -> int:
+        number = bisect_right(self._row_starts, row) - 1
+        within = row - self._row_starts[number]
+        inside = int(self._open(*self._bands[number]).offsets(within, within)[0]) if within else 0
+        return self._entry_starts[number] + inside
+
+    def rows(self, first: int, stop: int) -> csr_array:
+        numbers = range(bisect_right(self._row_starts, first) - 1, bisect_right(self._row_starts, stop - 1))
+        runs = (self._rows_of(number, first, stop) for number in numbers)
+        if len(numbers) == 1:
+            return next(runs)
+        nnz = self.entries_before(stop) - self.entries_before(first)
+        return stacked(runs, (stop - first, self.shape[1]), nnz, self.dtype)
+
+    def _rows_of(self, number: int, first: int, stop: int) -> csr_array:
+        band, start = self._open(*self._bands[number]), self._row_starts[number]
+        return band.rows(band.offsets(max(first - start, 0), min(stop - start, band.shape[0])), "sum")
+
+
+class BandWriter:
+    """Appends rows to the three files of one band."""
+
+    def __init__(self, path_of: Callable[[str], Path], shape: Shape, dtype: np.dtype, threads: int) -> None:
+        """`path_of` gives the path for a file's suffix."""
+        self._paths = {array: path_of(f"{array}.npy") for array in _ARRAYS}
+        self._types: dict[str, Any] = {"indptr": np.int64, "indices": index_type(max(shape)), "data": dtype}
+        self._threads = threads
+        self._counts, self._sums = dict.fromkeys(_ARRAYS, 0), {array: BlockSums() for array in _ARRAYS}
+        self._files: dict[str, OutputFile] = {}
+
+    def add(self, rows: csr_array) -> None:
+        """Take the next canonical rows."""
+        for array in _ARRAYS[len(self._files) :]:
+            self._files[array] = OutputFile(self._paths[array])
+        ends = np.add(rows.indptr[bool(self._counts["indptr"]) :], self._counts["data"], dtype=np.int64)
+        given = {"data": rows.data, "indices": rows.indices, "indptr": ends}
+        arrays = {array: np.ascontiguousarray(items, self._types[array]) for array, items in given.items()}
+        writes = [partial(self._append, *item) for item in arrays.items()]
+        sums = [partial(self._sums[array].append, items) for array, items in arrays.items()]
+        run_all([*writes, *sums], self._threads if rows.data.nbytes > BLOCK_BYTES else 1)
+
+    def _append(self, array: str, items: np.ndarray) -> None:
+        self._files[array].write_at(items, HEADER_BYTES + self._counts[array] * items.itemsize)
+        self._counts[array] += items.size
+
+    def finish(self, durable: bool = False) -> dict[str, Any]:
+        """The band's entry in the manifest, which is empty if no rows came."""
+        checksums = {}
+        for array, file in self._files.items():
+            file.write_at(header := npy_header(self._types[array], (self._counts[array],)), 0)
+            file.finish(durable)
+            checksums[array] = self._sums[array].finish(header)
+        names = {array: path.name for array, path in self._paths.items()}
+        sizes = {"rows": self._counts["indptr"] - 1, "nnz": self._counts["data"]}
+        return checksums and {**sizes, **names, "crc32": checksums}
+
+    @property
+    def checksums(self) -> dict[Path, int]:
+        """The CRC-32 of each whole file, once it is finished."""
+        return {self._paths[array]: Digest.joined(self._sums[array].blocks).crc for array in self._files}
+
+    def close(self) -> None:
+        """Release the files."""
+        for file in self._files.values():
+            file.close()
+
+
+def write_manifest(folder: Path, shape: Shape, dtype: np.dtype, bands: Sequence[dict[str, Any]]) -> None:
+    """Make a folder that holds the files of these bands a .bands folder."""
+    manifest = {
+        "format": KIND,
+        "version": VERSION,
+        "shape": shape,
+        "dtype": dtype.name,
+        "nnz": sum(band["nnz"] for band in bands),
+        "bands": bands,
+    }
+    (folder / MANIFEST).write_text(
+        json.dumps({**manifest, "checksum": record_checksum(manifest)}, indent=1) + "\n"
+    )
+
+
+def link_band(band: dict[str, Any], source: Path, target: Path) -> None:
+    """Put a band's files in another folder too, and on disk."""
+    for name in (Path(band[array]).name for array in _ARRAYS):
+        link_or_copy(source / name, target / name)
+        sync(target / name)
+
+
+class BandsSink(Sink):
+    """Each rank appends to the files of its own band."""
+
+    layout = FolderFormat(MANIFEST, _listed_files, marker_lists_files=True)
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        # Names differ from run to run, so that a reader of a replaced folder cannot mix old and new.
+        stem = f"{target.rank:05}-{target.draft.name}"
+        self._band = BandWriter(
+            lambda suffix: target.draft.whole / f"{stem}.{suffix}", target.shape, target.dtype, target.threads
+        )
+
+    @classmethod
+    def check_path(cls, path: Path) -> None:
+        if not path.exists():
+            return
+        names = (
+            {item.name for item in path.iterdir()} - {*_listed_files(path)} if path.is_dir() else [path.name]
+        )
+        foreign = sorted(name for name in names if not name.startswith(HIDDEN))
+        if foreign:
+            cause = f"it is not just a .bands folder (found {foreign[0]}), so mrmul will not replace it"
+            raise FileExistsError(errno.EEXIST, cause, str(path))
+
+    @classmethod
+    def bytes_per_entry(cls, dtype: np.dtype) -> int:
+        return dtype.itemsize + 4
+
+    def add(self, first_row: int, rows: csr_array) -> None:
+        self._band.add(rows)
+
+    def summary(self) -> Any:
+        return self._band.finish(self.target.draft.is_durable)
+
+    def seal(self, summaries: Sequence[Any], receipts: Sequence[Any]) -> None:
+        target = self.target
+        write_manifest(target.draft.whole, target.shape, target.dtype, [band for band in summaries if band])
+
+    def close(self) -> None:
+        self._band.close()

@@ -1,0 +1,117 @@
+"""What tables of triplets share, in text and in Parquet: what their ids and edges mean."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from mrmul.io.options import ReadOptions
+from mrmul.io.sources import (
+    MOST_COLUMNS,
+    MOST_ROWS,
+    Entries,
+    EntrySource,
+    checked_shape,
+    first_outside,
+    narrowed,
+)
+from mrmul.io.text.statements import Statement
+
+Refuse = Callable[[int, str], ValueError]
+"""Makes the error for one entry of a chunk, given a cause."""
+GRAPH_KINDS = ("directed", "undirected")
+
+
+class TripletSource(EntrySource):
+    """An option overrides what the table says of itself, but not the base of one that mrmul wrote."""
+
+    is_ours = False
+
+    def adopt(self, stated: Statement, options: ReadOptions) -> None:
+        """Set the shape, the base and the symmetry."""
+        self._stated, self.duplicates = stated, options.duplicates
+        self.is_ours = stated.kind == "matrix"
+        self._told_base, self._told_undirected = None if self.is_ours else options.base, options.undirected
+        self._base = (stated.base or 0) if self._told_base is None else self._told_base
+        self.states_base = self._base == stated.base
+        undirected = stated.kind == "undirected" if self._told_undirected is None else self._told_undirected
+        if undirected and stated.kind == "bipartite":
+            raise ValueError(f"{self.path}: its rows and columns are different vertices: drop --undirected")
+        self.symmetry = "symmetric" if undirected else "general"
+        if stated.kind in GRAPH_KINDS or (stated.nodes and not stated.kind) or undirected:
+            self.least_side = stated.nodes or 0
+        shape = options.shape or (stated.shape if self.states_base else None)
+        self.shape = None if shape is None else checked_shape(self.path, shape)
+        if undirected and shape and shape[0] != shape[1]:
+            raise ValueError(
+                f"{self.path}: an undirected graph needs a square shape, not {shape[0]} x {shape[1]}"
+            )
+
+    def entries_of(self, ids: Sequence[np.ndarray], values: np.ndarray, refuse: Refuse) -> Entries:
+        """Entries from the row ids and column ids as written."""
+        faults, base = [], self._base
+        sizes = self.shape or (MOST_ROWS, MOST_COLUMNS)
+        for axis, written, size in zip(("row", "column"), ids, sizes, strict=True):
+            if (k := first_outside(written, base, base + size)) is not None:
+                rule = f"ids start at {base} (--base)"
+                if written[k] >= base:
+                    rule = f"the {'shape has' if self.shape else 'limit is'} {size:,} {axis}s, and {rule}"
+                faults.append((k, f"the {axis} id {written[k]} is out of range: {rule}"))
+        if faults:
+            raise refuse(*min(faults))
+        rows, columns = (written.astype(np.int64, copy=False) - base for written in ids)
+        greatest = max(rows.max(initial=0), columns.max(initial=0))
+        return Entries(narrowed(rows, greatest), narrowed(columns, greatest), values)
+
+    def check_kinds(self, are_undirected: Sequence[bool], refuse: Refuse) -> None:
+        """Refuse a column like Gephi's Type unless it says of these edges what it said of the first."""
+        odd = self._stated.kind != "undirected"
+        if self._told_undirected is None and odd in are_undirected:
+            cause = "some edges are called undirected, and others are not"
+            raise refuse(
+                are_undirected.index(odd), f"{cause}: give --undirected or --directed to read all alike"
+            )
+
+    def tally(self, entries: Entries) -> Counter[str]:
+        rows, columns, values = entries
+        tally = Counter(edges=rows.size, chunks_with_id_0=int(not (rows.all() and columns.all())))
+        if self._stated.kind == "undirected" or self._stated.hint_of_symmetry:
+            # Chunks may differ in their type of value.
+            values = values.astype(np.result_type(values, float))
+            tally["loops"] = int(np.count_nonzero(rows == columns))
+            tally["asymmetry"] = (
+                Entries(rows, columns, values).checksum() - Entries(columns, rows, values).checksum()
+            )
+        return tally
+
+    def settle(self, tally: Counter[str]) -> None:
+        stated, found = self._stated, tally["edges"]
+        lists_both_ways = "asymmetry" in tally and tally["asymmetry"] % 2**64 == 0
+        pairs = (found + tally["loops"]) // 2 if lists_both_ways else found
+        if stated.edges not in (None, found, pairs):
+            raise ValueError(
+                f"{self.path}: a comment declares {stated.edges:,} edges, but the file lists {found:,}: "
+                "it is cut short or was edited. If that was meant, correct the comment or delete it"
+            )
+        if self._told_undirected is None and lists_both_ways:
+            self.symmetry = "general"
+        elif self._told_undirected is None and stated.hint_of_symmetry and found:
+            advice = "give --undirected to add the reverse of each edge, or --directed"
+            raise ValueError(f"{self.path}: it says {stated.hint_of_symmetry[:80]!r}: {advice}")
+        is_assumed = self._told_base is None and stated.base is None
+        self.base_is_in_doubt = is_assumed and found > 0 and not tally["chunks_with_id_0"]
+        if self.base_is_in_doubt and stated.hint_of_base_1:
+            advice = "give --base 1 if its ids start at 1, or --base 0"
+            raise ValueError(f"{self.path}: it says {stated.hint_of_base_1[:80]!r}: {advice}")
+
+    def repeat_cause(self, edge: Sequence[object], earlier: str) -> str:
+        """Why a repeated edge is refused, and what to do."""
+        mirrored = self.symmetry != "general"
+        return (
+            f"the edge ({edge[0]}, {edge[1]}) repeats the one on {earlier}"
+            f"{', in one direction or the other' * mirrored}: "
+            "say what repeated edges mean with --duplicates sum, min, max or one"
+            f"{', or take the edges as listed with --directed' * mirrored}"
+        )

@@ -1,0 +1,133 @@
+"""The first step of reading entries in any order: each rank parses its part of the file, and keeps it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from mrmul.io.sources import Chunk, Entries, EntrySource, Shape, checked_shape
+from mrmul.matrix.band_store import OPERANDS
+from mrmul.runtime.progress import Progress
+from mrmul.runtime.shuffle import parcel_bytes
+from mrmul.runtime.spill import Store
+from mrmul.runtime.workspace import Workspace
+from mrmul_kernels.threads import in_order
+
+_SAMPLES_A_CHUNK = 256
+_BYTES_A_THREAD = 2**27
+
+
+class Survey(NamedTuple):
+    """What must be known of a chunk before any entry moves."""
+
+    extent: Shape
+    triangles: tuple[bool, bool]
+    """Whether a symmetric file has entries below the diagonal, and above it."""
+    sample: np.ndarray
+    """Rows, each of which stands for `stride` entries."""
+    stride: int
+    tally: Counter[str]
+
+
+class Piece(NamedTuple):
+    """A parsed chunk, in memory or on disk."""
+
+    number: int
+    entries: int
+    size: int
+    survey: Survey
+    load: Callable[[], tuple[np.ndarray, ...]]
+
+
+class Scan:
+    """A file's entries, parsed and counted. Making one is collective."""
+
+    def __init__(self, source: EntrySource, workspace: Workspace) -> None:
+        self.source, self._workspace = source, workspace
+        self.pieces: list[Piece] = []
+        self._parse_together()
+        group = workspace.group
+        facts = [(piece.number, piece.entries) for piece in self.pieces]
+        numbers, counts = (
+            np.array(sorted(f for told in group.allgather(facts) for f in told), np.int64).reshape(-1, 2).T
+        )
+        with group.together():
+            source.check_counts(counts)
+        self.entries = int(counts.sum())
+        self.entries_before = dict(zip(numbers.tolist(), (np.cumsum(counts) - counts).tolist(), strict=True))
+        self.follower = dict(zip(numbers[:-1].tolist(), numbers[1:].tolist(), strict=True))
+        self._settle()
+        self._agree()
+
+    def _settle(self) -> None:
+        group = self._workspace.group
+        total = _added(group.allgather(_added(piece.survey.tally for piece in self.pieces)))
+        with group.together():
+            self.source.settle(total)
+
+    def _agree(self) -> None:
+        surveys = [(*piece.survey.extent, *piece.survey.triangles) for piece in self.pieces]
+        mine = np.max([(0, 0, 0, 0), *surveys], axis=0), self.source.findings()
+        peaks, findings = zip(*self._workspace.group.allgather(mine), strict=True)
+        rows, columns, below, above = np.max(peaks, axis=0).tolist()
+        self.dtype = self.source.settled_type(findings)
+        self.duplicates = self.source.repeats_rule(bool(below and above))
+        if self.source.least_side is not None:
+            rows = columns = max(rows, columns, self.source.least_side)
+        self.shape = self.source.shape or checked_shape(self.source.path, (rows, columns))
+
+    def _parse_together(self) -> None:
+        """Ranks may take turns through the file, so the first fault need not be the lowest rank's."""
+        failure = None
+        started: list[int] = []
+        try:
+            self._parse(started)
+        except Exception as error:
+            failure = error
+        group = self._workspace.group
+        failed_at = [*started, np.inf][len(self.pieces)]
+        first = min(group.allgather((failure is None, failed_at)))
+        with group.together():
+            if failure is not None and (False, failed_at) == first:
+                raise failure
+
+    def _parse(self, started: list[int]) -> None:
+        source, workspace = self.source, self._workspace
+
+        def task(chunk: Chunk) -> Callable[[], tuple[Chunk, Entries, Survey]]:
+            started.append(chunk.number)
+            return partial(_read, chunk, source)
+
+        threads = min(workspace.threads, 2 + workspace.memory // _BYTES_A_THREAD) if source.thread_safe else 1
+        results = in_order(map(task, source.chunks(workspace.group.rank, workspace.group.size)), threads)
+        store = Store(lambda size: workspace.fits(size * OPERANDS), workspace.scratch)
+        with closing(results), Progress(f"reading {source.path.name}", 1) as progress:
+            for chunk, entries, survey in results:
+                size, (load,) = parcel_bytes(entries), store.put([entries])
+                self.pieces.append(Piece(chunk.number, entries.values.size, size, survey, load))
+                progress.advance(chunk.share)
+
+
+def _added(tallies: Iterable[Counter[str]]) -> Counter[str]:
+    total = Counter[str]()
+    for tally in tallies:
+        total.update(tally)  # + would drop what is zero or negative
+    return total
+
+
+def _read(chunk: Chunk, source: EntrySource) -> tuple[Chunk, Entries, Survey]:
+    mirrored = source.symmetry != "general"
+    rows, columns, _ = entries = chunk.read()
+    extent = int(rows.max(initial=-1)) + 1, int(columns.max(initial=-1)) + 1
+    triangles = mirrored and bool((rows > columns).any()), mirrored and bool((rows < columns).any())
+    # One from each stride, at random, so that no period in the file can fool it.
+    stride = max(1, rows.size // _SAMPLES_A_CHUNK)
+    starts = np.arange(0, rows.size - stride + 1, stride)
+    chosen = starts + np.random.default_rng(chunk.number).integers(stride, size=starts.size)
+    sample = np.concatenate([rows[chosen], columns[chosen]]) if mirrored else rows[chosen]
+    return chunk, entries, Survey(extent, triangles, sample, stride, source.tally(entries))

@@ -1,0 +1,1 @@
+"""Text files: their lines, their dialect and their fields."""

@@ -1,0 +1,207 @@
+"""Parsing lines of numbers. The kernel takes the plain ones, and the rest are judged here."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import NamedTuple
+
+import numpy as np
+
+from mrmul.io.text.splits import Split, TextFile
+from mrmul_kernels.text import parse
+from mrmul_kernels.text.parse import FLOAT, IGNORED, INTEGER, NATURAL
+
+_DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,9})?", re.ASCII)
+_NOT_FINITE = re.compile(r"[+-]?(inf|infinity|nan)")
+_TRUTHS = {"true": "1", "false": "0"}
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[.,' ])(\d{2,3}(?P=mark))*\d{3}((?!(?P=mark))[.,]\d*)?")
+_LOOK_ALIKES = str.maketrans("−’\xa0\u202f", "-'  ")
+_DOUBTS_AT_ONCE = 1024
+_NOT_IN_TEXT = 0xFF
+
+
+class Field(NamedTuple):
+    """One field of a line."""
+
+    name: str
+    kind: int
+    """One of the kernel's kinds. An INTEGER field turns to floats if it holds any."""
+    is_index: bool = False
+
+
+class Notation(NamedTuple):
+    """How a file writes its numbers."""
+
+    separator: str | None = None
+    """With none, blanks divide the fields."""
+    decimal_mark: str = "."
+    thousands: str = ""
+    optional: bool = False
+    """Whether options can change the marks."""
+
+
+_PLAIN = Notation()
+
+
+class Table(NamedTuple):
+    """The parsed lines of a split."""
+
+    fields: list[np.ndarray]
+    starts: np.ndarray
+    """Where each line starts in the split."""
+    offset: int
+    text: np.ndarray
+    oversized: int | None
+    """The first entry beyond int64 in an INTEGER field that holds only integers.
+
+    The field is then uint64 if that holds them all, and otherwise float64.
+    """
+
+
+class _HoldsFloatsError(Exception):
+    """An INTEGER field holds another number."""
+
+
+def normal_form(token: str, decimal_mark: str, thousands: str) -> str | None:
+    """A number as Python spells it, or None if the text is not one."""
+    token = token.lower().translate(_LOOK_ALIKES)
+    if (grouped := _GROUPED.fullmatch(token)) and grouped["mark"] == thousands:
+        token = token.replace(thousands, "")
+    if _NOT_FINITE.fullmatch(token):
+        return token
+    if decimal_mark != "." and "." in token:
+        return None
+    token = token.replace(decimal_mark, ".").replace("d", "e")
+    return token if _DECIMAL.fullmatch(token) else None
+
+
+class LineParser:
+    """The entry lines of one file."""
+
+    def __init__(
+        self,
+        file: TextFile,
+        fields: Sequence[Field],
+        expectation: str,
+        notation: Notation = _PLAIN,
+    ) -> None:
+        self._file, self._fields, self._expectation, self._notation = file, fields, expectation, notation
+        separator, decimal_mark = notation.separator, notation.decimal_mark
+        classes = np.zeros(256, np.uint8)
+        classes[list(b" \t\v\f")] = parse.BLANK
+        classes[list(b"\r\n")] = parse.LINE_END
+        classes[list(b"#%")] = parse.COMMENT
+        if separator:
+            classes[ord(separator)] = parse.SEPARATOR
+        kinds = np.array([field.kind for field in fields], np.uint8)
+        # A mark that is also the separator is only ever in quotes, which the kernel may leave to us.
+        mark = _NOT_IN_TEXT if decimal_mark == separator else ord(decimal_mark)
+        self._grammar = parse.Grammar(classes, kinds, bool(separator), mark)
+
+    def table(self, split: Split) -> Table:
+        """Every line of a split, or an error for the first that is wrong."""
+        text = np.concatenate([np.frombuffer(part, np.uint8) for part in (split.text, parse.PADDING)])
+        try:
+            return self._table(text, split.offset, self._grammar)
+        except _HoldsFloatsError:
+            return self._table_of_floats(text, split.offset)
+
+    def _table_of_floats(self, text: np.ndarray, offset: int) -> Table:
+        kinds = self._grammar.kinds.copy()
+        kinds[kinds == INTEGER] = FLOAT
+        return self._table(text, offset, self._grammar._replace(kinds=kinds))
+
+    def _table(self, text: np.ndarray, offset: int, grammar: parse.Grammar) -> Table:
+        kinds = grammar.kinds.tolist()
+        words = np.empty((len(kinds) + 1, parse.count_lines(text)), np.uint64)
+        out = parse.Parsed(words, np.empty((_DOUBTS_AT_ONCE + len(kinds), 4), np.int64))
+        oversized: dict[int, int] = {}
+        at = count = 0
+        while at < text.size - len(parse.PADDING):
+            at, count, doubts = parse.parse_lines(text, at, count, grammar, out)
+            for entry, field, start, stop in out.doubts[:doubts].tolist():
+                token = text[start:stop].tobytes().decode(errors="replace").strip().strip('"').strip()
+                try:
+                    word = self._judge(token, field, kinds)
+                except ValueError as error:
+                    raise self._file.error(offset + start, str(error)) from None
+                if kinds[field] == INTEGER and not -(2**63) <= word < 2**63:
+                    oversized[entry] = word
+                words[field, entry] = word % 2**64
+        arrays = [
+            words[k, :count].view(np.float64 if kind == FLOAT else np.int64) for k, kind in enumerate(kinds)
+        ]
+        table = Table(arrays, words[-1, :count], offset, text, min(oversized, default=None))
+        return self._widened(table, kinds.index(INTEGER), oversized) if oversized else table
+
+    def _widened(self, table: Table, position: int, oversized: dict[int, int]) -> Table:
+        others = np.delete(table.fields[position], list(oversized))
+        if (others < 0).any() or not all(0 <= value < 2**64 for value in oversized.values()):
+            return self._table_of_floats(table.text, table.offset)._replace(oversized=table.oversized)
+        table.fields[position] = table.fields[position].view(np.uint64)
+        return table
+
+    def forms(self, table: Table, position: int) -> dict[int, int]:
+        """The first entry with each of the kernel's forms of a number in a field, down to an UNGROUPED one."""
+        first = np.full(parse.FORMS, -1)
+        parse.find_forms(table.text, table.starts, position, self._grammar, first)
+        return {form: entry for form, entry in enumerate(first.tolist()) if entry >= 0}
+
+    def _judge(self, token: str, position: int, kinds: list[int]) -> int:
+        """The integer, or the bits of the float, in a field that the kernel was not sure of."""
+        if position == len(kinds):
+            raise ValueError(f"{token[:40]!r} is more than expected: {self._expectation}")
+        field, kind = self._fields[position], kinds[position]
+        assert kind != IGNORED
+        if not token:
+            raise ValueError(f"the {field.name} is missing: {self._expectation}")
+        spelt = token if field.is_index else _TRUTHS.get(token.lower(), token)
+        number = normal_form(spelt, self._notation.decimal_mark, self._notation.thousands)
+        subject = f"the {field.name} {token[:40]!r}"
+        if number is None:
+            raise ValueError(f"{subject} is not a number{self._advice(token)}")
+        if kind == FLOAT:
+            return _float_bits(subject, number)
+        if kind != INTEGER:
+            return _whole(subject, Decimal(number), unsigned=kind == NATURAL and not field.is_index)
+        if not number.lstrip("+-").isdigit():
+            raise _HoldsFloatsError
+        return int(Decimal(number))
+
+    def _advice(self, token: str) -> str:
+        comma, advice = self._notation.decimal_mark == ",", ""
+        if comma and "." in token:
+            advice = ": this file's decimal mark is a comma"
+        elif not comma and "," in token:
+            advice = ": it has a comma, but the decimal mark is a point"
+            if self._notation.optional and normal_form(token, ",", ""):
+                advice += "; if the comma is the decimal mark, give --decimal-comma"
+        if self._notation.optional and (grouped := _GROUPED.fullmatch(token.translate(_LOOK_ALIKES))):
+            advice += f"; if its digits are grouped, give --thousands {grouped['mark']!r}"
+        return advice
+
+
+def _float_bits(subject: str, number: str) -> int:
+    value = float(number)
+    if math.isinf(value) and "inf" not in number:
+        raise ValueError(f"{subject} is too large for a 64-bit float")
+    return int(np.float64(value).view(np.uint64))
+
+
+def _whole(subject: str, value: Decimal, unsigned: bool) -> int:
+    if not value.is_finite() or value != value.to_integral_value():
+        raise ValueError(f"{subject} is not a whole number")
+    least = 0 if unsigned else -(2**63)
+    if not least <= value < least + 2**64:
+        raise ValueError(f"{subject} does not fit {'an unsigned' if unsigned else 'a'} 64-bit integer")
+    return int(value)
+
+
+def values_of(parts: Sequence[np.ndarray], count: int) -> np.ndarray:
+    """A copy of the values with these parts: none for a pattern, and two for complex numbers."""
+    if len(parts) == 2:
+        return np.stack(parts, axis=1, dtype=np.float64).view(np.complex128).ravel()
+    return parts[0].copy() if parts else np.ones(count)

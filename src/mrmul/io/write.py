@@ -1,0 +1,155 @@
+"""Writing a matrix to a file from every rank at once, without gathering it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy.sparse import csr_array, issparse
+
+from mrmul.api.distmatrix import DistMatrix, as_distributed
+from mrmul.io.atomic import Draft, blaming, drafting
+from mrmul.io.catalog import sink_for
+from mrmul.io.sinks import Sink, Target
+from mrmul.io.sources import Shape, checked_shape, value_type
+from mrmul.matrix.scipy_csr import from_dense, row_run
+from mrmul.runtime.comm import ALONE, Group
+from mrmul.runtime.progress import Progress
+from mrmul.runtime.workspace import FilePath, Size, Workspace
+
+# The share of the budget in which written rows may wait for their place, before they wait on disk.
+_WAITING_SHARE = 1 / 8
+_WAVE_ENTRIES = 2**22
+
+
+class MatrixWriter:
+    """Takes this rank's rows of a matrix, wave by wave. Get one from `writing`."""
+
+    def __init__(self, path: Path, sink: Sink) -> None:
+        self._path, self._sink = path, sink
+        self.rows: range | None = None
+
+    def add(self, first_row: int, rows: csr_array) -> None:
+        """Write canonical rows that follow this rank's last ones. Not collective."""
+        if not rows.shape[0]:
+            return
+        first_row = int(first_row)
+        earlier = self.rows or range(first_row, first_row)
+        if first_row != earlier.stop or rows.shape[1] != self._sink.target.shape[1]:
+            raise ValueError(
+                f"{self._path}: a wave of shape {rows.shape} at row {first_row} does not follow on"
+            )
+        self.rows = range(earlier.start, first_row + rows.shape[0])
+        with blaming(self._path):
+            self._sink.add(first_row, rows)
+
+
+@contextmanager
+def writing(
+    path: Path,
+    workspace: Workspace,
+    shape: Shape,
+    dtype: DTypeLike,
+    lasting: bool = False,
+    token: str | None = None,
+) -> Iterator[MatrixWriter]:
+    """A writer whose file appears, whole, when the block ends well. Collective.
+
+    With `lasting`, the caller keeps every wave unchanged in memory until the end, which spares copies.
+    """
+    group, (kind, compression) = workspace.group, sink_for(path)
+    shape, dtype = (int(shape[0]), int(shape[1])), value_type(path, np.dtype(dtype))
+    with matrix_draft(path, group, token) as draft:
+        share = group.rank, group.size, workspace.threads, int(workspace.memory * _WAITING_SHARE)
+        with blaming(path):
+            sink = kind(Target(draft, shape, dtype, compression, *share, lasting))
+        try:
+            yield (writer := MatrixWriter(path, sink))
+            with blaming(path):
+                _finish(path, sink, writer.rows, group)
+        finally:
+            with suppress(OSError):  # The failure that led here is the one to report.
+                sink.close()
+
+
+def _finish(path: Path, sink: Sink, rows: range | None, group: Group) -> None:
+    height = sink.target.shape[0]
+    runs, summaries = zip(*group.allgather((rows, sink.summary())), strict=True)
+    if [0, *(run.stop for run in runs if run)] != [*(run.start for run in runs if run), height]:
+        raise ValueError(f"{path}: the ranks' waves do not cover its {height:,} rows in order")
+    receipt = sink.place(summaries)
+    sink.finish()
+    receipts = group.allgather(receipt)
+    if group.rank == 0:
+        sink.seal(summaries, receipts)
+        sink.finish()
+        sink.target.draft.publish()
+
+
+def matrix_draft(path: Path, group: Group, token: str | None = None) -> AbstractContextManager[Draft]:
+    """The draft of a matrix file, in the format of its suffix. Collective."""
+    kind = sink_for(path)[0]
+    return drafting(group, path, kind.check_path, kind.layout, token)
+
+
+def check_output(path: FilePath, workspace: Workspace, token: str | None = None) -> None:
+    """Refuse an output that could not be written. Collective."""
+    with matrix_draft(Path(path), workspace.group, token):
+        pass
+
+
+def bytes_per_entry(path: FilePath, dtype: DTypeLike) -> int:
+    """About how much disk an entry takes while it is being written, temporary copies included."""
+    return sink_for(Path(path))[0].bytes_per_entry(np.dtype(dtype))
+
+
+def write(path: FilePath, matrix: Any, *, memory: Size | None = None, threads: int | None = None) -> None:
+    """Write a SciPy sparse matrix, a NumPy array or a `DistMatrix` (collective), in the format of the suffix.
+
+    The file appears whole or not at all. A vector is written as one column.
+    """
+    group = matrix.group if isinstance(matrix, DistMatrix) else ALONE
+    with group.together():
+        workspace = Workspace(group, threads, memory)
+        if not isinstance(matrix, DistMatrix):
+            matrix = as_distributed(_as_rows(matrix, workspace.threads), group)
+        write_bands(path, matrix, workspace)
+
+
+def write_bands(path: FilePath, matrix: DistMatrix, workspace: Workspace, token: str | None = None) -> None:
+    """Write a distributed matrix within a workspace's budget. Collective."""
+    total = sum(band.nnz for band in matrix.bands)
+    # One band must fit in memory to be loaded at all, so it can stay there.
+    output = writing(Path(path), workspace, matrix.shape, matrix.dtype, len(matrix.bands) == 1, token)
+    with output as writer, Progress(f"writing {Path(path).name}", total) as progress:
+        for band in matrix.bands:
+            rows = band.load()
+            inner = np.searchsorted(
+                rows.indptr, np.arange(_WAVE_ENTRIES, rows.nnz, _WAVE_ENTRIES, dtype=rows.indptr.dtype)
+            )
+            for first, stop in pairwise([0, *inner.tolist(), band.rows]):
+                writer.add(band.first_row + first, wave := row_run(rows, first, stop))
+                progress.advance(wave.nnz)
+
+
+def _as_rows(matrix: Any, threads: int) -> csr_array:
+    """A caller's matrix as canonical rows of its own type. The matrix is not changed."""
+    from mrmul.matrix.validate import as_csr_array, from_sparse  # `convert` can do without Numba
+
+    where = "the matrix to write"
+    matrix = matrix if issparse(matrix) else np.asarray(matrix)
+    shape, dtype = checked_shape(where, matrix.shape), value_type(where, matrix.dtype)
+    if not issparse(matrix):
+        return from_dense(matrix.reshape(shape).astype(dtype, copy=False), keep_zeros=False)
+    block, transposed = from_sparse(where, matrix if matrix.ndim == 2 else matrix.reshape(shape), threads)
+    rows = as_csr_array(block).T.tocsr() if transposed else as_csr_array(block)
+    # Narrow integers were widened, in case repeated entries had to be added up.
+    sums, rows.data = rows.data, rows.data.astype(dtype, copy=False)
+    if sums.dtype != dtype and not np.array_equal(sums, rows.data):
+        raise OverflowError(f"{where}: repeated entries add up to more than {dtype} holds")
+    return rows

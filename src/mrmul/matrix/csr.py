@@ -1,0 +1,162 @@
+"""Cutting, joining and transposing blocks in the kernels' CSR form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mrmul.io.sources import index_type
+from mrmul.model.grid import equal_cuts
+from mrmul_kernels.csr import rearrange
+from mrmul_kernels.csr.matrix import Csr, all_nonzero
+from mrmul_kernels.memory import empty, zeros
+from mrmul_kernels.threads import on_threads
+
+T = TypeVar("T")
+_ENTRIES_PER_THREAD = 100_000
+
+
+def even_cuts(indptr: np.ndarray, count: int) -> np.ndarray:
+    """Where each of `count` runs of rows with about equal entries starts, and where the last ends."""
+    start, stop = indptr.item(0), indptr.item(-1)
+    cuts = indptr.searchsorted((start + equal_cuts(stop - start, count)).astype(indptr.dtype))
+    cuts[0], cuts[-1] = 0, indptr.size - 1
+    return cuts
+
+
+def by_pieces(indptr: np.ndarray, threads: int, task: Callable[[int, int], T], cost: float = 1) -> list[T]:
+    """Run `task(first, stop)` on runs of rows with about equal entries, on threads where that pays."""
+    rows, start, stop = indptr.size - 1, indptr.item(0), indptr.item(-1)
+    count = min(threads, int((stop - start) * cost) // _ENTRIES_PER_THREAD)
+    if count <= 1:
+        return [task(0, rows)]
+    cuts = sorted(min(cut, rows) for cut in even_cuts(indptr, count).tolist())  # `indptr` may be unchecked
+    return on_threads(count, lambda piece: task(cuts[piece], cuts[piece + 1]))
+
+
+def no_entries(rows: int, columns: int, dtype: DTypeLike) -> Csr:
+    """A block of empty rows."""
+    return Csr(zeros(rows + 1, np.int32), np.empty(0, index_type(columns)), np.empty(0, dtype), columns)
+
+
+def room_for(indptr: np.ndarray, nnz: int, like: Csr) -> Csr:
+    """A block whose entries are still to be written."""
+    return Csr(indptr, empty(nnz, like.indices.dtype), empty(nnz, like.values.dtype), like.columns)
+
+
+def pointers(lengths: np.ndarray) -> np.ndarray:
+    """The `indptr` of rows of these lengths."""
+    indptr = empty(lengths.size + 1, index_type(int(lengths.sum())))
+    indptr[:-1] = lengths
+    rearrange.lengths_to_starts(indptr)
+    return indptr
+
+
+def row_of_each_entry(block: Csr) -> np.ndarray:
+    return np.repeat(np.arange(block.rows), np.diff(block.indptr))
+
+
+def stored_columns(block: Csr) -> np.ndarray:
+    """The column of each entry."""
+    return block.indices[block.indptr.item(0) : block.indptr.item(-1)]
+
+
+def take_runs(block: Csr, starts: np.ndarray, stops: np.ndarray) -> Csr:
+    """A block whose row i is the entries starts[i]..stops[i]."""
+    indptr = pointers(stops - starts)
+    result = room_for(indptr, indptr.item(-1), block)
+    rearrange.copy_runs(block, starts, stops, indptr, result)
+    return result
+
+
+def take_rows(block: Csr, rows: np.ndarray) -> Csr:
+    """block[rows]"""
+    return take_runs(block, block.indptr.take(rows), block.indptr[1:].take(rows))
+
+
+def column_positions(block: Csr, column: int) -> np.ndarray:
+    """Where each row reaches a column."""
+    if not 0 < column < block.columns:
+        return block.indptr[1:] if column > 0 else block.indptr[:-1]
+    positions = empty(block.rows, block.indptr.dtype)
+    rearrange.find_columns(block, column, positions)
+    return positions
+
+
+def take_columns(block: Csr, first: int, stop: int) -> Csr:
+    """The entries in columns first..stop, which keep their numbers."""
+    if first <= 0 and stop >= block.columns:
+        return block
+    return take_runs(block, column_positions(block, first), column_positions(block, stop))
+
+
+def keep_entries(block: Csr, wanted: np.ndarray, by_column: bool = False) -> Csr:
+    """The entries whose position in the arrays, or whose column, is marked in a boolean array."""
+    result = room_for(empty(block.rows + 1, block.indptr.dtype), block.nnz + 1, block)
+    rearrange.keep_entries(block, wanted.view(np.uint8), by_column, result)
+    return result.trimmed()
+
+
+def without_zeros(block: Csr) -> Csr:
+    return block if all_nonzero(block.values) else keep_entries(block, block.values != 0)
+
+
+def transpose(block: Csr, first_row: int = 0, all_rows: int | None = None) -> Csr:
+    """The transpose of a block, which may be rows from `first_row` on of a matrix of `all_rows`."""
+    columns = block.rows if all_rows is None else all_rows
+    indptr = zeros(block.columns + 1, index_type(block.nnz))
+    rearrange.count_values(stored_columns(block), indptr[1:])
+    rearrange.lengths_to_starts(indptr[1:])
+    result = Csr(indptr, empty(block.nnz, index_type(columns)), empty(block.nnz, block.values.dtype), columns)
+    rearrange.transpose_into(block, first_row, result)
+    return result
+
+
+def stack(blocks: Sequence[Csr]) -> Csr:
+    """The rows of some blocks, one block after another."""
+    if len(blocks) == 1:
+        return blocks[0]
+    return stack_in_turn(blocks, sum(block.rows for block in blocks), sum(block.nnz for block in blocks))
+
+
+def stack_in_turn(blocks: Iterable[Csr], rows: int, most_entries: int) -> Csr:
+    """Like `stack`, but it holds only one of the blocks at a time."""
+    row = at = 0
+    result: Any = None
+    for block in blocks:
+        result = result or room_for(zeros(rows + 1, index_type(most_entries)), most_entries, block)
+        start, stop = block.indptr.item(0), block.indptr.item(-1)
+        np.add(block.indptr[1:], result.indptr.dtype.type(at - start), result.indptr[row + 1 :][: block.rows])
+        result.indices[at : at + block.nnz] = block.indices[start:stop]
+        result.values[at : at + block.nnz] = block.values[start:stop]
+        row, at = row + block.rows, at + block.nnz
+    return result.trimmed()
+
+
+def renumbered(block: Csr, kept: np.ndarray) -> Csr:
+    """The entries whose column is in the sorted array `kept`, each numbered by its place there."""
+    block = block.trimmed()
+    places = empty(block.nnz, index_type(kept.size))
+    if block.columns <= min(64 * block.nnz, 2**31):
+        rearrange.find_places(block.indices, kept, zeros(block.columns // 32 + 1, np.int64), places)
+        found = places >= 0
+    else:
+        order = np.argsort(block.indices)  # searches in rising order stay in the cache
+        places[order] = kept.searchsorted(block.indices[order])
+        found = np.append(kept, -1)[places] == block.indices
+    block = block._replace(indices=places, columns=kept.size)
+    return block if found.all() else keep_entries(block, found)
+
+
+def distinct(numbers: np.ndarray) -> np.ndarray:
+    """Like `numpy.unique`, which hashes and is many times slower than a vectorised sort."""
+    ordered = np.sort(numbers)
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])] if ordered.size else ordered
+
+
+def is_mostly_unused(size: int, nnz: int) -> bool:
+    """Whether an array along a dimension of this size would dwarf the entries."""
+    return size > max(2**22, 4 * nnz) or size >= 2**31 - 2**10

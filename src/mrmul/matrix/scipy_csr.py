@@ -1,0 +1,192 @@
+"""Making canonical CSR rows from what files hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mrmul.io.sources import Entries, Shape, first_outside, index_type, is_stored, narrowed
+from mrmul_kernels.memory import empty
+from mrmul_kernels.threads import run_all
+
+_BLANK = vars(csr_array((0, 0)))
+_MERGES = {"sum": np.add, "min": np.minimum, "max": np.maximum}
+
+
+def csr_of(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: Shape) -> csr_array:
+    """Wrap sound arrays, with 32-bit indices where they fit."""
+    nnz = indptr.item(-1)
+    data, indices = data[:nnz], indices[:nnz]
+    greatest = max(*shape, data.size)
+    # SciPy's constructor is slow, and would copy any array that is a small view of a larger one.
+    rows = csr_array.__new__(csr_array)
+    vars(rows).update(_BLANK)
+    rows._shape = int(shape[0]), int(shape[1])
+    rows.data, rows.indices, rows.indptr = data, narrowed(indices, greatest), narrowed(indptr, greatest)
+    return rows
+
+
+def row_run(matrix: csr_array, first: int, stop: int) -> csr_array:
+    """Consecutive rows, which share the matrix's entries."""
+    indptr = matrix.indptr[first : stop + 1]
+    held = slice(indptr[0], indptr[-1])
+    return csr_of(
+        matrix.data[held], matrix.indices[held], indptr - indptr[0], (stop - first, matrix.shape[1])
+    )
+
+
+def stacked(runs: Iterator[csr_array], shape: Shape, nnz: int, dtype: np.dtype) -> csr_array:
+    """Runs of rows, with at most `nnz` entries in all, as one matrix. Only one run is loaded at a time."""
+    width = index_type(max(*shape, nnz))
+    data, indices, indptr = empty(nnz, dtype), empty(nnz, width), np.zeros(shape[0] + 1, width)
+    row = filled = 0
+    for run in runs:
+        data[filled : filled + run.nnz], indices[filled : filled + run.nnz] = run.data, run.indices
+        np.add(run.indptr[1:], filled, out=indptr[row + 1 : row + 1 + run.shape[0]], dtype=width)
+        row, filled = row + run.shape[0], filled + run.nnz
+    return csr_of(data[:filled], indices[:filled], indptr, shape)
+
+
+def every_entry(block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The data, indices and indptr that store all of a two-dimensional array. They may share its memory."""
+    rows, length = block.shape[0], block.shape[1] if block.size else 0
+    indices = np.tile(np.arange(length, dtype=index_type(block.shape[1])), rows)
+    return block.ravel(), indices, np.arange(rows + 1, dtype=index_type(block.size)) * length
+
+
+def from_dense(block: np.ndarray, keep_zeros: bool) -> csr_array:
+    """The rows of a two-dimensional array."""
+    shape = block.shape[0], block.shape[1]
+    if keep_zeros or not block.size:
+        return csr_of(*every_entry(block), shape)
+    stored = is_stored(block)
+    indptr = np.concatenate([[0], np.cumsum(np.count_nonzero(stored, axis=1))])
+    columns = np.broadcast_to(np.arange(shape[1], dtype=index_type(shape[1])), shape)
+    return csr_of(block[stored], columns[stored], indptr, shape)
+
+
+def owners(indptr: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """The row of each of the entries from `start` to `stop`."""
+    first, last = np.searchsorted(indptr, np.array([start, stop - 1], indptr.dtype), "right") - 1
+    return np.repeat(np.arange(first, last + 1), np.diff(np.clip(indptr[first : last + 2], start, stop)))
+
+
+def entries_between(rows: csr_array, first_row: int, start: int, stop: int) -> Entries:
+    """A run of a matrix's entries."""
+    return Entries(
+        owners(rows.indptr, start, stop) + first_row, rows.indices[start:stop], rows.data[start:stop]
+    )
+
+
+def check_indptr(where: object, indptr: np.ndarray, entries: int) -> None:
+    """Refuse a run of offsets that falls or leaves the entries."""
+    if indptr[0] < 0 or indptr[-1] > entries or (indptr[1:] < indptr[:-1]).any():
+        raise ValueError(
+            f"{where}: its indptr must rise from 0 to at most its {entries:,} entries, and does not"
+        )
+
+
+def check_indices(where: object, indices: np.ndarray, size: int, axis: str) -> None:
+    """Refuse indices that are out of range."""
+    if (position := first_outside(indices, 0, size)) is not None:
+        raise ValueError(
+            f"{where}: the {axis} index {indices[position]} is out of range for {size:,} {axis}s"
+        )
+
+
+def repeats(rows: csr_array) -> np.ndarray:
+    """Which entries of sorted rows have the position of the entry before them."""
+    same = np.zeros(rows.nnz + 1, bool)
+    np.equal(rows.indices[1:], rows.indices[:-1], out=same[1:-1])
+    same[rows.indptr] = False
+    return same[:-1]
+
+
+def canonical(where: object, rows: csr_array, duplicates: str | None) -> csr_array:
+    """Sort rows in place, and merge repeated entries by a rule. With no rule they stay."""
+    if rows.has_canonical_format:
+        return rows
+    values = rows.data
+    if duplicates == "one":  # The sort is not stable, so it carries each entry's place in the file.
+        rows.data = np.arange(values.size)
+    rows.sort_indices()
+    repeated = repeats(rows)
+    if duplicates is None or not repeated.any():
+        data = values[rows.data] if duplicates == "one" else rows.data
+        return csr_of(data, rows.indices, rows.indptr, rows.shape)
+    starts = np.flatnonzero(~repeated)
+    if duplicates == "one":
+        data = values[np.minimum.reduceat(rows.data, starts)]
+    else:
+        data = _merged(where, rows.data, starts, duplicates)
+    return csr_of(data, rows.indices[starts], np.searchsorted(starts, rows.indptr), rows.shape)
+
+
+def _merged(where: object, values: np.ndarray, starts: np.ndarray, duplicates: str) -> np.ndarray:
+    if duplicates != "sum" and values.dtype.kind == "c":
+        raise ValueError(f"{where}: complex values have no order, so repeated ones have no {duplicates}")
+    with np.errstate(all="ignore"):
+        merged = _MERGES[duplicates].reduceat(values, starts, dtype=values.dtype)
+    if duplicates == "sum" and values.dtype.kind in "iu":
+        # A sum that wrapped is off by a multiple of the type's range, far more than floats round by.
+        error = np.abs(np.add.reduceat(values, starts, dtype=np.float64) - merged)
+        if error.max() > 2.0 ** (8 * values.itemsize - 1):
+            raise OverflowError(f"{where}: repeated entries add up to more than {values.dtype} holds")
+    return merged
+
+
+def bucket_sort(
+    keys: Sequence[np.ndarray],
+    first: int,
+    count: int,
+    pieces: Sequence[Sequence[np.ndarray]],
+    out: Sequence[np.ndarray],
+    threads: int,
+) -> np.ndarray:
+    """Copy the pieces' arrays to `out`, stably ordered by key, and return where each key starts."""
+    from mrmul_kernels.csr.counting_sort import assign_slots, count_keys
+
+    # Counted two places on and filled one place on, the cursors end up as the starts.
+    starts = np.zeros(count + 2, index_type(out[0].size))
+    for piece_keys in keys:
+        count_keys(piece_keys, first, starts[2:])
+    np.cumsum(starts, out=starts)
+
+    def moves() -> Iterator[Callable[[], None]]:
+        for piece_keys, piece in zip(keys, pieces, strict=True):
+            if size := piece_keys.size:
+                slots = np.empty(size, np.intp)
+                consecutive = assign_slots(piece_keys, first, starts[1:], slots)
+                yield partial(_move, piece, out, slice(slots[0], slots[0] + size) if consecutive else slots)
+
+    run_all(moves(), threads if len(pieces) > 2 else 1)
+    return starts[:-1]
+
+
+def _move(piece: Sequence[np.ndarray], out: Sequence[np.ndarray], slots: np.ndarray | slice) -> None:
+    for target, array in zip(out, piece, strict=True):
+        target[slots] = array
+
+
+def from_entries(
+    pieces: Sequence[Entries], first_row: int, shape: Shape, dtype: np.dtype, threads: int = 1
+) -> csr_array:
+    """The rows that hold these entries, each row in the order given."""
+    nnz = sum(piece.rows.size for piece in pieces)
+    indices, data = empty(nnz, index_type(max(*shape, nnz))), empty(nnz, dtype)
+    keys, rest = [piece.rows for piece in pieces], [piece[1:] for piece in pieces]
+    return csr_of(
+        data, indices, bucket_sort(keys, first_row, shape[0], rest, (indices, data), threads), shape
+    )
+
+
+def mirror_image(entries: Entries, symmetry: str) -> tuple[Entries, np.ndarray]:
+    """The entries that a symmetry implies, and which of the given ones each comes from."""
+    origins = np.flatnonzero(entries.rows != entries.columns)
+    rows, columns, values = entries if origins.size == entries.rows.size else entries.take(origins)
+    if symmetry == "skew-symmetric":
+        values = -values
+    return Entries(columns, rows, values.conj() if symmetry == "hermitian" else values), origins

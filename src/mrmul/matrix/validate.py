@@ -1,0 +1,114 @@
+"""Checking a caller's SciPy or NumPy matrix, once, and putting it in the kernels' form. It is never changed."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mrmul.io.sources import Entries, index_type
+from mrmul.matrix.csr import by_pieces
+from mrmul.matrix.scipy_csr import canonical, check_indices, check_indptr, csr_of, every_entry, from_entries
+from mrmul.spgemm.dtypes import promoted
+from mrmul_kernels.csr.matrix import BAD_INDEX, BAD_INDPTR, CANONICAL, Csr, inspect_rows
+
+MOST_ROWS = 2**31 - 1
+_INSPECTED_AT_ONCE = 2**12
+
+
+def plain(array: np.ndarray, dtype: Any = None) -> np.ndarray:
+    """The array as Numba's usual type: anything else would compile every kernel again."""
+    if array.flags.carray and (array.dtype == dtype if dtype is not None else array.dtype.isnative):
+        return array
+    array = np.require(array, dtype or array.dtype.newbyteorder("="), ["C", "A", "E"])
+    if array.flags.writeable:
+        return array
+    # Kernels never write to an operand, so a read-only one can pass as writable without a copy.
+    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+
+
+def as_block(rows: Any, columns: int) -> Csr:
+    """Sound CSR arrays as a block."""
+    nnz = rows.indptr.item(-1)
+    indices, values = rows.indices, rows.data
+    if indices.size > nnz:
+        indices, values = indices[:nnz], values[:nnz]
+    return Csr(
+        plain(rows.indptr, index_type(nnz)), plain(indices, index_type(columns)), plain(values), columns
+    )
+
+
+def as_csr_array(block: Csr) -> csr_array:
+    block = block.trimmed()
+    return csr_of(block.values, block.indices, block.indptr, (block.rows, block.columns))
+
+
+def from_sparse(name: str, matrix: Any, threads: int) -> tuple[Csr, bool]:
+    """A two-dimensional SciPy matrix as a canonical block, and whether the block is its transpose."""
+    form, shape = matrix.format, matrix.shape
+    if form not in ("csr", "csc"):
+        # Triplets can be stored either way, and `indptr` follows the rows.
+        transposed = shape[0] > max(2**22, 4 * shape[1], 4 * matrix.nnz)
+        return _from_triplets(name, matrix, transposed), transposed
+    transposed = form == "csc"
+    rows, columns = shape[::-1] if transposed else shape
+    indptr, indices, values = matrix.indptr, matrix.indices, matrix.data
+    if not (
+        indptr.shape == (rows + 1,)
+        and indptr.dtype.kind in "iu"
+        and indices.dtype.kind in "iu"
+        and indices.ndim == values.ndim == 1
+        and indices.size == values.size
+        and indptr.item(0) == 0
+    ):
+        raise ValueError(
+            f"{name} is corrupt: it needs an integer indptr of {rows + 1:,} items that starts at 0, and as "
+            "many integer indices as values"
+        )
+    indptr, indices = plain(indptr), plain(indices)
+
+    def inspect(first: int, stop: int) -> int:
+        return inspect_rows(indptr, indices, columns, np.empty(_INSPECTED_AT_ONCE, np.uint8), first, stop)
+
+    ends_well = 0 <= indptr.item(-1) <= indices.size
+    state = max(by_pieces(indptr, threads, inspect, cost=0.5)) if ends_well else BAD_INDPTR
+    if state == BAD_INDPTR:
+        check_indptr(f"{name} is corrupt", indptr, indices.size)
+    if state == BAD_INDEX:
+        check_indices(f"{name} is corrupt", indices[: indptr[-1]], columns, "row" if transposed else "column")
+    if state == CANONICAL:
+        return as_block(matrix, columns), transposed
+    unsorted = csr_of(_summable(values).copy(), indices.copy(), indptr.copy(), (rows, columns))
+    return as_block(canonical(name, unsorted, "sum"), columns), transposed
+
+
+def _summable(values: np.ndarray) -> np.ndarray:
+    """Repeated entries add up, and narrow integers must not wrap as they do."""
+    return values.astype(promoted(values.dtype, values.dtype), copy=False)
+
+
+def _from_triplets(name: str, matrix: Any, transposed: bool) -> Csr:
+    if matrix.format == "bsr":
+        check_indptr(f"{name} is corrupt", matrix.indptr, matrix.indices.size)
+    triplets = matrix.tocoo()
+    (rows, columns), shape = triplets.coords, triplets.shape
+    if not rows.shape == columns.shape == triplets.data.shape:
+        raise ValueError(f"{name} is corrupt: its rows, columns and values differ in number")
+    check_indices(f"{name} is corrupt", rows, shape[0], "row")
+    check_indices(f"{name} is corrupt", columns, shape[1], "column")
+    if transposed:
+        rows, columns, shape = columns, rows, shape[::-1]
+    if shape[0] > MOST_ROWS:
+        raise ValueError(f"{name} has {shape[0]:,} rows, and the limit is {MOST_ROWS:,}")
+    values = _summable(triplets.data)
+    entries = Entries(plain(rows), columns, values)
+    return as_block(canonical(name, from_entries([entries], 0, shape, values.dtype), "sum"), shape[1])
+
+
+def from_dense(matrix: np.ndarray) -> Csr:
+    """A two-dimensional array as a block that stores every entry, zeros too."""
+    values, indices, indptr = every_entry(plain(matrix, np.float32 if matrix.dtype == np.float16 else None))
+    return Csr(indptr, indices, values, matrix.shape[1])

@@ -1,1 +1,0 @@
-"""Matrix products: the grid family as mappers and reducers over the runtime."""

@@ -1,0 +1,1 @@
+"""SpGEMM, the product of two sparse matrices, as MapReduce: validate, plan, execute."""

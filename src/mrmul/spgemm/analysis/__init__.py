@@ -1,0 +1,1 @@
+"""What is counted and sampled before a product runs."""

@@ -1,0 +1,72 @@
+"""A·Aᵀ from little more than half its multiply-adds: the blocks on and above the diagonal, then their mirror."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from mrmul.io.sources import index_type
+from mrmul.matrix.csr import (
+    column_positions,
+    room_for,
+    stack,
+    stored_columns,
+    take_columns,
+    take_runs,
+    transpose,
+)
+from mrmul.spgemm.local.multiply import BlockProduct
+from mrmul_kernels.csr import rearrange
+from mrmul_kernels.csr.matrix import Csr
+from mrmul_kernels.memory import zeros
+
+# What mirroring an entry and cutting up an entry of B cost, in updates of an accumulator.
+_MIRRORING, _CUTTING = 10, 24
+_LEAST_UPDATES = 2**21
+_BANDS = 8
+
+
+def pays(whole: BlockProduct) -> bool:
+    """Whether B is Aᵀ, and each entry has so many terms that mirroring it is cheaper than summing it."""
+    a, b = whole.a, whole.b
+    if (a.rows, a.nnz) != (whole.columns, b.nnz) or b.columns != whole.columns:
+        return False
+    if whole.updates < _LEAST_UPDATES + _MIRRORING * whole.most_entries + _CUTTING * b.nnz:
+        return False
+    pairs = zip(transpose(a)[:3], b.trimmed()[:3], strict=True)
+    return all(np.array_equal(x.view(np.uint8), y.view(np.uint8)) for x, y in pairs)
+
+
+class SymmetricProduct:
+    """Multiplication commutes in every built-in semiring, so the mirror has the very bits of the full product."""
+
+    spares_work = True
+
+    def __init__(self, whole: BlockProduct) -> None:
+        self._whole = whole
+        self.work, self.most_entries = whole.work, whole.most_entries
+
+    def waves(self, entries: int | None, advance: Callable[[float], None]) -> Iterator[tuple[int, Csr]]:
+        """Always one wave."""
+        whole, size = self._whole, self._whole.a.rows
+        running = np.cumsum(whole.work)
+        cuts = np.unique([0, *running.searchsorted(running[-1] * np.arange(1, _BANDS) // _BANDS), size])
+        b, bands = whole.b, []
+        indptr = zeros(size + 1, index_type(whole.most_entries))
+        for first, stop in pairwise(cuts.tolist()):
+            b = take_columns(b, first, size)
+            product = BlockProduct(whole.ring, whole.a.view_rows(first, stop), b, threads=whole.threads)
+            bands.append(band := product.run())
+            self.work[first:stop] = product.work
+            indptr[first + 1 : stop + 1] += np.diff(band.indptr)
+            beyond = take_runs(band, column_positions(band, stop), band.indptr[1:])
+            rearrange.count_values(stored_columns(beyond), indptr[1:])
+            advance((stop - first) / size)
+        upper, nnz = stack(bands), int(indptr.sum())
+        del bands
+        rearrange.lengths_to_starts(indptr[1:])
+        result = room_for(indptr, nnz, upper)
+        rearrange.mirror_into(upper, np.repeat(cuts[1:], np.diff(cuts)), result)
+        yield 0, result

@@ -1,0 +1,1 @@
+"""The mappers and reducers of a product's two passes."""
