@@ -17,14 +17,14 @@ import jobs_ranks
 import mrmul
 from doors_cases import CASES, Product
 from mrmul.cli.app import app
-from mrmul.io import read
+from mrmul.io import read, write
 from mrmul.io.write import MatrixWriter
 from racing import best_times
 
 # A product is written in waves while it runs, so only a clock inside these calls can tell the two apart.
 _FILE_CALLS = {
     "read": [(read, "read_operands")],
-    "write": [(MatrixWriter, "add"), (writing, "_finish")],
+    "write": [(MatrixWriter, "add"), (write, "_finish")],
 }
 
 

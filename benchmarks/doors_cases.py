@@ -21,7 +21,7 @@ from mrmul.jobs.builtin import BUILT_IN_JOBS
 from mrmul.matrix import generate
 from mrmul.runtime.comm import Group
 from mrmul.runtime.workspace import Workspace
-from mrmul.spgemm.local.multiply import BlockProduct
+from mrmul.spgemm.local.multiply import GustavsonProduct
 from mrmul.spgemm.problem import Meaning, pose
 from mrmul.spgemm.semirings import OPERATIONS
 
@@ -61,7 +61,7 @@ class Product:
         )
         left, right, mask, algebra, filters = pose(a, a, meaning, Workspace(Group.of(None)))
         blocks, filters = (left.whole(), right.whole()), filters._replace(mask=mask and mask.whole())
-        yield lambda: BlockProduct(algebra.ring, *blocks, filters, CORES).run()
+        yield lambda: GustavsonProduct(algebra.ring, *blocks, filters, CORES).run()
 
     def python_call(self, folder, comm):
         a = mrmul.read(folder / "a.bands", comm)

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 import mrmul
 from mrmul.jobs import add_up
-from mrmul.runtime.checkpoint.speculative_input import Lending
+from mrmul.runtime.checkpoint.speculative_input import SpeculativeInput
 from mrmul.spgemm.resumable import Resumable
 from ranks import on_ranks
 
@@ -127,7 +127,7 @@ def job_run(comm, folder, is_slow):
 
 def product_run(rows, comm, folder, is_slow):
     a = spread(random_rows(rows, 20), comm)
-    for owner, step in ((Resumable, "_work_on"), (Resumable, "_multiply_slice"), (Lending, "_lend")):
+    for owner, step in ((Resumable, "_work_on"), (Resumable, "_multiply_slice"), (SpeculativeInput, "_lend")):
         setattr(owner, step, slowed(getattr(owner, step), is_slow))
     return partial(mrmul.matmul, a, a, out=f"{folder}/out.bands", checkpoint=f"{folder}/saved")
 

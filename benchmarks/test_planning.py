@@ -12,7 +12,7 @@ from mrmul.model.request import Request
 from mrmul.runtime.budget import format_size
 from mrmul.runtime.workspace import Workspace
 from mrmul.spgemm.analysis.estimate_nnz import estimate_entries
-from mrmul.spgemm.analysis.statistics import Survey
+from mrmul.spgemm.analysis.statistics import OperandStatistics
 from mrmul.spgemm.problem import Meaning, pose
 from racing import best_times
 from ranks import on_ranks
@@ -40,7 +40,9 @@ def try_every_grid(comm, name):
     def planning():
         workspace = Workspace(a.group)
         Planner(
-            Survey(pose(a, b, Meaning(), workspace), workspace, estimate_entries), Request(), comm.size
+            OperandStatistics(pose(a, b, Meaning(), workspace), workspace, estimate_entries),
+            Request(),
+            comm.size,
         ).choose()
 
     contenders = {"mrmul": lambda: a @ b, "(planning)": planning}

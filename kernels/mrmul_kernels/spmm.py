@@ -7,7 +7,7 @@ from typing import Any
 from mrmul_kernels.compiler.cpu import AVX512
 from mrmul_kernels.compiler.jit import Compiled, helper, kernel
 from mrmul_kernels.compiler.pointers import keep_apart, prefetch, raw
-from mrmul_kernels.compiler.semiring import Ring, add, identity, lanes_of, multiply
+from mrmul_kernels.compiler.semiring import TypedSemiring, add, identity, lanes_of, multiply
 from mrmul_kernels.compiler.simd import first_lanes, load, load_where, splat, store, store_where
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.spgemm.expand import look_ahead
@@ -19,14 +19,16 @@ def _striper(width: int, masked: bool = False) -> Compiled:
     distance = 256 // max(width, 8)
 
     @helper
-    def stripes(ring: Any, a: Any, first: int, stop: int, b: Any, columns: int, column: int, out: Any) -> int:
+    def stripes(
+        semiring: Any, a: Any, first: int, stop: int, b: Any, columns: int, column: int, out: Any
+    ) -> int:
         """Compute rows from `column` on, while `width` columns are left, and return where that stopped."""
         keep_apart()
-        lanes, ahead = lanes_of(ring, width), look_ahead(a, a.indptr[stop], distance)
+        lanes, ahead = lanes_of(semiring, width), look_ahead(a, a.indptr[stop], distance)
         while column + (1 if masked else lanes) <= columns:
             inside = first_lanes(columns - column, lanes) if masked else -1
             for row in range(first, stop):
-                totals = splat(identity(ring), lanes)
+                totals = splat(identity(semiring), lanes)
                 for entry in range(a.indptr[row], a.indptr[row + 1]):
                     soon = a.indices[entry + ahead] * columns + column
                     for line in range(0, lanes + 1, 8):
@@ -34,7 +36,7 @@ def _striper(width: int, masked: bool = False) -> Compiled:
                             prefetch(b, soon + min(line, lanes - 1))
                     at = a.indices[entry] * columns + column
                     some = load_where(b, at, inside, lanes) if masked else load(b, at, lanes)
-                    totals = add(ring, totals, multiply(ring, a.values[entry], some))
+                    totals = add(semiring, totals, multiply(semiring, a.values[entry], some))
                 if masked:
                     store_where(out, row * columns + column, totals, inside)
                 else:
@@ -50,15 +52,17 @@ _rest, _single = _striper(8, masked=True), _striper(1)
 
 
 @kernel
-def multiply_dense(ring: Ring, a: Csr, b: Any, columns: int, result: Any, first: int, stop: int) -> None:
+def multiply_dense(
+    semiring: TypedSemiring, a: Csr, b: Any, columns: int, result: Any, first: int, stop: int
+) -> None:
     """Rows first..stop of AB. B and the result are dense, flat and by rows."""
     left, right, out = raw(a), raw(b), raw(result)
     if columns == 1:
-        _single(ring, left, first, stop, right, columns, 0, out)
+        _single(semiring, left, first, stop, right, columns, 0, out)
         return
     for row in range(first, stop, _ROWS_AT_ONCE):
         end = min(row + _ROWS_AT_ONCE, stop)
-        column = _wide(ring, left, row, end, right, columns, 0, out)
-        column = _medium(ring, left, row, end, right, columns, column, out)
-        column = _narrow(ring, left, row, end, right, columns, column, out)
-        _rest(ring, left, row, end, right, columns, column, out)
+        column = _wide(semiring, left, row, end, right, columns, 0, out)
+        column = _medium(semiring, left, row, end, right, columns, column, out)
+        column = _narrow(semiring, left, row, end, right, columns, column, out)
+        _rest(semiring, left, row, end, right, columns, column, out)

@@ -23,13 +23,13 @@ __all__ = [
 # Names load on first use, so that `mrmul --help` does not wait for NumPy, SciPy and Numba.
 _NAMES_BY_MODULE = {
     "jobs": ("Job", "run"),
-    "product.distmatrix": ("DistMatrix",),
-    "product.multiply": ("matmul",),
-    "product.plan": ("Plan", "plan"),
-    "product.prepared": ("prepare",),
-    "product.reading": ("read",),
-    "product.semirings": ("Semiring",),
-    "product.writing": ("write",),
+    "api.distmatrix": ("DistMatrix",),
+    "api.matmul": ("matmul",),
+    "api.plan": ("Plan", "plan"),
+    "api.prepare": ("prepare",),
+    "io.read": ("read",),
+    "spgemm.semirings": ("Semiring",),
+    "io.write": ("write",),
     "runtime.launch": ("world",),
     "runtime.ledger": ("Ledger",),
 }

@@ -71,28 +71,28 @@ def test_a_matrix_beyond_the_budget_is_not_loaded_whole(tmp_path):
         mrmul.read(tmp_path / "a.npz", memory=BUDGET)
 
 
-def write_in_waves(path, matrix, workspace):
-    """Rank 1 has no rows. Each wave is spoilt once it is added, as a reused buffer would be."""
+def write_in_batches(path, matrix, workspace):
+    """Rank 1 has no rows. Each batch is spoilt once it is added, as a reused buffer would be."""
     rank, size = workspace.group.rank, workspace.group.size
     starts = np.insert(np.linspace(0, matrix.shape[0], size, dtype=int), 1, matrix.shape[0] // (size - 1))
     with writing(path, workspace, matrix.shape, matrix.dtype) as writer, workspace.group.together():
         for first, stop in pairwise(np.linspace(starts[rank], starts[rank + 1], 5, dtype=int)):
-            wave = matrix[first:stop].copy()
-            wave.indices = wave.indices.astype([np.int32, np.int64][first % 2])
-            writer.add(first, wave)
-            wave.data[:], wave.indices[:] = 0, 0
+            batch = matrix[first:stop].copy()
+            batch.indices = batch.indices.astype([np.int32, np.int64][first % 2])
+            writer.add(first, batch)
+            batch.data[:], batch.indices[:] = 0, 0
 
 
 def check_writing(comm, folder):
     matrix, workspace = skewed(), Workspace(Group.of(comm), memory=BUDGET)
     for suffix in SUFFIXES:
         path = Path(folder, f"a.{suffix}")
-        write_in_waves(path, matrix, workspace)
+        write_in_batches(path, matrix, workspace)
         if suffix in ("mtx", "npz", "bands"):  # over its own input, which is still on disk
             mrmul.write(path, on_disk := read_bands(path, workspace))
             assert_same(whole(on_disk), matrix)
         tiny = Path(folder, f"tiny.{suffix}")
-        write_in_waves(tiny, sp.csr_array([[0, 2.0]]), workspace)
+        write_in_batches(tiny, sp.csr_array([[0, 2.0]]), workspace)
         assert_same(whole(read_bands(tiny, workspace)), [[0, 2.0]])
 
     def full(*_):
@@ -102,7 +102,7 @@ def check_writing(comm, folder):
         os.pwrite = full
     for suffix in ("mtx", "npz", "bands"):
         with pytest.raises(OSError, match="No space left"):
-            write_in_waves(Path(folder, f"a.{suffix}"), matrix * 2, workspace)
+            write_in_batches(Path(folder, f"a.{suffix}"), matrix * 2, workspace)
 
 
 def test_all_ranks_write_one_file_and_a_failure_on_one_loses_nothing(tmp_path):
@@ -117,16 +117,16 @@ def test_all_ranks_write_one_file_and_a_failure_on_one_loses_nothing(tmp_path):
 
 @pytest.mark.slow
 def test_an_npz_of_over_two_billion_entries(tmp_path):
-    width, waves = 2**26, 33
-    wave = sp.csr_array((np.ones(width, bool), np.arange(width, dtype=np.int32), [0, width]))
+    width, batches = 2**26, 33
+    batch = sp.csr_array((np.ones(width, bool), np.arange(width, dtype=np.int32), [0, width]))
     workspace = Workspace(Group.of(None), memory="1G")
     try:
-        with writing(tmp_path / "a.npz", workspace, (waves, width), bool) as writer:
-            for row in range(waves):
-                writer.add(row, wave)
-        assert np.load(tmp_path / "a.npz")["indptr"].tolist() == [row * width for row in range(waves + 1)]
+        with writing(tmp_path / "a.npz", workspace, (batches, width), bool) as writer:
+            for row in range(batches):
+                writer.add(row, batch)
+        assert np.load(tmp_path / "a.npz")["indptr"].tolist() == [row * width for row in range(batches + 1)]
         matrix = read_bands(tmp_path / "a.npz", workspace)
-        assert matrix.nnz == waves * width
-        assert_same(matrix.bands[-1].load(), wave)
+        assert matrix.nnz == batches * width
+        assert_same(matrix.bands[-1].load(), batch)
     finally:
         shutil.rmtree(tmp_path)

@@ -45,7 +45,7 @@ def unchanged(key, values):
 @pytest.fixture
 def spills(monkeypatch):
     stored, put = [], SpillFile.put
-    monkeypatch.setattr(SpillFile, "put", lambda file, parcel: stored.append(file) or put(file, parcel))
+    monkeypatch.setattr(SpillFile, "put", lambda file, buffers: stored.append(file) or put(file, buffers))
     return stored
 
 

@@ -12,12 +12,12 @@ from mrmul.matrix import generate
 from mrmul.runtime.comm import ALONE
 from mrmul.spgemm.local import multiply
 from mrmul.spgemm.local.select import Filters
-from mrmul.spgemm.local.symbolic import Repeat
+from mrmul.spgemm.local.symbolic import SymbolicProduct
 from mrmul.spgemm.operand import Operand
 from mrmul_kernels.compiler import cpu
 from mrmul_kernels.compiler.jit import kernel
 from mrmul_kernels.compiler.pointers import raw
-from mrmul_kernels.compiler.semiring import Ring
+from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.spgemm.sorting import BLOCK, sort_keys
 from oracles import assert_entries, assert_same_bits, naive_product, random_matrix
 
@@ -45,13 +45,14 @@ def test_structures_match_scipy(name, dtype, threads, awkward):
 )
 def test_structure_chooses_the_accumulator(name, expected):
     a = Operand.of("A", structure(name), ALONE, 1).whole()
-    product = multiply.BlockProduct(Ring("plus", "times", a.values.dtype), a, a)
+    product = multiply.GustavsonProduct(TypedSemiring("plus", "times", a.values.dtype), a, a)
     assert type(product._make_accumulator()).__name__ == expected
 
 
 @pytest.mark.parametrize("name", ["power law", "27 points"])
-def test_a_result_grows_over_many_waves(name, monkeypatch):
-    monkeypatch.setattr(multiply, "WAVE_ENTRIES", 70_000)
+def test_a_result_grows_over_many_batches(name, monkeypatch):
+    monkeypatch.setattr(multiply, "_SECONDS_A_BATCH", 0)
+    monkeypatch.setattr(multiply, "_FIRST_BATCH_FLOPS_PER_THREAD", 1)
     a = structure(name, awkward=True)
     assert_same_bits(mrmul.matmul(a, a, threads=3), a @ a)
 
@@ -114,7 +115,9 @@ def test_prepared_structures_match_scipy(name, dtype):
 @pytest.mark.skipif(not cpu.AVX512, reason="narrower vectors change the choice")
 def test_structure_chooses_the_record(name, expected):
     a = Operand.of("A", structure(name), ALONE, 1).whole()
-    product = Repeat(1, lambda _: True).product(Ring("plus", "times", a.values.dtype), a, a, Filters())
+    product = SymbolicProduct(1, lambda _: True).product(
+        TypedSemiring("plus", "times", a.values.dtype), a, a, Filters()
+    )
     assert type(product._make_accumulator()).__name__ == expected
 
 

@@ -1,4 +1,4 @@
-"""A semiring on one value type, as a Numba type: passing a `Ring` to a kernel specialises its loops."""
+"""A semiring on one value type, as a Numba type: passing a `TypedSemiring` to a kernel specialises its loops."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ Operation = Any
 
 
 @dataclass(frozen=True)
-class Ring:
+class TypedSemiring:
     """How to add and multiply values of one type."""
 
     add: Operation
@@ -81,65 +81,76 @@ class Ring:
 
 
 class RingType(types.Type):
-    """All that a kernel knows of a ring is this type. It has no value at run time."""
+    """All that a kernel knows of a semiring is this type. It has no value at run time."""
 
-    def __init__(self, ring: Ring) -> None:
-        self.ring, self.dtype = ring, from_dtype(ring.dtype)
-        super().__init__(repr(ring) if ring.is_builtin else f"{UNCACHEABLE}Ring({ring._token})")
+    def __init__(self, semiring: TypedSemiring) -> None:
+        self.semiring, self.dtype = semiring, from_dtype(semiring.dtype)
+        super().__init__(
+            repr(semiring) if semiring.is_builtin else f"{UNCACHEABLE}TypedSemiring({semiring._token})"
+        )
 
     def __reduce__(self) -> Any:
-        ring = self.ring
-        fields = (ring.add, ring.multiply, ring.dtype, ring.drops_zeros, ring.prefers_small, ring.is_wide)
+        semiring = self.semiring
+        fields = (
+            semiring.add,
+            semiring.multiply,
+            semiring.dtype,
+            semiring.drops_zeros,
+            semiring.prefers_small,
+            semiring.is_wide,
+        )
         return _ring_type, fields
 
 
 def _ring_type(*fields: Any) -> RingType:
-    return Ring(*fields)._numba_type_
+    return TypedSemiring(*fields)._numba_type_
 
 
 register_model(RingType)(models.OpaqueModel)
 unbox(RingType)(lambda kind, _, unboxer: NativeValue(unboxer.context.get_dummy_value()))
 
 
-def _constant(context: Any, builder: Any, ring: RingType, number: Any) -> Any:
-    if ring.ring.is_wide:
+def _constant(context: Any, builder: Any, semiring: RingType, number: Any) -> Any:
+    if semiring.semiring.is_wide:
         return int128.constant(builder, number)
-    return context.get_constant_generic(builder, ring.dtype, ring.ring.dtype.type(number).item())
+    return context.get_constant_generic(builder, semiring.dtype, semiring.semiring.dtype.type(number).item())
 
 
-def _compare(builder: Any, ring: RingType, sign: str, left: Any, right: Any) -> Any:
-    if ring.ring.is_wide:
+def _compare(builder: Any, semiring: RingType, sign: str, left: Any, right: Any) -> Any:
+    if semiring.semiring.is_wide:
         return builder.icmp_signed(sign, int128.unpack(builder, left), int128.unpack(builder, right))
     compare = {"f": builder.fcmp_ordered, "i": builder.icmp_signed, "u": builder.icmp_unsigned}
-    return compare[ring.ring.dtype.kind](sign, left, right)
+    return compare[semiring.semiring.dtype.kind](sign, left, right)
 
 
-def _operate(context: Any, builder: Any, ring: RingType, operation: Operation, left: Any, right: Any) -> Any:
-    kind = ring.ring.dtype.kind
+def _operate(
+    context: Any, builder: Any, semiring: RingType, operation: Operation, left: Any, right: Any
+) -> Any:
+    kind = semiring.semiring.dtype.kind
     if not isinstance(operation, str):
-        return _call(context, builder, ring, types.Dispatcher(operation), left, right)
+        return _call(context, builder, semiring, types.Dispatcher(operation), left, right)
     if operation == "second":
         return right
     if operation == "one":
-        return repeated(builder, _constant(context, builder, ring, 1), getattr(left.type, "count", 1))
+        return repeated(builder, _constant(context, builder, semiring, 1), getattr(left.type, "count", 1))
     if operation in ("min", "max"):
-        takes_right = _compare(builder, ring, "<" if operation == "min" else ">", right, left)
+        takes_right = _compare(builder, semiring, "<" if operation == "min" else ">", right, left)
         if kind == "f":  # NaN spreads, as in numpy.minimum
             takes_right = builder.or_(takes_right, builder.fcmp_unordered("uno", right, right))
         return builder.select(takes_right, right, left)
-    if ring.ring.is_wide:
+    if semiring.semiring.is_wide:
         return int128.operate(builder, operation, left, right)
     if kind == "c":
         return _call(
-            context, builder, ring, {"plus": operator.add, "times": operator.mul}[operation], left, right
+            context, builder, semiring, {"plus": operator.add, "times": operator.mul}[operation], left, right
         )
     return getattr(builder, "f" * (kind == "f") + {"plus": "add", "times": "mul"}[operation])(left, right)
 
 
-def _call(context: Any, builder: Any, ring: RingType, function: Any, left: Any, right: Any) -> Any:
-    signature = context.typing_context.resolve_function_type(function, (ring.dtype, ring.dtype), {})
+def _call(context: Any, builder: Any, semiring: RingType, function: Any, left: Any, right: Any) -> Any:
+    signature = context.typing_context.resolve_function_type(function, (semiring.dtype, semiring.dtype), {})
     result = context.get_function(function, signature)(builder, (left, right))
-    return context.cast(builder, result, signature.return_type, ring.dtype)
+    return context.cast(builder, result, signature.return_type, semiring.dtype)
 
 
 def _lanes(kind: Any) -> int:
@@ -147,89 +158,89 @@ def _lanes(kind: Any) -> int:
 
 
 @intrinsic
-def add(_: Any, ring: Any, total: Any, term: Any) -> Any:
+def add(_: Any, semiring: Any, total: Any, term: Any) -> Any:
     """total ⊕ term, for scalars or vectors."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return _operate(context, builder, ring, ring.ring.add, *args[1:])
+        return _operate(context, builder, semiring, semiring.semiring.add, *args[1:])
 
-    return term(ring, total, term), emit
+    return term(semiring, total, term), emit
 
 
 @intrinsic
-def multiply(_: Any, ring: Any, scale: Any, values: Any) -> Any:
+def multiply(_: Any, semiring: Any, scale: Any, values: Any) -> Any:
     """scale ⊗ values, for a scalar and a scalar or vector."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         scales = repeated(builder, args[1], _lanes(values))
-        return _operate(context, builder, ring, ring.ring.multiply, scales, args[2])
+        return _operate(context, builder, semiring, semiring.semiring.multiply, scales, args[2])
 
-    return values(ring, scale, values), emit
+    return values(semiring, scale, values), emit
 
 
 @intrinsic
-def identity(_: Any, ring: Any) -> Any:
+def identity(_: Any, semiring: Any) -> Any:
     """What a sum starts from."""
-    return ring.dtype(ring), lambda context, builder, *_: _constant(
-        context, builder, ring, ring.ring.identity
+    return semiring.dtype(semiring), lambda context, builder, *_: _constant(
+        context, builder, semiring, semiring.semiring.identity
     )
 
 
 @intrinsic
-def nonzero(_: Any, ring: Any, values: Any) -> Any:
+def nonzero(_: Any, semiring: Any, values: Any) -> Any:
     """The mask of the values that are not zero."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        if ring.ring.is_wide:
+        if semiring.semiring.is_wide:
             flags = builder.icmp_signed("!=", int128.unpack(builder, args[1]), int128.I128(0))
-        elif ring.ring.dtype.kind == "c":
-            flags = context.is_true(builder, ring.dtype, args[1])
+        elif semiring.semiring.dtype.kind == "c":
+            flags = context.is_true(builder, semiring.dtype, args[1])
         else:
-            differs = builder.fcmp_unordered if ring.ring.dtype.kind == "f" else builder.icmp_unsigned
+            differs = builder.fcmp_unordered if semiring.semiring.dtype.kind == "f" else builder.icmp_unsigned
             flags = differs("!=", args[1], args[1].type(None))
         return to_mask(builder, flags)
 
-    return types.int64(ring, values), emit
+    return types.int64(semiring, values), emit
 
 
 @intrinsic
-def beats(_: Any, ring: Any, left: Any, right: Any) -> Any:
+def beats(_: Any, semiring: Any, left: Any, right: Any) -> Any:
     """The mask of the lanes where a filter would rather keep `left`. NaN comes after every number."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        sign = "<" if ring.ring.prefers_small else ">"
-        if ring.ring.dtype.kind != "f":
-            return to_mask(builder, _compare(builder, ring, sign, *args[1:]))
+        sign = "<" if semiring.semiring.prefers_small else ">"
+        if semiring.semiring.dtype.kind != "f":
+            return to_mask(builder, _compare(builder, semiring, sign, *args[1:]))
         is_number = builder.fcmp_ordered("ord", args[1], args[1])
         return to_mask(builder, builder.and_(builder.fcmp_unordered(sign, *args[1:]), is_number))
 
-    return types.int64(ring, left, right), emit
+    return types.int64(semiring, left, right), emit
 
 
-def ring_flag(test: Callable[[Ring], bool]) -> Any:
-    """A property of the ring that is a constant in a kernel, so that the branch on it disappears."""
+def ring_flag(test: Callable[[TypedSemiring], bool]) -> Any:
+    """A property of the semiring that is a constant in a kernel, so that the branch on it disappears."""
 
     @intrinsic
-    def flag(_: Any, ring: Any) -> Any:
-        return types.boolean(ring), lambda *_: ir.Constant(cgutils.bool_t, test(ring.ring))
+    def flag(_: Any, semiring: Any) -> Any:
+        return types.boolean(semiring), lambda *_: ir.Constant(cgutils.bool_t, test(semiring.semiring))
 
     return flag
 
 
-drops_zeros = ring_flag(lambda ring: ring.drops_zeros)
-zero_is_absent = ring_flag(lambda ring: ring.is_vector and ring.add == "plus")
-has_identity = ring_flag(lambda ring: isinstance(ring.add, str))
-has_values = ring_flag(lambda ring: ring.add != "one")
+drops_zeros = ring_flag(lambda semiring: semiring.drops_zeros)
+zero_is_absent = ring_flag(lambda semiring: semiring.is_vector and semiring.add == "plus")
+has_identity = ring_flag(lambda semiring: isinstance(semiring.add, str))
+has_values = ring_flag(lambda semiring: semiring.add != "one")
 
 
 @intrinsic(prefer_literal=True)
-def lanes_of(_: Any, ring: Any, wanted: Any) -> Any:
-    """`wanted` where the ring has a vector form, and otherwise 1, as a constant."""
-    lanes = wanted.literal_value if ring.ring.is_vector else 1
-    return types.literal(lanes)(ring, wanted), lambda *_: I64(lanes)
+def lanes_of(_: Any, semiring: Any, wanted: Any) -> Any:
+    """`wanted` where the semiring has a vector form, and otherwise 1, as a constant."""
+    lanes = wanted.literal_value if semiring.semiring.is_vector else 1
+    return types.literal(lanes)(semiring, wanted), lambda *_: I64(lanes)
 
 
 @intrinsic
-def cell_width(_: Any, ring: Any) -> Any:
-    """`Ring.cell_width`, as a constant."""
-    return types.literal(ring.ring.cell_width)(ring), lambda *_: I64(ring.ring.cell_width)
+def cell_width(_: Any, semiring: Any) -> Any:
+    """`TypedSemiring.cell_width`, as a constant."""
+    return types.literal(semiring.semiring.cell_width)(semiring), lambda *_: I64(semiring.semiring.cell_width)

@@ -117,34 +117,38 @@ def sample_fill(a: Csr, b: Csr, width: int, samples: int) -> float:
 
 
 @inlined
-def add_to_cell(ring: Any, sums: Any, at: int, mask: int, terms: Any) -> None:
+def add_to_cell(semiring: Any, sums: Any, at: int, mask: int, terms: Any) -> None:
     """Add the lanes in `mask` to the cell at sums[at]."""
-    if has_values(ring):
+    if has_values(semiring):
         # Masking the terms, and not the store, lets the next load take its value from this store.
-        width = cell_width(ring)
-        store(sums, at, add(ring, load(sums, at, width), select(mask, terms, splat(identity(ring), width))))
+        width = cell_width(semiring)
+        store(
+            sums,
+            at,
+            add(semiring, load(sums, at, width), select(mask, terms, splat(identity(semiring), width))),
+        )
 
 
 @inlined
-def take_cell(ring: Any, sums: Any, at: int) -> Any:
+def take_cell(semiring: Any, sums: Any, at: int) -> Any:
     """The cell at sums[at], which starts afresh."""
-    width = cell_width(ring)
+    width = cell_width(semiring)
     totals = load(sums, at, width)
-    if not has_values(ring):
-        return add(ring, totals, totals)
-    store(sums, at, splat(identity(ring), width))
+    if not has_values(semiring):
+        return add(semiring, totals, totals)
+    store(sums, at, splat(identity(semiring), width))
     return totals
 
 
 def _scatterer(lists: bool, grouped: bool) -> Compiled:
     @helper
-    def scatter(dense: Any, ring: Any, a: Any, b: Any, row: int, rows: int) -> int:
+    def scatter(dense: Any, semiring: Any, a: Any, b: Any, row: int, rows: int) -> int:
         keep_apart()
-        first, stop, width = a.indptr[row], a.indptr[row + 1], cell_width(ring)
+        first, stop, width = a.indptr[row], a.indptr[row + 1], cell_width(semiring)
         count, distance, rows = 0, look_ahead(a, stop, 3), rows if grouped else 1
         for entry in range(first, stop):
             prefetch(dense.pattern, dense.extents[2 * a.indices[entry + distance]])
-            prefetch_row(ring, a, b, entry, distance, 32, False)
+            prefetch_row(semiring, a, b, entry, distance, 32, False)
             inner, scale = a.indices[entry], a.values[entry]
             start = b.indptr[inner]
             for at in range(dense.extents[2 * inner], dense.extents[2 * inner + 1]):
@@ -155,12 +159,14 @@ def _scatterer(lists: bool, grouped: bool) -> Compiled:
                     count += seen == 0
                 dense.seen[cell] = seen | mask
                 values = load_spread(b.values, start, mask, splat(scale, width))
-                add_to_cell(ring, dense.sums, cell * rows * width, mask, multiply(ring, scale, values))
+                add_to_cell(
+                    semiring, dense.sums, cell * rows * width, mask, multiply(semiring, scale, values)
+                )
                 for member in range(1, _GROUP):
                     if member == rows:
                         break
-                    terms = multiply(ring, a.values[entry + member * (stop - first)], values)
-                    add_to_cell(ring, dense.sums, (cell * rows + member) * width, mask, terms)
+                    terms = multiply(semiring, a.values[entry + member * (stop - first)], values)
+                    add_to_cell(semiring, dense.sums, (cell * rows + member) * width, mask, terms)
                 start += popcount(mask)
         return count
 
@@ -172,26 +178,26 @@ _mark_row = _scatterer(lists=False, grouped=False)
 
 
 @LONG_ROWS.of(Cells)
-def _rows(dense: Any, ring: Any, a: Any, b: Any, row: int, stop: int, terms: int, expected: int, sorter: Any,
+def _rows(dense: Any, semiring: Any, a: Any, b: Any, row: int, stop: int, terms: int, expected: int, sorter: Any,
           out: Any, end: int) -> Any:  # fmt: skip
-    width, rows = cell_width(ring), 1
+    width, rows = cell_width(semiring), 1
     while rows < min(stop - row, dense.most_rows) and same_columns(a.indptr, a.indices, row, row + rows):
         rows += 1
     low, high = range_to_scan(a, b, row, width, terms // 2 + expected // 2)
     if high:
         if rows > 1:
-            _mark_group(dense, ring, a, b, row, rows)
+            _mark_group(dense, semiring, a, b, row, rows)
         else:
-            _mark_row(dense, ring, a, b, row, rows)
+            _mark_row(dense, semiring, a, b, row, rows)
         count = find_marks(dense.seen, low, high, dense.listed, 0, False)
     else:
-        count = _list_group(dense, ring, a, b, row, rows)
+        count = _list_group(dense, semiring, a, b, row, rows)
         sort_keys(dense.listed, dense.listed, 0, count)
     for member in range(rows):
         for at in range(count):
             cell = dense.listed[at]
-            mask, totals = dense.seen[cell], take_cell(ring, dense.sums, (cell * rows + member) * width)
-            if has_values(ring):
+            mask, totals = dense.seen[cell], take_cell(semiring, dense.sums, (cell * rows + member) * width)
+            if has_values(semiring):
                 append_where(out.values, end, totals, mask)
             else:
                 store(out.values, end, totals)

@@ -13,7 +13,7 @@ import numpy as np
 
 from mrmul_kernels.compiler.jit import inlined, kernel
 from mrmul_kernels.compiler.pointers import atomic_add, atomic_load, copy, raw, touch, yield_core
-from mrmul_kernels.compiler.semiring import Ring, drops_zeros
+from mrmul_kernels.compiler.semiring import TypedSemiring, drops_zeros
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.spgemm.hybrid import SLACK, multiply_rows
 from mrmul_kernels.spgemm.select import Best, Excluded, drop_excluded, drop_zeros, keep_best
@@ -24,7 +24,7 @@ _ENTRIES_PER_TOUCH = 2**13
 
 
 class Schedule(NamedTuple):
-    """What the threads of one wave share."""
+    """What the threads of one batch share."""
 
     work: np.ndarray
     cuts: np.ndarray
@@ -33,14 +33,14 @@ class Schedule(NamedTuple):
     """Zeros at first: NEXT_SPAN, ABANDONED, and from FIRST_SPAN each span's size + 1 and its thread + 1.
 
     An accumulator that writes nothing past its end may promise all sizes ahead, so that no span is staged.
-    A broken promise abandons the wave.
+    A broken promise abandons the batch.
     """
 
 
 @kernel
-def multiply_spans(ring: Ring, a: Csr, b: Csr, accumulator: Any, excluded: Excluded | None, best: Best | None,
+def multiply_spans(semiring: TypedSemiring, a: Csr, b: Csr, accumulator: Any, excluded: Excluded | None, best: Best | None,
                    schedule: Schedule, thread: int, staging: Csr, result: Csr) -> None:  # fmt: skip
-    """Fill `result` with a wave of AB, together with the other threads. `staging` shares its `indptr`."""
+    """Fill `result` with a batch of AB, together with the other threads. `staging` shares its `indptr`."""
     shared, stage, out = raw(schedule), raw(staging), raw(result)
     spans, capacity = schedule.cuts.size - 1, staging.indices.size - SLACK
     placed = position = 0  # the spans before `placed` end at `position`
@@ -74,13 +74,15 @@ def multiply_spans(ring: Ring, a: Csr, b: Csr, accumulator: Any, excluded: Exclu
 
         target, start = (out, position) if placed == span else (stage, staged)
         first, stop = shared.cuts[span], shared.cuts[span + 1]
-        end = multiply_rows(raw(accumulator), ring, raw(a), raw(b), shared.work, first, stop, target, start)
-        if drops_zeros(ring):
-            end = drop_zeros(ring, target, first, stop, start)
+        end = multiply_rows(
+            raw(accumulator), semiring, raw(a), raw(b), shared.work, first, stop, target, start
+        )
+        if drops_zeros(semiring):
+            end = drop_zeros(semiring, target, first, stop, start)
         if excluded is not None:
-            end = drop_excluded(raw(excluded), ring, target, first, stop, start)
+            end = drop_excluded(raw(excluded), semiring, target, first, stop, start)
         if best is not None:
-            end = keep_best(raw(best), ring, target, first, stop, start)
+            end = keep_best(raw(best), semiring, target, first, stop, start)
         if placed < span:
             shared.board[FIRST_SPAN + 2 * span + 1] = thread + 1
             staged, waiting = end, waiting + 1

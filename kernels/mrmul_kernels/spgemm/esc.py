@@ -46,19 +46,19 @@ def arrival_bits(columns: int) -> int:
 
 
 @helper
-def sort_rows(sorter: Any, ring: Any, a: Any, b: Any, work: Any, first: int, stop: int, count: int,
+def sort_rows(sorter: Any, semiring: Any, a: Any, b: Any, work: Any, first: int, stop: int, count: int,
               out: Any, end: int) -> int:  # fmt: skip
     """Append rows first..stop of AB, which have `count` terms in all, to `out` at `end`."""
     entry, last = a.indptr[first], a.indptr[stop]
     if 4 * count < 13 * (last - entry):
-        expand_4(ring, a, b, entry, last, sorter.keys, sorter.terms)
+        expand_4(semiring, a, b, entry, last, sorter.keys, sorter.terms)
     elif suits_8(count, last - entry):
-        expand_8(ring, a, b, entry, last, sorter.keys, sorter.terms)
+        expand_8(semiring, a, b, entry, last, sorter.keys, sorter.terms)
     else:
-        expand_16(ring, a, b, entry, last, sorter.keys, sorter.terms)
-    _sort_each_row(sorter, ring, a, b, work, first, stop, count)
+        expand_16(semiring, a, b, entry, last, sorter.keys, sorter.terms)
+    _sort_each_row(sorter, semiring, a, b, work, first, stop, count)
     made = _find_entries(sorter, count, out.indices, end)
-    _sum_terms(sorter, ring, made, count - made, out.values, end)
+    _sum_terms(sorter, semiring, made, count - made, out.values, end)
     at = 0
     for row in range(first, stop):
         at += work[row]
@@ -69,7 +69,7 @@ def sort_rows(sorter: Any, ring: Any, a: Any, b: Any, work: Any, first: int, sto
 
 @inlined
 def _sort_each_row(
-    sorter: Any, ring: Any, a: Any, b: Any, work: Any, first: int, stop: int, count: int
+    sorter: Any, semiring: Any, a: Any, b: Any, work: Any, first: int, stop: int, count: int
 ) -> None:
     """Rows are listed by length first, and sorted one list after another, so that no branch depends on it."""
     tiny, small, others = sorter.repeats, sorter.small, sorter.others
@@ -100,7 +100,7 @@ def _sort_each_row(
     length_of_b = 8 if count <= 8 * entries else 16 if count <= 16 * entries else 32
     for listed in range(other_rows):
         for _ in range(share):
-            prefetch_row(ring, a, b, opaque(entry), 0, length_of_b, True)
+            prefetch_row(semiring, a, b, opaque(entry), 0, length_of_b, True)
             entry += 1
         start, length = others[listed] >> 16, others[listed] & 0xFFFF
         sort_keys(sorter.ordered, sorter.keys, start, length)
@@ -128,20 +128,20 @@ def _find_entries(sorter: Any, count: int, indices: Any, end: int) -> int:
 
 
 @inlined
-def first_sum(ring: Any, term: Any) -> Any:
+def first_sum(semiring: Any, term: Any) -> Any:
     """The sum of one term."""
-    return add(ring, identity(ring), term) if has_identity(ring) else term
+    return add(semiring, identity(semiring), term) if has_identity(semiring) else term
 
 
 @inlined
-def _sum_terms(sorter: Any, ring: Any, made: int, repeats: int, values: Any, end: int) -> None:
+def _sum_terms(sorter: Any, semiring: Any, made: int, repeats: int, values: Any, end: int) -> None:
     for entry in range(made):
-        values[end + entry] = first_sum(ring, sorter.terms[sorter.keys[entry]])
-    if has_values(ring):
+        values[end + entry] = first_sum(semiring, sorter.terms[sorter.keys[entry]])
+    if has_values(semiring):
         # A repeat's entry is its place among the keys, less the repeats up to it.
         for at in range(0, repeats, LANES):
             store(sorter.repeats, at, load(sorter.repeats, at, LANES) + (((iota(LANES) + at) ^ -1) << 16))
         for at in range(repeats):
             placed = sorter.repeats[at]
             to = end + (placed >> 16)
-            values[to] = add(ring, values[to], sorter.terms[placed & 0xFFFF])
+            values[to] = add(semiring, values[to], sorter.terms[placed & 0xFFFF])

@@ -27,12 +27,12 @@ def look_ahead(a: Any, stop: int, distance: int) -> int:
 
 @inlined
 def prefetch_row(
-    ring: Any, a: Any, b: Any, entry: int, distance: int, length: int, columns_too: bool
+    semiring: Any, a: Any, b: Any, entry: int, distance: int, length: int, columns_too: bool
 ) -> None:
     """Start to fetch `length` entries of the row of B that A meets `distance` entries from now."""
     prefetch(b.indptr, a.indices[entry + 2 * distance])
     start = b.indptr[a.indices[entry + distance]]
-    if has_values(ring):
+    if has_values(semiring):
         prefetch_run(b.values, start, length)
     if columns_too:
         prefetch_run(b.indices, start, length)
@@ -40,12 +40,12 @@ def prefetch_row(
 
 def _expander(width: int, with_columns: bool = True) -> Compiled:
     @helper
-    def expand(ring: Any, a: Any, b: Any, entry: int, stop: int, columns: Any, terms: Any) -> Any:
+    def expand(semiring: Any, a: Any, b: Any, entry: int, stop: int, columns: Any, terms: Any) -> Any:
         keep_apart()
-        lanes = lanes_of(ring, width)
+        lanes = lanes_of(semiring, width)
         count, distance = 0, look_ahead(a, stop, 16)
         while entry < stop:
-            prefetch_row(ring, a, b, entry, distance, width, with_columns)
+            prefetch_row(semiring, a, b, entry, distance, width, with_columns)
             at, end, scale = b.indptr[a.indices[entry]], b.indptr[a.indices[entry] + 1], a.values[entry]
             after = count + end - at
             if after > BATCH:
@@ -55,14 +55,14 @@ def _expander(width: int, with_columns: bool = True) -> Compiled:
             while in_vectors:
                 if with_columns:
                     store(columns, count, load(b.indices, at, lanes))
-                if has_values(ring):
-                    store(terms, count, multiply(ring, scale, load(b.values, at, lanes)))
+                if has_values(semiring):
+                    store(terms, count, multiply(semiring, scale, load(b.values, at, lanes)))
                 count, at = count + lanes, at + lanes
                 in_vectors = at < end
             while at < end:
                 if with_columns:
                     columns[count] = b.indices[at]
-                terms[count] = multiply(ring, scale, b.values[at])
+                terms[count] = multiply(semiring, scale, b.values[at])
                 count, at = count + 1, opaque(at + 1)
             entry, count = entry + 1, after
         return entry, count

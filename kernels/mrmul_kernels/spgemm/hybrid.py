@@ -14,7 +14,7 @@ from mrmul_kernels.spgemm.esc import Sorter, first_sum, sort_rows
 from mrmul_kernels.spgemm.spa import LONG_ROWS, Columns
 
 ROWS = Method()
-"""(accumulator, ring, a, b, work, first, stop, out, end): append rows first..stop of AB to `out` at `end`.
+"""(accumulator, semiring, a, b, work, first, stop, out, end): append rows first..stop of AB to `out` at `end`.
 
 It sets out.indptr[first + 1 : stop + 1], returns the new end, and may write up to SLACK items past it.
 """
@@ -41,19 +41,19 @@ def _is_copy(a: Any, work: Any, row: int) -> bool:
 
 
 @helper
-def _copy_row(ring: Any, a: Any, b: Any, row: int, out: Any, end: int) -> int:
+def _copy_row(semiring: Any, a: Any, b: Any, row: int, out: Any, end: int) -> int:
     inner, scale = a.indices[a.indptr[row]], a.values[a.indptr[row]]
     start, length = b.indptr[inner], b.indptr[inner + 1] - b.indptr[inner]
     copy(out.indices, end, b.indices, start, length)
     for at in range(length):
-        out.values[end + at] = first_sum(ring, multiply(ring, scale, b.values[start + at]))
+        out.values[end + at] = first_sum(semiring, multiply(semiring, scale, b.values[start + at]))
     out.indptr[row + 1] = end + length
     return end + length
 
 
 @ROWS.of(General)
 def _rows(
-    general: Any, ring: Any, a: Any, b: Any, work: Any, first: int, stop: int, out: Any, end: int
+    general: Any, semiring: Any, a: Any, b: Any, work: Any, first: int, stop: int, out: Any, end: int
 ) -> int:
     batch = 1 << general.sorter.bits
     terms, entries = general.recent[0], general.recent[1]
@@ -65,14 +65,14 @@ def _rows(
             count += work[after]
             after += 1
         if after > row:
-            end = sort_rows(general.sorter, ring, a, b, work, row, after, count, out, end)
+            end = sort_rows(general.sorter, semiring, a, b, work, row, after, count, out, end)
         elif _is_copy(a, work, row):
-            row, end = row + 1, _copy_row(ring, a, b, row, out, end)
+            row, end = row + 1, _copy_row(semiring, a, b, row, out, end)
             continue
         else:
             expected = min(b.columns, np.int64(work[row] * ((entries + 1) / (terms + 1))))
             after, end = _long_rows(
-                general.dense, ring, a, b, row, stop, work[row], expected, general.sorter, out, end
+                general.dense, semiring, a, b, row, stop, work[row], expected, general.sorter, out, end
             )
             count = work[row] * (after - row)
         # Each step counts alike, so that one huge row does not speak for the many after it.

@@ -36,7 +36,7 @@ LONGEST_MASK = 128 if INTERSECT else 32
 _STEPS_PER_SEARCH = 256
 _COLUMNS, _FLAGS = ir.VectorType(I32, LANES), ir.VectorType(ir.IntType(1), LANES)
 
-can_match = ring_flag(lambda ring: AVX512 and ring.is_vector)
+can_match = ring_flag(lambda semiring: AVX512 and semiring.is_vector)
 
 
 def _intersected(builder: Any, wanted: Any, columns: Any) -> tuple[Any, Any]:
@@ -118,11 +118,11 @@ def _joined(builder: Any, parts: Sequence[Any]) -> Any:
 def _matcher(width: int) -> Compiled:
     @inlined
     def match(
-        ring: Any, a: Any, b: Any, mask: Any, row: int, start: int, stop: int, out: Any, end: int
+        semiring: Any, a: Any, b: Any, mask: Any, row: int, start: int, stop: int, out: Any, end: int
     ) -> Any:
-        inside, lanes = first_lanes(stop - start, width), lanes_of(ring, LANES)
+        inside, lanes = first_lanes(stop - start, width), lanes_of(semiring, LANES)
         wanted = select(inside, load_where(mask.indices, start, inside, width), splat(np.int32(-1), width))
-        totals, seen, hits = splat(identity(ring), lanes_of(ring, width)), 0, 0
+        totals, seen, hits = splat(identity(semiring), lanes_of(semiring, width)), 0, 0
         distance = look_ahead(a, a.indptr[row + 1], 12)
         for entry in range(a.indptr[row], a.indptr[row + 1]):
             prefetch(b.indptr, a.indices[entry + 2 * distance])
@@ -134,7 +134,9 @@ def _matcher(width: int) -> Compiled:
                 found, order = _look_up(wanted, columns)
                 is_met = opaque(found != 0)  # values that miss the mask need not be fetched
                 values = _permuted(load_where(b.values, at * is_met, inside * is_met, lanes), order)
-                totals = select(found, add(ring, totals, multiply(ring, a.values[entry], values)), totals)
+                totals = select(
+                    found, add(semiring, totals, multiply(semiring, a.values[entry], values)), totals
+                )
                 seen, hits, at = seen | found, hits + popcount(found), at + LANES
                 if at >= last:
                     break
@@ -150,18 +152,18 @@ _match_16, _match_32 = _matcher(16), _matcher(32)
 
 
 @inlined
-def match_row(ring: Any, a: Any, b: Any, mask: Any, row: int, out: Any, end: int) -> Any:
+def match_row(semiring: Any, a: Any, b: Any, mask: Any, row: int, out: Any, end: int) -> Any:
     """Append a row of ⟨mask⟩AB, and return the new end and how many terms landed in the mask.
 
     It gives up, with a negative count, at a row of B so long that it is better searched.
     """
     start, stop, hits = mask.indptr[row], mask.indptr[row + 1], 0
     while stop - start > LANES:
-        end, more = _match_32(ring, a, b, mask, row, start, stop, out, end)
+        end, more = _match_32(semiring, a, b, mask, row, start, stop, out, end)
         if more < 0:
             return end, more
         start, hits = start + 2 * LANES, hits + more
     if start < stop:
-        end, more = _match_16(ring, a, b, mask, row, start, stop, out, end)
+        end, more = _match_16(semiring, a, b, mask, row, start, stop, out, end)
         hits = more if more < 0 else hits + more
     return end, hits

@@ -58,22 +58,22 @@ def mark_row(mask: Any, row: int, places: Any, step: int) -> None:
 
 @ROWS.of(Masked)
 def _rows(
-    masked: Any, ring: Any, a: Any, b: Any, work: Any, first: int, stop: int, out: Any, end: int
+    masked: Any, semiring: Any, a: Any, b: Any, work: Any, first: int, stop: int, out: Any, end: int
 ) -> int:
     """`work` is not read: it gets the number of each row's terms that land in the mask."""
     mask = masked.mask
     for row in range(first, stop):
         after, hits = end, -1
-        if can_match(ring) and mask.indptr[row + 1] - mask.indptr[row] <= LONGEST_MASK:
-            after, hits = match_row(ring, a, b, mask, row, out, end)
+        if can_match(semiring) and mask.indptr[row + 1] - mask.indptr[row] <= LONGEST_MASK:
+            after, hits = match_row(semiring, a, b, mask, row, out, end)
         if hits < 0:
-            after, hits = _row_by_places(masked, ring, a, b, row, out, end)
+            after, hits = _row_by_places(masked, semiring, a, b, row, out, end)
         work[row], out.indptr[row + 1], end = hits, after, after
     return end
 
 
 @inlined
-def _row_by_places(masked: Any, ring: Any, a: Any, b: Any, row: int, out: Any, end: int) -> Any:
+def _row_by_places(masked: Any, semiring: Any, a: Any, b: Any, row: int, out: Any, end: int) -> Any:
     mask, terms = masked.mask, 0
     start, stop = mask.indptr[row], mask.indptr[row + 1]
     for entry in range(a.indptr[row], a.indptr[row + (start < stop)]):
@@ -82,20 +82,20 @@ def _row_by_places(masked: Any, ring: Any, a: Any, b: Any, row: int, out: Any, e
         return end, 0
     mark_row(mask, row, masked.places, 1)
     if terms < _SHORT_ROWS_OF_B * (a.indptr[row + 1] - a.indptr[row]) or masked.surplus[0] > 0:
-        hits = _sum_every_term(masked, ring, a, b, row)
+        hits = _sum_every_term(masked, semiring, a, b, row)
     else:
-        hits = _sum_sifted_terms(masked, ring, a, b, row)
+        hits = _sum_sifted_terms(masked, semiring, a, b, row)
     masked.surplus[0] += 5 * hits - terms - (masked.surplus[0] >> 3)
     for at in range(start, stop):
         place, column = at - start + _FIRST_PLACE, opaque(mask.indices[at])
-        out.indices[end], out.values[end] = column, take_sum(ring, masked.sums, place)
+        out.indices[end], out.values[end] = column, take_sum(semiring, masked.sums, place)
         end += masked.seen[place]
         masked.seen[place] = masked.places[column] = 0
     return end, hits
 
 
 @inlined
-def _sum_every_term(masked: Any, ring: Any, a: Any, b: Any, row: int) -> int:
+def _sum_every_term(masked: Any, semiring: Any, a: Any, b: Any, row: int) -> int:
     """For short rows of B, or a mask that lets much through. Returns how many terms land in it."""
     hits = 0
     for entry in range(a.indptr[row], a.indptr[row + 1]):
@@ -104,14 +104,14 @@ def _sum_every_term(masked: Any, ring: Any, a: Any, b: Any, row: int) -> int:
         while at < end:
             place = masked.places[b.indices[at]]
             hits += place > 0
-            term = multiply(ring, scale, b.values[at])
-            accumulate(ring, masked.sums, masked.seen, max(place, at % _FIRST_PLACE), term)
+            term = multiply(semiring, scale, b.values[at])
+            accumulate(semiring, masked.sums, masked.seen, max(place, at % _FIRST_PLACE), term)
             at = opaque(at + 1)
     return hits
 
 
 @helper
-def _sum_sifted_terms(masked: Any, ring: Any, a: Any, b: Any, row: int) -> int:
+def _sum_sifted_terms(masked: Any, semiring: Any, a: Any, b: Any, row: int) -> int:
     """Find the terms that land in the mask before multiplying any, and return how many there are."""
     keep_apart()
     wanted, last_wanted = masked.mask.indptr[row], masked.mask.indptr[row + 1]
@@ -137,15 +137,17 @@ def _sum_sifted_terms(masked: Any, ring: Any, a: Any, b: Any, row: int) -> int:
                 append_where(masked.hit_in_b, hits, iota(LANES) + step * LANES, found)
                 hits = append_where(masked.hit_places, hits, places, found)
             if hits >= _HITS:
-                _sum_hits(masked, ring, a, b, first, hits)
+                _sum_hits(masked, semiring, a, b, first, hits)
                 total, hits = total + hits, 0
-    _sum_hits(masked, ring, a, b, first, hits)
+    _sum_hits(masked, semiring, a, b, first, hits)
     return total + hits
 
 
 @inlined
-def _sum_hits(masked: Any, ring: Any, a: Any, b: Any, first: int, hits: int) -> None:
+def _sum_hits(masked: Any, semiring: Any, a: Any, b: Any, first: int, hits: int) -> None:
     for hit in range(hits):
         entry = first + masked.hit_in_a[hit]
-        term = multiply(ring, a.values[entry], b.values[b.indptr[a.indices[entry]] + masked.hit_in_b[hit]])
-        accumulate(ring, masked.sums, masked.seen, masked.hit_places[hit], term)
+        term = multiply(
+            semiring, a.values[entry], b.values[b.indptr[a.indices[entry]] + masked.hit_in_b[hit]]
+        )
+        accumulate(semiring, masked.sums, masked.seen, masked.hit_places[hit], term)

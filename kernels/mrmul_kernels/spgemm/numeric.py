@@ -56,7 +56,7 @@ def record_entries(a: Csr, b: Csr, record: Record, by_column: Any) -> None:
 
 @ROWS.of(Recorded)
 def _rows(
-    recorded: Any, ring: Any, a: Any, b: Any, work: Any, first: int, stop: int, out: Any, end: int
+    recorded: Any, semiring: Any, a: Any, b: Any, work: Any, first: int, stop: int, out: Any, end: int
 ) -> int:
     record = recorded.record
     shift = end - record.indptr[first]
@@ -69,33 +69,33 @@ def _rows(
         while after < stop and record.terms_before[after + 1] - record.terms_before[row] <= BATCH:
             after += 1
         for at in range(record.indptr[row] + shift, record.indptr[after] + shift):
-            out.values[at] = identity(ring)
-        _sum_batch(recorded, ring, a, b, row, after, out.values, record.indptr[row] + shift)
+            out.values[at] = identity(semiring)
+        _sum_batch(recorded, semiring, a, b, row, after, out.values, record.indptr[row] + shift)
         row = after
     return record.indptr[stop] + shift
 
 
 @inlined
 def _sum_batch(
-    recorded: Any, ring: Any, a: Any, b: Any, row: int, after: int, values: Any, start: int
+    recorded: Any, semiring: Any, a: Any, b: Any, row: int, after: int, values: Any, start: int
 ) -> None:
     record, terms = recorded.record, recorded.terms
     first, stop, base = a.indptr[row], a.indptr[after], record.indptr[row]
     done, count = record.terms_before[row], record.terms_before[after] - record.terms_before[row]
     if count <= BATCH and count < 48 * (stop - first):
         if suits_8(count, stop - first):
-            expand_terms_8(ring, a, b, first, stop, b.indices, terms)
+            expand_terms_8(semiring, a, b, first, stop, b.indices, terms)
         else:
-            expand_terms_16(ring, a, b, first, stop, b.indices, terms)
+            expand_terms_16(semiring, a, b, first, stop, b.indices, terms)
         for term in range(count):
             to = start + np.uint16(record.entries[done + term] - base)
-            values[to] = add(ring, values[to], terms[term])
+            values[to] = add(semiring, values[to], terms[term])
         return
     distance = look_ahead(a, stop, 3)
     for entry in range(first, stop):
-        prefetch_row(ring, a, b, entry, distance, 32, False)
+        prefetch_row(semiring, a, b, entry, distance, 32, False)
         scale, inner = a.values[entry], a.indices[entry]
         for at in range(b.indptr[inner], b.indptr[inner + 1]):
             to = start + np.uint16(record.entries[done] - base)
-            values[to] = add(ring, values[to], multiply(ring, scale, b.values[at]))
+            values[to] = add(semiring, values[to], multiply(semiring, scale, b.values[at]))
             done += 1

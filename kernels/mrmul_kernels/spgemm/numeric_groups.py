@@ -73,7 +73,7 @@ def write_script(a: Csr, b: Csr, product: Csr, width: int, draft: Draft, script:
 
 @ROWS.of(Script)
 def _rows(
-    script: Any, ring: Any, a: Any, b: Any, work: Any, first: int, stop: int, out: Any, end: int
+    script: Any, semiring: Any, a: Any, b: Any, work: Any, first: int, stop: int, out: Any, end: int
 ) -> int:
     group = find_column(script.models, 0, length_of(script.models), first + 1) - 1
     while first < stop:
@@ -82,10 +82,10 @@ def _rows(
         repeat_columns(script.text, start + 1, length, script.shifts[group], low, high, out, model, end)
         start += 1 + length
         if script.shifts[group]:
-            run_on_shifted_rows(script.text, start, ring, a, b, model, low, high, out.values, end, length)
+            run_on_shifted_rows(script.text, start, semiring, a, b, model, low, high, out.values, end, length)
         else:
             for entry in range(a.indptr[after], a.indptr[after + (after < length_of(a.indptr) - 1)]):
                 prefetch_run(b.values, b.indptr[a.indices[entry]], 32)
-            run_on_equal_rows(script.text, start, ring, a, b, model, low, high, out.values, end, length)
+            run_on_equal_rows(script.text, start, semiring, a, b, model, low, high, out.values, end, length)
         first, end, group = after, end + (high - low) * length, group + 1
     return end

@@ -95,7 +95,7 @@ def sample_shifted(a: Csr, b: Csr, work: Any, samples: int) -> float:
 
 @ROWS.of(Shifted)
 def _rows(
-    shifted: Any, ring: Any, a: Any, b: Any, work: Any, first: int, stop: int, out: Any, end: int
+    shifted: Any, semiring: Any, a: Any, b: Any, work: Any, first: int, stop: int, out: Any, end: int
 ) -> int:
     span, began, plain = first, end, first  # rows before `plain` are in a run that cannot be replayed
     while first < stop:
@@ -104,13 +104,13 @@ def _rows(
             row += 1
             if 0 < work[row] <= _MOST_TERMS:
                 run = run_length(a, b, row, stop - row)
-        end = multiply_rows(shifted.general, ring, a, b, work, first, row + 1, out, end)
+        end = multiply_rows(shifted.general, semiring, a, b, work, first, row + 1, out, end)
         start = out.indptr[row] if row > span else began
-        first, length, width = row + 1, end - start, cell_width(ring)
+        first, length, width = row + 1, end - start, cell_width(semiring)
         if run and most_steps(a, row, length, width) <= _MOST_STEPS and length_of(b.indices) < 2**31:
             write_program(shifted.draft, width, a, b, row, 1, out.indices, start, length, shifted.program, 0)
             repeat_columns(out.indices, start, length, 1, 1, run, out, row, end)
-            run_on_shifted_rows(shifted.program, 0, ring, a, b, row, 1, run, out.values, end, length)
+            run_on_shifted_rows(shifted.program, 0, semiring, a, b, row, 1, run, out.values, end, length)
             first, end = row + run, start + run * length
         elif run:
             plain = row + run

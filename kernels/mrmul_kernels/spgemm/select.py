@@ -63,9 +63,9 @@ def spare_size(columns: int) -> int:
 
 
 @inlined
-def _pack(ring: Any, out: Any, at: int, row_end: int, to: int, keep: int) -> int:
+def _pack(semiring: Any, out: Any, at: int, row_end: int, to: int, keep: int) -> int:
     """Move the kept entries of one vector down to `to`."""
-    lanes = lanes_of(ring, LANES)
+    lanes = lanes_of(semiring, LANES)
     if to + lanes <= row_end:
         append_where(out.indices, to, load(out.indices, at, lanes), keep)
         return append_where(out.values, to, load(out.values, at, lanes), keep)
@@ -78,12 +78,12 @@ def _pack(ring: Any, out: Any, at: int, row_end: int, to: int, keep: int) -> int
 
 
 @helper
-def drop_zeros(ring: Any, out: Any, first: int, stop: int, start: int) -> int:
+def drop_zeros(semiring: Any, out: Any, first: int, stop: int, start: int) -> int:
     """Drop sums that cancelled."""
-    lanes, end = lanes_of(ring, LANES), out.indptr[stop]
+    lanes, end = lanes_of(semiring, LANES), out.indptr[stop]
     clean = start
     while clean < end and not first_lanes(end - clean, lanes) & ~nonzero(
-        ring, load(out.values, clean, lanes)
+        semiring, load(out.values, clean, lanes)
     ):
         clean += lanes
     if clean >= end:
@@ -92,45 +92,45 @@ def drop_zeros(ring: Any, out: Any, first: int, stop: int, start: int) -> int:
     for row in range(first, stop):
         row_end = out.indptr[row + 1]
         for at in range(start, row_end, lanes):
-            keep = nonzero(ring, load(out.values, at, lanes)) & first_lanes(row_end - at, lanes)
-            to = _pack(ring, out, at, row_end, to, keep)
+            keep = nonzero(semiring, load(out.values, at, lanes)) & first_lanes(row_end - at, lanes)
+            to = _pack(semiring, out, at, row_end, to, keep)
         start, out.indptr[row + 1] = row_end, to
     return to
 
 
 @helper
-def drop_excluded(excluded: Any, ring: Any, out: Any, first: int, stop: int, start: int) -> int:
+def drop_excluded(excluded: Any, semiring: Any, out: Any, first: int, stop: int, start: int) -> int:
     """Drop the positions of a mask."""
-    lanes, to = lanes_of(ring, LANES), start
+    lanes, to = lanes_of(semiring, LANES), start
     for row in range(first, stop):
         row_end = out.indptr[row + 1]
         mark_row(excluded.mask, row, excluded.places, 1)
         for at in range(start, row_end, lanes):
             inside = first_lanes(row_end - at, lanes)
             masked = gather(excluded.places, load_where(out.indices, at, inside, lanes)) != 0
-            to = _pack(ring, out, at, row_end, to, inside & ~masked)
+            to = _pack(semiring, out, at, row_end, to, inside & ~masked)
         mark_row(excluded.mask, row, excluded.places, 0)
         start, out.indptr[row + 1] = row_end, to
     return to
 
 
 @helper
-def keep_best(best: Any, ring: Any, out: Any, first: int, stop: int, start: int) -> int:
+def keep_best(best: Any, semiring: Any, out: Any, first: int, stop: int, start: int) -> int:
     """Keep what reaches the threshold, and of that each row's top k. Ties go to the lower column."""
     to, k = start, best.top_k
     for row in range(first, stop):
         row_end = out.indptr[row + 1]
         count = row_end - start
         if best.has_threshold:
-            count = _keep_above(ring, out, start, count, row_end, to, best.threshold[0], count) - to
+            count = _keep_above(semiring, out, start, count, row_end, to, best.threshold[0], count) - to
             start = to
-        if k <= lanes_of(ring, LANES) and count > _RANKED:
-            bar = _bar_of_lanes(ring, out.values, start, count, k, best.spare)
-            count = _keep_above(ring, out, start, count, row_end, to, bar, k) - to
+        if k <= lanes_of(semiring, LANES) and count > _RANKED:
+            bar = _bar_of_lanes(semiring, out.values, start, count, k, best.spare)
+            count = _keep_above(semiring, out, start, count, row_end, to, bar, k) - to
             start = to
         if count > k:
-            bar, ties = _kth_best(best, ring, out.values, start, count)
-            to = _keep_above(ring, out, start, count, row_end, to, bar, ties)
+            bar, ties = _kth_best(best, semiring, out.values, start, count)
+            to = _keep_above(semiring, out, start, count, row_end, to, bar, ties)
         else:
             copy(out.indices, to, out.indices, start, count * (to < start))
             copy(out.values, to, out.values, start, count * (to < start))
@@ -141,84 +141,84 @@ def keep_best(best: Any, ring: Any, out: Any, first: int, stop: int, start: int)
 
 @inlined
 def _keep_above(
-    ring: Any, out: Any, start: int, count: int, row_end: int, to: int, bar: Any, ties: int
+    semiring: Any, out: Any, start: int, count: int, row_end: int, to: int, bar: Any, ties: int
 ) -> int:
     """Of `count` values, keep those that beat `bar`, and the first `ties` that equal it."""
-    lanes = lanes_of(ring, LANES)
+    lanes = lanes_of(semiring, LANES)
     bars, is_short = splat(bar, lanes), count < _SHORT_ROW
     for at in range(start, start + count, lanes):
         values = load(out.values, at, lanes)
         inside = first_lanes(start + count - at, lanes)
-        reach = inside & ~beats(ring, bars, values)
+        reach = inside & ~beats(semiring, bars, values)
         if reach | is_short:
-            above = reach & beats(ring, values, bars)
+            above = reach & beats(semiring, values, bars)
             tied = lowest_bits(reach & ~above, ties)
             ties -= popcount(tied)
-            to = _pack(ring, out, at, row_end, to, above | tied)
+            to = _pack(semiring, out, at, row_end, to, above | tied)
     return to
 
 
 @inlined
-def _better(ring: Any, left: Any, right: Any) -> Any:
-    return select(beats(ring, right, left), right, left)
+def _better(semiring: Any, left: Any, right: Any) -> Any:
+    return select(beats(semiring, right, left), right, left)
 
 
 @inlined
-def _bar_of_lanes(ring: Any, values: Any, start: int, count: int, k: int, spare: Any) -> Any:
+def _bar_of_lanes(semiring: Any, values: Any, start: int, count: int, k: int, spare: Any) -> Any:
     """A value that k of a row's reach, and few more: the k-th of each lane's best."""
-    lanes = lanes_of(ring, LANES)
+    lanes = lanes_of(semiring, LANES)
     leaders, at, stop = load(values, start, lanes), start + lanes, start + count
     while at + 4 * lanes <= stop:  # in fours, or each comparison would wait for the one before
-        left = _better(ring, load(values, at, lanes), load(values, at + lanes, lanes))
-        right = _better(ring, load(values, at + 2 * lanes, lanes), load(values, at + 3 * lanes, lanes))
-        leaders, at = _better(ring, leaders, _better(ring, left, right)), at + 4 * lanes
+        left = _better(semiring, load(values, at, lanes), load(values, at + lanes, lanes))
+        right = _better(semiring, load(values, at + 2 * lanes, lanes), load(values, at + 3 * lanes, lanes))
+        leaders, at = _better(semiring, leaders, _better(semiring, left, right)), at + 4 * lanes
     for rest in range(at, stop, lanes):
         some = load(values, rest, lanes)
-        leaders = _better(ring, leaders, select(first_lanes(stop - rest, lanes), some, leaders))
+        leaders = _better(semiring, leaders, select(first_lanes(stop - rest, lanes), some, leaders))
     store(spare, 0, leaders)
-    return _ranked(ring, spare, 0, lanes, k - 1)[0]
+    return _ranked(semiring, spare, 0, lanes, k - 1)[0]
 
 
 @inlined
-def _kth_best(best: Any, ring: Any, values: Any, start: int, count: int) -> tuple[Any, int]:
+def _kth_best(best: Any, semiring: Any, values: Any, start: int, count: int) -> tuple[Any, int]:
     """The k-th best of a row by quickselect, and how many of the top k equal it."""
-    lanes, k = lanes_of(ring, LANES), best.top_k
+    lanes, k = lanes_of(semiring, LANES), best.top_k
     side, other_side = 2 * _SAMPLES, 2 * _SAMPLES + best.columns + LANES
     while count > _RANKED:
         for at in range(_SAMPLES):
             best.spare[at] = values[start + at * (count // _SAMPLES)]
         # A value that is likely to rank just after the k-th.
-        pivot, _ = _ranked(ring, best.spare, 0, _SAMPLES, k * _SAMPLES // count + 1)
+        pivot, _ = _ranked(semiring, best.spare, 0, _SAMPLES, k * _SAMPLES // count + 1)
         pivots, stop, end = splat(pivot, lanes), start + count, side
         for at in range(start, stop, lanes):
             some = load(values, at, lanes)
             end = append_where(
-                best.spare, end, some, beats(ring, some, pivots) & first_lanes(stop - at, lanes)
+                best.spare, end, some, beats(semiring, some, pivots) & first_lanes(stop - at, lanes)
             )
         better = end - side
         if better < k:
             end = side
             for at in range(start, stop, lanes):
                 some = load(values, at, lanes)
-                worse = beats(ring, pivots, some) & first_lanes(stop - at, lanes)
+                worse = beats(semiring, pivots, some) & first_lanes(stop - at, lanes)
                 end = append_where(best.spare, end, some, worse)
             if count - (end - side) >= k:
                 return pivot, k - better
             k -= count - (end - side)
         values, start, count = best.spare, side, end - side
         side, other_side = other_side, side
-    bar, better = _ranked(ring, values, start, count, k - 1)
+    bar, better = _ranked(semiring, values, start, count, k - 1)
     return bar, k - better
 
 
 @inlined
-def _ranked(ring: Any, values: Any, start: int, count: int, wanted: int) -> tuple[Any, int]:
+def _ranked(semiring: Any, values: Any, start: int, count: int, wanted: int) -> tuple[Any, int]:
     """Of a few values, the worst that at most `wanted` others beat, and how many do."""
-    lanes, chosen = lanes_of(ring, LANES), 0
+    lanes, chosen = lanes_of(semiring, LANES), 0
     for first in range(0, count, lanes):
         some, ranks = load(values, start + first, lanes), splat(np.int32(0), lanes)
         for at in range(start, start + count):
-            ranks = select(beats(ring, splat(values[at], lanes), some), ranks + _RANKED, ranks)
+            ranks = select(beats(semiring, splat(values[at], lanes), some), ranks + _RANKED, ranks)
         # Each one's place rides in the low bits of its rank.
         early = ~(ranks >= (wanted + 1) * _RANKED) & first_lanes(count - first, lanes)
         chosen = max(chosen, greatest(select(early, ranks + (iota(lanes) + first), ranks ^ ranks)))

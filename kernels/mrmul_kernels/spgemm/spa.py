@@ -38,7 +38,7 @@ from mrmul_kernels.spgemm.sorting import BLOCK, sort_keys
 from mrmul_kernels.spgemm.spa_flags import find_marks, range_to_scan
 
 LONG_ROWS = Method()
-"""(accumulator, ring, a, b, row, stop, terms, expected entries, sorter, out, end): append one row of AB to
+"""(accumulator, semiring, a, b, row, stop, terms, expected entries, sorter, out, end): append one row of AB to
 `out`, or several, and return the next row and the new end."""
 
 _SHORT_ROWS_OF_B = 40
@@ -73,38 +73,38 @@ def columns_arrays(dtype: np.dtype, columns: int) -> list[tuple[int, Any]]:
 
 
 @inlined
-def accumulate(ring: Any, sums: Any, seen: Any, at: int, term: Any) -> None:
+def accumulate(semiring: Any, sums: Any, seen: Any, at: int, term: Any) -> None:
     """sums[at] ⊕= term, and mark it as seen."""
-    if has_values(ring):
-        sums[at] = add(ring, sums[at], term) if has_identity(ring) or seen[at] else term
+    if has_values(semiring):
+        sums[at] = add(semiring, sums[at], term) if has_identity(semiring) or seen[at] else term
     seen[at] = 1
 
 
 @inlined
-def take_sum(ring: Any, sums: Any, at: int) -> Any:
+def take_sum(semiring: Any, sums: Any, at: int) -> Any:
     """sums[at], which starts afresh."""
     total = sums[at]
-    if not has_values(ring):
-        return add(ring, total, total)
-    sums[at] = identity(ring)
+    if not has_values(semiring):
+        return add(semiring, total, total)
+    sums[at] = identity(semiring)
     return total
 
 
 def _scatterer(lists: bool, marks: bool) -> Compiled:
     @inlined
-    def put(dense: Any, ring: Any, column: int, term: Any, count: int) -> int:
+    def put(dense: Any, semiring: Any, column: int, term: Any, count: int) -> int:
         if lists:
             dense.listed[count] = column
-            count += 1 - (dense.seen[column] if marks else nonzero(ring, dense.sums[column]))
+            count += 1 - (dense.seen[column] if marks else nonzero(semiring, dense.sums[column]))
         if marks:
-            accumulate(ring, dense.sums, dense.seen, column, term)
+            accumulate(semiring, dense.sums, dense.seen, column, term)
         else:
-            dense.sums[column] = add(ring, dense.sums[column], term)
+            dense.sums[column] = add(semiring, dense.sums[column], term)
         return count
 
     @helper
     def scatter(
-        dense: Any, ring: Any, a: Any, b: Any, row: int, terms: int, columns: Any, products: Any
+        dense: Any, semiring: Any, a: Any, b: Any, row: int, terms: int, columns: Any, products: Any
     ) -> int:
         entry, stop = a.indptr[row], a.indptr[row + 1]
         keep_apart()
@@ -115,17 +115,17 @@ def _scatterer(lists: bool, marks: bool) -> Compiled:
         while entry < stop:
             if is_short:
                 if by_8:
-                    entry, expanded = expand_8(ring, a, b, entry, stop, columns, products)
+                    entry, expanded = expand_8(semiring, a, b, entry, stop, columns, products)
                 else:
-                    entry, expanded = expand_16(ring, a, b, entry, stop, columns, products)
+                    entry, expanded = expand_16(semiring, a, b, entry, stop, columns, products)
                 for at in range(expanded):
-                    count = put(dense, ring, columns[at], products[at], count)
+                    count = put(dense, semiring, columns[at], products[at], count)
                 if expanded or entry == stop:
                     continue
-            prefetch_row(ring, a, b, entry, distance, 8 if by_8 else 32, True)
+            prefetch_row(semiring, a, b, entry, distance, 8 if by_8 else 32, True)
             inner, scale = a.indices[entry], a.values[entry]
             for at in range(b.indptr[inner], b.indptr[inner + 1]):
-                count = put(dense, ring, b.indices[at], multiply(ring, scale, b.values[at]), count)
+                count = put(dense, semiring, b.indices[at], multiply(semiring, scale, b.values[at]), count)
             entry += 1
         return count
 
@@ -137,43 +137,43 @@ _list_unmarked, _only_add = _scatterer(lists=True, marks=False), _scatterer(list
 
 
 @LONG_ROWS.of(Columns)
-def _row(dense: Any, ring: Any, a: Any, b: Any, row: int, _: int, terms: int, expected: int, sorter: Any,
+def _row(dense: Any, semiring: Any, a: Any, b: Any, row: int, _: int, terms: int, expected: int, sorter: Any,
          out: Any, end: int) -> Any:  # fmt: skip
     low, high = range_to_scan(a, b, row, 1, terms // 2 + 2 * expected)
     # A sum that is not zero is its own mark. One that passes through zero is listed twice, and the copy,
     # which comes out as zero, is dropped with the other zeros.
-    unmarked = zero_is_absent(ring) and not dense.keeps_zeros
+    unmarked = zero_is_absent(semiring) and not dense.keeps_zeros
     if not high:
         if unmarked and terms <= b.columns:
-            count = _list_unmarked(dense, ring, a, b, row, terms, sorter.keys, sorter.terms)
+            count = _list_unmarked(dense, semiring, a, b, row, terms, sorter.keys, sorter.terms)
         else:
-            count = _list_marked(dense, ring, a, b, row, terms, sorter.keys, sorter.terms)
+            count = _list_marked(dense, semiring, a, b, row, terms, sorter.keys, sorter.terms)
             for at in range(count):
                 dense.seen[dense.listed[at]] = 0
         sort_keys(dense.listed, dense.listed, 0, count)
         for at in range(count):
             column = dense.listed[at]
-            out.indices[end + at], out.values[end + at] = column, take_sum(ring, dense.sums, column)
+            out.indices[end + at], out.values[end + at] = column, take_sum(semiring, dense.sums, column)
         stop = end + count
     elif AVX2 and unmarked and _COLUMNS_PER_ENTRY_OF_A_FULL_ROW * (expected + terms // 4) > high - low:
-        _only_add(dense, ring, a, b, row, terms, sorter.keys, sorter.terms)
-        stop = _take_nonzero(ring, dense.sums, low, high, out, end)
+        _only_add(dense, semiring, a, b, row, terms, sorter.keys, sorter.terms)
+        stop = _take_nonzero(semiring, dense.sums, low, high, out, end)
     else:
-        _mark(dense, ring, a, b, row, terms, sorter.keys, sorter.terms)
+        _mark(dense, semiring, a, b, row, terms, sorter.keys, sorter.terms)
         stop = find_marks(dense.seen, low, high, out.indices, end, True)
         for at in range(end, stop):
-            out.values[at] = take_sum(ring, dense.sums, out.indices[at])
+            out.values[at] = take_sum(semiring, dense.sums, out.indices[at])
     out.indptr[row + 1] = stop
     return row + 1, stop
 
 
 @inlined
-def _take_nonzero(ring: Any, sums: Any, low: int, high: int, out: Any, end: int) -> int:
-    lanes = lanes_of(ring, LANES)
+def _take_nonzero(semiring: Any, sums: Any, low: int, high: int, out: Any, end: int) -> int:
+    lanes = lanes_of(semiring, LANES)
     for base in range(low, high, lanes):
         totals = load(sums, base, lanes)
-        store(sums, base, splat(identity(ring), lanes))
-        filled = nonzero(ring, totals)
+        store(sums, base, splat(identity(semiring), lanes))
+        filled = nonzero(semiring, totals)
         append_where(out.indices, end, iota(lanes) + base, filled)
         end = append_where(out.values, end, totals, filled)
     return end

@@ -94,12 +94,12 @@ def repeat_columns(
 
 
 @inlined
-def _prefetch_rows(ring: Any, matrix: Any, row: int, run: int) -> None:
+def _prefetch_rows(semiring: Any, matrix: Any, row: int, run: int) -> None:
     """The values of four rows, and the columns that a search for the next run would read."""
     row = min(row, length_of(matrix.indptr) - 5)
     start, stop = matrix.indptr[row], matrix.indptr[row + 4]
     for at in range(start, stop, 16):
-        if has_values(ring):
+        if has_values(semiring):
             prefetch(matrix.values, at)
             prefetch(matrix.values, at + 8)
         prefetch(matrix.indices, opaque(at) + (stop - start) * run // 4)
@@ -110,39 +110,39 @@ def _runner(shifts: bool) -> Compiled:
     at_once = 4 if shifts else 3
 
     @inlined
-    def step(ring: Any, totals: Any, mask: int, scale: Any, values: Any) -> Any:
-        return select(mask, add(ring, totals, multiply(ring, scale, values)), totals)
+    def step(semiring: Any, totals: Any, mask: int, scale: Any, values: Any) -> Any:
+        return select(mask, add(semiring, totals, multiply(semiring, scale, values)), totals)
 
     @helper
-    def run(program: Any, start: int, ring: Any, a: Any, b: Any, model: int, first: int, stop: int, values: Any,
+    def run(program: Any, start: int, semiring: Any, a: Any, b: Any, model: int, first: int, stop: int, values: Any,
             end: int, length: int) -> None:  # fmt: skip
         keep_apart()
-        width, entries = cell_width(ring), a.indptr[model + 1] - a.indptr[model]
+        width, entries = cell_width(semiring), a.indptr[model + 1] - a.indptr[model]
         for row in range(first, stop, at_once):
             if shifts:
-                _prefetch_rows(ring, a, model + row + _AHEAD, stop)
+                _prefetch_rows(semiring, a, model + row + _AHEAD, stop)
                 for entry in range(a.indptr[model], a.indptr[model + 1]):
                     if entry + 1 == a.indptr[model + 1] or a.indices[entry + 1] != a.indices[entry] + 1:
-                        _prefetch_rows(ring, b, a.indices[entry] + row + _AHEAD, stop)
+                        _prefetch_rows(semiring, b, a.indices[entry] + row + _AHEAD, stop)
             # Where too few rows are left, the last is done more than once.
             rows = row, min(row + 1, stop - 1), min(row + 2, stop - 1), min(row + 3, stop - 1)
             at = start
             for vector in range((length - 1) // width, -1, -1):  # the last spills into the next row
-                one = two = three = four = splat(identity(ring), width)
+                one = two = three = four = splat(identity(semiring), width)
                 after = at + 1 + STEP * program[at]
                 for each in range(at + 1, after, STEP):
                     mask, entry = program[each] & 255, a.indptr[model] + (program[each] >> 8)
                     source, stride = program[each + 1], program[each + 2] * shifts
                     spare = splat(a.values[entry + rows[0] * entries], width)
                     some = load_spread(b.values, source + rows[0] * stride, mask, spare)
-                    one = step(ring, one, mask, a.values[entry + rows[0] * entries], some)
+                    one = step(semiring, one, mask, a.values[entry + rows[0] * entries], some)
                     some = load_spread(b.values, source + rows[1] * stride, mask, some) if shifts else some
-                    two = step(ring, two, mask, a.values[entry + rows[1] * entries], some)
+                    two = step(semiring, two, mask, a.values[entry + rows[1] * entries], some)
                     some = load_spread(b.values, source + rows[2] * stride, mask, some) if shifts else some
-                    three = step(ring, three, mask, a.values[entry + rows[2] * entries], some)
+                    three = step(semiring, three, mask, a.values[entry + rows[2] * entries], some)
                     if shifts:
                         some = load_spread(b.values, source + rows[3] * stride, mask, some)
-                        four = step(ring, four, mask, a.values[entry + rows[3] * entries], some)
+                        four = step(semiring, four, mask, a.values[entry + rows[3] * entries], some)
                 at, to = after, end - first * length + vector * width
                 store(values, to + rows[0] * length, one)
                 store(values, to + rows[1] * length, two)

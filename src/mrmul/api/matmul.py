@@ -15,9 +15,10 @@ from mrmul.model.request import Request
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.workspace import FilePath, Size, Workspace
 from mrmul.spgemm.analysis.estimate_nnz import check_disk, check_memory, estimate_entries
-from mrmul.spgemm.analysis.statistics import Survey
+from mrmul.spgemm.analysis.statistics import OperandStatistics
 from mrmul.spgemm.execution import Execution
 from mrmul.spgemm.local.choice import local_product
+from mrmul.spgemm.local.pacing import Pacing
 from mrmul.spgemm.problem import Meaning, Problem, as_matrix, pose
 from mrmul.spgemm.same_arguments import check_same_product
 from mrmul.spgemm.semirings import Semiring
@@ -101,14 +102,14 @@ def matmul(
             result = _directly(problem, workspace, request)
             result = as_distributed(result, group) if distributed else result
     if result is None:
-        survey = Survey(problem, workspace, estimate_entries, every_row=bool(request.limits))
+        stats = OperandStatistics(problem, workspace, estimate_entries, every_row=bool(request.limits))
         if checkpoint is None:
-            layout = Planner(survey, request, group.size).choose()
-            result = deliver(Execution(survey, layout, request.reproducible), out, ledger)
+            layout = Planner(stats, request, group.size).choose()
+            result = deliver(Execution(stats, layout, request.reproducible), out, ledger)
         else:
             from mrmul.spgemm.checkpoint import checkpointed_product
 
-            result = checkpointed_product(survey, meaning, request, checkpoint, out, ledger)
+            result = checkpointed_product(stats, meaning, request, checkpoint, out, ledger)
         if result is None:
             return None
         result = result if distributed else result.own_rows()
@@ -125,20 +126,20 @@ def _directly(problem: Problem, workspace: Workspace, request: Request) -> Any:
     product = local_product(
         algebra.ring, left, left if b is a else b.whole(), filters, workspace.threads, may_round, True
     )
-    if not workspace.fits(product.most_entries * problem.entry_bytes):
-        check_memory(Survey(problem, workspace, estimate_entries))
-    ((_, rows),) = product.waves(None, lambda _: None)
+    if not workspace.fits(product.nnz_bound * problem.entry_bytes):
+        check_memory(OperandStatistics(problem, workspace, estimate_entries))
+    ((_, rows),) = product.row_blocks(Pacing())
     return finished(algebra, rows)
 
 
 def deliver(execution: Execution, out: FilePath | None, ledger: Ledger | None) -> DistMatrix | None:
     """Run a product into memory or into a file, if there is room. Collective."""
-    survey, problem = execution.survey, execution.problem
+    stats, problem = execution.stats, execution.problem
     if out is None:
-        check_memory(survey)
+        check_memory(stats)
         execution.run(sink := ToMemory(problem), ledger)
         return sink.matrix()
-    with writing(Path(out), survey.workspace, problem.shape, problem.algebra.dtype) as writer:
-        check_disk(survey, Path(out))
+    with writing(Path(out), stats.workspace, problem.shape, problem.algebra.dtype) as writer:
+        check_disk(stats, Path(out))
         execution.run(ToFile(problem.algebra, writer), ledger)
     return None

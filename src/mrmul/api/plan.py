@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from mrmul.api.distmatrix import collective, group_of
-from mrmul.model.cost import PEER, Forecast, PassForecast
+from mrmul.model.cost import PEER, CostEstimate, PassEstimate
 from mrmul.model.planner import THOROUGH_SAMPLE, Planner
 from mrmul.model.request import Request, positive_count
 from mrmul.runtime.budget import format_size
@@ -15,7 +15,7 @@ from mrmul.runtime.ledger import FORMAT
 from mrmul.runtime.tables import table
 from mrmul.runtime.workspace import Size, Workspace
 from mrmul.spgemm.analysis.estimate_nnz import estimate_entries, result_bytes
-from mrmul.spgemm.analysis.statistics import Survey
+from mrmul.spgemm.analysis.statistics import OperandStatistics
 from mrmul.spgemm.problem import Meaning, as_matrix, pose
 from mrmul.spgemm.same_arguments import check_same_product
 
@@ -30,7 +30,7 @@ class Option:
     algorithm: str
     grid: list[int]
     mapping: str
-    passes: list[PassForecast]
+    passes: list[PassEstimate]
     assembly_bytes: int
     memory_bytes: int
     """What the fullest rank needs to hold its blocks and its rows of the result."""
@@ -125,18 +125,18 @@ def plan(
         asked = Meaning(**meaning)
     check_same_product(group, left, right, asked, request, memory, ranks=count)
     problem = pose(left, right, asked, workspace)
-    survey = Survey(problem, workspace, estimate_entries, count, every_row=bool(request.limits))
-    planner = Planner(survey, request, count)
+    stats = OperandStatistics(problem, workspace, estimate_entries, count, every_row=bool(request.limits))
+    planner = Planner(stats, request, count)
     layout = planner.choose()
-    size = result_bytes(survey, survey.result_entries())
+    size = result_bytes(stats, stats.result_entries())
 
-    def option(cost: Forecast) -> Option:
-        cost = planner.predict(cost.layout, survey.sample(THOROUGH_SAMPLE))
+    def option(cost: CostEstimate) -> Option:
+        cost = planner.predict(cost.layout, stats.sample(THOROUGH_SAMPLE))
         how = cost.layout
         figures = (
             cost.passes,
             cost.assembly_bytes,
-            2 * cost.box_bytes + size // count,
+            2 * cost.partition_bytes + size // count,
             cost.balance,
             cost.seconds + PEER * (count - 1),
         )
@@ -152,15 +152,15 @@ def plan(
     notes = []
     if planner.forgone is not None:
         notes.append(_forgone(chosen, option(planner.forgone)))
-    if not survey.fits(size / count):
+    if not stats.fits(size / count):
         notes.append(
-            f"the result exceeds the budget of {format_size(survey.memory)} a rank: write it to a file"
+            f"the result exceeds the budget of {format_size(stats.memory)} a rank: write it to a file"
         )
     return Plan(
         **vars(chosen),
         ranks=count,
-        multiply_adds=int(survey.rows.work[-1]),
-        result_entries=survey.result_entries(),
+        multiply_adds=int(stats.rows.flops[-1]),
+        result_entries=stats.result_entries(),
         result_bytes=size,
         reason=planner.reason,
         runners_up=[option(cost) for cost in rivals[:_RUNNERS_UP]],

@@ -18,10 +18,10 @@ from mrmul.model.request import Request
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.workspace import FilePath, Size, Workspace
 from mrmul.spgemm.analysis.estimate_nnz import check_memory, estimate_entries
-from mrmul.spgemm.analysis.statistics import Survey
+from mrmul.spgemm.analysis.statistics import OperandStatistics
 from mrmul.spgemm.execution import Execution
-from mrmul.spgemm.local.symbolic import Repeat
-from mrmul.spgemm.mapreduce.scatter_plan import Rerun, Routes, numbered, select, selection
+from mrmul.spgemm.local.symbolic import SymbolicProduct
+from mrmul.spgemm.mapreduce.scatter_plan import Rerun, ScatterPlan, numbered, select, selection
 from mrmul.spgemm.operand import Operand
 from mrmul.spgemm.problem import Meaning, Problem, check_shapes, mask_operand, typed
 from mrmul.spgemm.same_arguments import check_same_arguments, check_same_product
@@ -82,12 +82,12 @@ class PreparedProduct:
         self._patterns, self._mask = (left, right), mask and mask.mapped(_own_pattern)
         problem = typed(left, right, self._mask, meaning)
         # Two passes must not be chosen because these particular values happen to sum exactly.
-        self._survey = Survey(
+        self._survey = OperandStatistics(
             problem, workspace, estimate_entries, every_row=bool(request.limits), any_values=True
         )
         self._layout = Planner(self._survey, request, workspace.group.size).choose()
         self._is_direct = (not self._distributed or problem.is_one_block) and request.is_automatic
-        self._routes: Routes | None = None
+        self._routes: ScatterPlan | None = None
         self._direct: _Direct | None = None
         # Stored zeros count as absent in some semirings, so there the values decide the pattern.
         self._is_reusable = left.in_memory and right.in_memory and not problem.algebra.ignores_values
@@ -95,7 +95,7 @@ class PreparedProduct:
             check_memory(self._survey)
             self._direct = _Direct(problem, workspace)
         elif self._is_reusable:
-            self._routes = Routes(self._survey, self._layout)
+            self._routes = ScatterPlan(self._survey, self._layout)
 
     def __call__(self, a: Any, b: Any, *, out: FilePath | None = None, ledger: Ledger | None = None) -> Any:
         """AB. Operands with another pattern are refused."""
@@ -118,10 +118,10 @@ class PreparedProduct:
                 else like_operands(rows, a, b, plain=False)
             )
         if reusable:
-            self._routes = self._routes or Routes(self._survey, self._layout)
+            self._routes = self._routes or ScatterPlan(self._survey, self._layout)
             execution: Execution = Rerun(self._survey.with_values(problem), self._routes)
         else:
-            execution = Execution(Survey(problem, self._workspace, estimate_entries), self._layout)
+            execution = Execution(OperandStatistics(problem, self._workspace, estimate_entries), self._layout)
         result = deliver(execution, out, ledger)
         return (
             result
@@ -183,7 +183,7 @@ class _Direct:
         self._orders = [selection(block.values) for block in self._blocks]
         self._blocks = [block._replace(values=np.empty(0)) for block in self._blocks]
         self._mask = problem.mask and problem.mask.whole()
-        self._repeat = Repeat(workspace.threads, workspace.fits)
+        self._repeat = SymbolicProduct(workspace.threads, workspace.fits)
         self._product(problem)
 
     def _product(self, problem: Problem) -> Any:

@@ -10,14 +10,14 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mrmul.api.distmatrix import Band, DistMatrix
-from mrmul.io.scan import Piece, Scan
+from mrmul.io.scan import ParsedChunk, Scan
 from mrmul.io.sources import Entries, Shape
-from mrmul.matrix.band_store import ROW_BYTES, Shelf
+from mrmul.matrix.band_store import ROW_BYTES, BandStore
 from mrmul.matrix.scipy_csr import bucket_sort, canonical, from_entries, mirror_image, repeats
-from mrmul.runtime.executor import Delivery, Pass, run_pass
+from mrmul.runtime.executor import Pass, StoredMessage, run_pass
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.progress import Progress
-from mrmul.runtime.shuffle import Parcel
+from mrmul.runtime.shuffle import Buffers
 from mrmul.runtime.workspace import Workspace
 from mrmul_kernels.memory import empty
 
@@ -25,7 +25,7 @@ _QUANTILES_A_BAND, _LEAST_QUANTILES = 32, 256
 _WORTH_TRIMMING = 2**23
 
 
-def deal(scan: Scan, shape: Shape, workspace: Workspace) -> DistMatrix:
+def coo_to_csr(scan: Scan, shape: Shape, workspace: Workspace) -> DistMatrix:
     """The matrix of a scan, which is used up. `shape` may be larger than the scan's. Collective."""
     dealer = _Dealer(scan, shape, workspace)
     bands: list[Band] = []
@@ -35,7 +35,7 @@ def deal(scan: Scan, shape: Shape, workspace: Workspace) -> DistMatrix:
         rows = canonical(scan.source.path, rows, scan.duplicates)
         repeated.append(scan.duplicates is None and not rows.has_canonical_format)
         bands.append(
-            Band.holding(first_row, rows) if dealer.in_memory else dealer.shelf.spilled(first_row, rows)
+            Band.holding(first_row, rows) if dealer.in_memory else dealer.store.spilled(first_row, rows)
         )
 
     dealer.run(keep, numbered=False)
@@ -79,14 +79,14 @@ class _Dealer:
 
     def __init__(self, scan: Scan, shape: Shape, workspace: Workspace) -> None:
         self._scan, self._shape, self._workspace = scan, shape, workspace
-        self.shelf, group = Shelf(workspace, shape, scan.dtype), workspace.group
+        self.store, group = BandStore(workspace, shape, scan.dtype), workspace.group
         self._entries = scan.entries * (1 if scan.source.symmetry == "general" else 2)
-        share = self.shelf.size(shape[0], self._entries) // group.size
+        share = self.store.size(shape[0], self._entries) // group.size
         with group.together():
-            self.shelf.check_rows(scan.source.path, self._entries)
+            self.store.check_rows(scan.source.path, self._entries)
         # Budgets may differ, and the ranks must cut alike.
         self._bands_a_rank = max(
-            group.allgather(1 if self.shelf.fits(share) else share // self.shelf.band_bytes + 1)
+            group.allgather(1 if self.store.fits(share) else share // self.store.band_bytes + 1)
         )
         self.in_memory = self._bands_a_rank == 1
         self._cuts = self._cut(self._bands_a_rank * group.size)
@@ -103,17 +103,17 @@ class _Dealer:
         knots = np.concatenate([[0], np.repeat(rows[order], 2) + np.tile([0, 1], rows.size), [height]])
         knots = np.maximum.accumulate(knots)
         steps = np.repeat(np.concatenate([[0], np.cumsum(weights[order])]), 2)
-        sizes = knots * float(ROW_BYTES) + steps * self.shelf.entry_bytes
+        sizes = knots * float(ROW_BYTES) + steps * self.store.entry_bytes
         inner = np.interp(np.arange(1, bands) * sizes[-1] / bands, sizes, knots)
         return np.concatenate([[0], np.rint(inner).astype(np.int64), [height]])
 
     def _quantiles(self) -> tuple[np.ndarray, np.ndarray]:
         """A few rows of this rank's pieces, and how many entries each stands for."""
-        surveys = [piece.survey for piece in self._scan.pieces if piece.survey.sample.size]
-        if not surveys:
+        all_stats = [piece.stats for piece in self._scan.pieces if piece.stats.sample.size]
+        if not all_stats:
             return np.zeros(0, np.int64), np.zeros(0)
-        rows = np.concatenate([survey.sample for survey in surveys])
-        weights = np.concatenate([np.full(survey.sample.size, survey.stride) for survey in surveys])
+        rows = np.concatenate([stats.sample for stats in all_stats])
+        weights = np.concatenate([np.full(stats.sample.size, stats.stride) for stats in all_stats])
         count = max(_LEAST_QUANTILES, _QUANTILES_A_BAND * self._bands_a_rank)
         chosen = np.quantile(rows, (np.arange(count) + 0.5) / count, weights=weights, method="inverted_cdf")
         return chosen.astype(np.int64), np.full(count, weights.sum() / count)
@@ -124,13 +124,13 @@ class _Dealer:
         dtype = np.dtype(np.int64) if numbered else self._scan.dtype
         progress = Progress(f"sorting {self._scan.source.path.name}", len(tasks) + self._bands_a_rank)
 
-        def mapper(task: int) -> Iterator[tuple[int, Parcel]]:
+        def mapper(task: int) -> Iterator[tuple[int, Buffers]]:
             yield from self._by_band(
                 [part for piece in tasks.pop(task) for part in self._parts(piece, numbered)], dtype
             )
             progress.advance(1)
 
-        def reducer(band: int, deliveries: list[Delivery]) -> None:
+        def reducer(band: int, deliveries: list[StoredMessage]) -> None:
             if height := cuts[band + 1] - cuts[band]:
                 pieces = [Entries(*delivery.load()) for delivery in deliveries]
                 deliveries.clear()
@@ -145,20 +145,20 @@ class _Dealer:
         with progress:
             run_pass(self._workspace, Pass(list(tasks), mapper, owners, reducer), Meter())
 
-    def _map_tasks(self) -> dict[int, list[Piece]]:
-        """Consecutive pieces are mapped together when bands are many, or parcels would be tiny."""
-        tasks: dict[int, list[Piece]] = {}
+    def _map_tasks(self) -> dict[int, list[ParsedChunk]]:
+        """Consecutive pieces are mapped together when bands are many, or messages would be tiny."""
+        tasks: dict[int, list[ParsedChunk]] = {}
         room, follower = 0, None
         for piece in self._scan.pieces:
             if piece.number != follower or piece.size > room:
                 run = tasks[piece.number] = []
-                room = 0 if self.in_memory else self.shelf.band_bytes // 2
+                room = 0 if self.in_memory else self.store.band_bytes // 2
             run.append(piece)
             room, follower = room - piece.size, self._scan.follower.get(piece.number)
         self._scan.pieces.clear()
         return tasks
 
-    def _parts(self, piece: Piece, numbered: bool) -> list[Entries]:
+    def _parts(self, piece: ParsedChunk, numbered: bool) -> list[Entries]:
         source, before = self._scan.source, self._scan.entries_before[piece.number]
         entries = source.positioned(Entries(*piece.load()), before)
         if numbered:
@@ -172,7 +172,7 @@ class _Dealer:
         order = np.argsort(np.concatenate([np.arange(entries.rows.size), origins]), kind="stable")
         return [Entries.joined([entries, image]).take(order)]
 
-    def _by_band(self, parts: list[Entries], dtype: np.dtype) -> Iterator[tuple[int, Parcel]]:
+    def _by_band(self, parts: list[Entries], dtype: np.dtype) -> Iterator[tuple[int, Buffers]]:
         parts = [part for part in parts if part.rows.size]
         if not parts:
             return

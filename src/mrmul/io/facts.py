@@ -8,7 +8,7 @@ import numpy as np
 
 from mrmul.io.options import ReadOptions
 from mrmul.io.read import MatrixFile
-from mrmul.matrix.band_store import Shelf
+from mrmul.matrix.band_store import BandStore
 from mrmul.runtime.workspace import FilePath, Workspace
 
 
@@ -33,5 +33,5 @@ def file_facts(path: FilePath, workspace: Workspace, options: ReadOptions) -> di
         "longest_row": int(by_rank[:, 0].max()),
         "empty_rows": int(by_rank[:, 1].sum()),
         "stored_zeros": int(by_rank[:, 2].sum()),
-        "bytes": Shelf(workspace, matrix.shape, matrix.dtype).size(matrix.shape[0], matrix.nnz),
+        "bytes": BandStore(workspace, matrix.shape, matrix.dtype).size(matrix.shape[0], matrix.nnz),
     }

@@ -15,12 +15,12 @@ from scipy.sparse import csr_array
 
 from mrmul.api.distmatrix import Band, DistMatrix
 from mrmul.io.catalog import open_source
-from mrmul.io.coo_to_csr import deal
+from mrmul.io.coo_to_csr import coo_to_csr
 from mrmul.io.formats.triplets import TripletSource
 from mrmul.io.options import ReadOptions
 from mrmul.io.scan import Scan
 from mrmul.io.sources import EntrySource, RowSource, Shape, Source
-from mrmul.matrix.band_store import Shelf
+from mrmul.matrix.band_store import BandStore
 from mrmul.runtime import nfs
 from mrmul.runtime.budget import format_size
 from mrmul.runtime.comm import Group
@@ -75,7 +75,7 @@ def read(
 def _in_memory(path: FilePath, matrix: DistMatrix, workspace: Workspace) -> csr_array:
     if len(matrix.bands) == 1:
         return matrix.own_rows()
-    size = Shelf(workspace, matrix.shape, matrix.dtype).size(matrix.shape[0], matrix.nnz)
+    size = BandStore(workspace, matrix.shape, matrix.dtype).size(matrix.shape[0], matrix.nnz)
     if not workspace.fits(size):
         raise MemoryError(
             f"{path} takes {format_size(size)}, over the budget of {format_size(workspace.memory)}: "
@@ -160,7 +160,7 @@ class MatrixFile:
     def read(self) -> DistMatrix:
         """The matrix. Call this once."""
         if isinstance(self._content, Scan):
-            matrix = deal(self._content, self.shape, self._workspace)
+            matrix = coo_to_csr(self._content, self.shape, self._workspace)
         else:
             with self._workspace.group.together():
                 bands = _own_bands(self._content, self._workspace)
@@ -181,17 +181,17 @@ def _verify_checksums(source: Source, group: Group) -> None:
 
 def _own_bands(source: RowSource, workspace: Workspace) -> list[Band]:
     """This rank's rows. Those that stay on disk are read once now, so that a fault shows before the work."""
-    shelf, group, height = Shelf(workspace, source.shape, source.dtype), workspace.group, source.shape[0]
+    store, group, height = BandStore(workspace, source.shape, source.dtype), workspace.group, source.shape[0]
 
     def size_above(row: int) -> int:
-        return shelf.size(row, source.entries_before(row))
+        return store.size(row, source.entries_before(row))
 
-    shelf.check_rows(source.path, source.entries_before(height))
+    store.check_rows(source.path, source.entries_before(height))
     first, stop = _cuts(size_above, range(height), group.size, [group.rank, group.rank + 1])
     share = size_above(stop) - size_above(first)
-    if shelf.fits(share):
+    if store.fits(share):
         return [Band.holding(first, source.rows(first, stop))] if first < stop else []
-    count, bands = share // shelf.band_bytes + 1, []
+    count, bands = share // store.band_bytes + 1, []
     with Progress(f"reading {source.path.name}", stop - first) as progress:
         for start, end in pairwise(
             np.unique(_cuts(size_above, range(first, stop), count, range(count + 1))).tolist()
@@ -200,7 +200,7 @@ def _own_bands(source: RowSource, workspace: Workspace) -> list[Band]:
             bands.append(
                 Band(start, end - start, load().nnz, load)
                 if source.seeks_quickly
-                else shelf.spilled(start, load())
+                else store.spilled(start, load())
             )
             progress.advance(end - start)
     return bands

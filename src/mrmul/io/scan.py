@@ -13,7 +13,7 @@ import numpy as np
 from mrmul.io.sources import Chunk, Entries, EntrySource, Shape, checked_shape
 from mrmul.matrix.band_store import OPERANDS
 from mrmul.runtime.progress import Progress
-from mrmul.runtime.shuffle import parcel_bytes
+from mrmul.runtime.shuffle import buffer_bytes
 from mrmul.runtime.spill import Store
 from mrmul.runtime.workspace import Workspace
 from mrmul_kernels.threads import in_order
@@ -22,7 +22,7 @@ _SAMPLES_A_CHUNK = 256
 _BYTES_A_THREAD = 2**27
 
 
-class Survey(NamedTuple):
+class ChunkStatistics(NamedTuple):
     """What must be known of a chunk before any entry moves."""
 
     extent: Shape
@@ -34,13 +34,13 @@ class Survey(NamedTuple):
     tally: Counter[str]
 
 
-class Piece(NamedTuple):
+class ParsedChunk(NamedTuple):
     """A parsed chunk, in memory or on disk."""
 
     number: int
     entries: int
     size: int
-    survey: Survey
+    stats: ChunkStatistics
     load: Callable[[], tuple[np.ndarray, ...]]
 
 
@@ -49,7 +49,7 @@ class Scan:
 
     def __init__(self, source: EntrySource, workspace: Workspace) -> None:
         self.source, self._workspace = source, workspace
-        self.pieces: list[Piece] = []
+        self.pieces: list[ParsedChunk] = []
         self._parse_together()
         group = workspace.group
         facts = [(piece.number, piece.entries) for piece in self.pieces]
@@ -66,13 +66,13 @@ class Scan:
 
     def _settle(self) -> None:
         group = self._workspace.group
-        total = _added(group.allgather(_added(piece.survey.tally for piece in self.pieces)))
+        total = _added(group.allgather(_added(piece.stats.tally for piece in self.pieces)))
         with group.together():
             self.source.settle(total)
 
     def _agree(self) -> None:
-        surveys = [(*piece.survey.extent, *piece.survey.triangles) for piece in self.pieces]
-        mine = np.max([(0, 0, 0, 0), *surveys], axis=0), self.source.findings()
+        all_stats = [(*piece.stats.extent, *piece.stats.triangles) for piece in self.pieces]
+        mine = np.max([(0, 0, 0, 0), *all_stats], axis=0), self.source.findings()
         peaks, findings = zip(*self._workspace.group.allgather(mine), strict=True)
         rows, columns, below, above = np.max(peaks, axis=0).tolist()
         self.dtype = self.source.settled_type(findings)
@@ -99,7 +99,7 @@ class Scan:
     def _parse(self, started: list[int]) -> None:
         source, workspace = self.source, self._workspace
 
-        def task(chunk: Chunk) -> Callable[[], tuple[Chunk, Entries, Survey]]:
+        def task(chunk: Chunk) -> Callable[[], tuple[Chunk, Entries, ChunkStatistics]]:
             started.append(chunk.number)
             return partial(_read, chunk, source)
 
@@ -107,9 +107,9 @@ class Scan:
         results = in_order(map(task, source.chunks(workspace.group.rank, workspace.group.size)), threads)
         store = Store(lambda size: workspace.fits(size * OPERANDS), workspace.scratch)
         with closing(results), Progress(f"reading {source.path.name}", 1) as progress:
-            for chunk, entries, survey in results:
-                size, (load,) = parcel_bytes(entries), store.put([entries])
-                self.pieces.append(Piece(chunk.number, entries.values.size, size, survey, load))
+            for chunk, entries, stats in results:
+                size, (load,) = buffer_bytes(entries), store.put([entries])
+                self.pieces.append(ParsedChunk(chunk.number, entries.values.size, size, stats, load))
                 progress.advance(chunk.share)
 
 
@@ -120,7 +120,7 @@ def _added(tallies: Iterable[Counter[str]]) -> Counter[str]:
     return total
 
 
-def _read(chunk: Chunk, source: EntrySource) -> tuple[Chunk, Entries, Survey]:
+def _read(chunk: Chunk, source: EntrySource) -> tuple[Chunk, Entries, ChunkStatistics]:
     mirrored = source.symmetry != "general"
     rows, columns, _ = entries = chunk.read()
     extent = int(rows.max(initial=-1)) + 1, int(columns.max(initial=-1)) + 1
@@ -130,4 +130,4 @@ def _read(chunk: Chunk, source: EntrySource) -> tuple[Chunk, Entries, Survey]:
     starts = np.arange(0, rows.size - stride + 1, stride)
     chosen = starts + np.random.default_rng(chunk.number).integers(stride, size=starts.size)
     sample = np.concatenate([rows[chosen], columns[chosen]]) if mirrored else rows[chosen]
-    return chunk, entries, Survey(extent, triangles, sample, stride, source.tally(entries))
+    return chunk, entries, ChunkStatistics(extent, triangles, sample, stride, source.tally(entries))

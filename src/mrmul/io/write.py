@@ -24,11 +24,11 @@ from mrmul.runtime.workspace import FilePath, Size, Workspace
 
 # The share of the budget in which written rows may wait for their place, before they wait on disk.
 _WAITING_SHARE = 1 / 8
-_WAVE_ENTRIES = 2**22
+_BATCH_ENTRIES = 2**22
 
 
 class MatrixWriter:
-    """Takes this rank's rows of a matrix, wave by wave. Get one from `writing`."""
+    """Takes this rank's rows of a matrix, batch by batch. Get one from `writing`."""
 
     def __init__(self, path: Path, sink: Sink) -> None:
         self._path, self._sink = path, sink
@@ -42,7 +42,7 @@ class MatrixWriter:
         earlier = self.rows or range(first_row, first_row)
         if first_row != earlier.stop or rows.shape[1] != self._sink.target.shape[1]:
             raise ValueError(
-                f"{self._path}: a wave of shape {rows.shape} at row {first_row} does not follow on"
+                f"{self._path}: a batch of shape {rows.shape} at row {first_row} does not follow on"
             )
         self.rows = range(earlier.start, first_row + rows.shape[0])
         with blaming(self._path):
@@ -60,7 +60,7 @@ def writing(
 ) -> Iterator[MatrixWriter]:
     """A writer whose file appears, whole, when the block ends well. Collective.
 
-    With `lasting`, the caller keeps every wave unchanged in memory until the end, which spares copies.
+    With `lasting`, the caller keeps every batch unchanged in memory until the end, which spares copies.
     """
     group, (kind, compression) = workspace.group, sink_for(path)
     shape, dtype = (int(shape[0]), int(shape[1])), value_type(path, np.dtype(dtype))
@@ -81,7 +81,7 @@ def _finish(path: Path, sink: Sink, rows: range | None, group: Group) -> None:
     height = sink.target.shape[0]
     runs, summaries = zip(*group.allgather((rows, sink.summary())), strict=True)
     if [0, *(run.stop for run in runs if run)] != [*(run.start for run in runs if run), height]:
-        raise ValueError(f"{path}: the ranks' waves do not cover its {height:,} rows in order")
+        raise ValueError(f"{path}: the ranks' batches do not cover its {height:,} rows in order")
     receipt = sink.place(summaries)
     sink.finish()
     receipts = group.allgather(receipt)
@@ -130,11 +130,11 @@ def write_bands(path: FilePath, matrix: DistMatrix, workspace: Workspace, token:
         for band in matrix.bands:
             rows = band.load()
             inner = np.searchsorted(
-                rows.indptr, np.arange(_WAVE_ENTRIES, rows.nnz, _WAVE_ENTRIES, dtype=rows.indptr.dtype)
+                rows.indptr, np.arange(_BATCH_ENTRIES, rows.nnz, _BATCH_ENTRIES, dtype=rows.indptr.dtype)
             )
             for first, stop in pairwise([0, *inner.tolist(), band.rows]):
-                writer.add(band.first_row + first, wave := row_run(rows, first, stop))
-                progress.advance(wave.nnz)
+                writer.add(band.first_row + first, batch := row_run(rows, first, stop))
+                progress.advance(batch.nnz)
 
 
 def _as_rows(matrix: Any, threads: int) -> csr_array:

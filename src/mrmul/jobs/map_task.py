@@ -21,7 +21,7 @@ from mrmul.jobs.inputs import InputFormat, Split
 from mrmul.jobs.job import Job
 from mrmul.jobs.pairs import Batch, Pairs, gather
 from mrmul.runtime.meter import Meter
-from mrmul.runtime.shuffle import Parcel
+from mrmul.runtime.shuffle import Buffers
 
 _RECORDS_A_PULSE = 32
 
@@ -39,8 +39,8 @@ class MapTask:
     """Called every so often, to let the caller end the task by raising."""
     _read = _mapped = 0
 
-    def run(self, meter: Meter) -> Iterator[tuple[int, Parcel]]:
-        """Yield (partition, parcel), and count the task."""
+    def run(self, meter: Meter) -> Iterator[tuple[int, Buffers]]:
+        """Yield (partition, buffers), and count the task."""
         pieces = self._map()
         if self.job.combine or self.job.combine_batches:
             step = Reduction("combine", self.job.combine, self.job.combine_batches)
@@ -53,7 +53,7 @@ class MapTask:
             order, bounds = strings.order_by_bucket(self._partition(pairs), self.partitions)
             for partition, (start, end) in enumerate(pairwise(bounds.tolist())):
                 if start < end:
-                    yield partition, pairs.take(order[start:end]).to_parcel()
+                    yield partition, pairs.take(order[start:end]).to_buffers()
         meter.count_map_task(self._read, emitted)
         meter.combined += self._mapped - emitted
 

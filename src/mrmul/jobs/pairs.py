@@ -11,7 +11,7 @@ import pyarrow as pa
 from mrmul.jobs import columns
 from mrmul.jobs.codes import encode
 from mrmul.jobs.strings import BYTES, TEXT
-from mrmul.runtime.shuffle import Parcel
+from mrmul.runtime.shuffle import Buffers
 
 Batch = tuple[pa.Array, pa.Array]
 """A column of keys and a column of values."""
@@ -40,11 +40,11 @@ class Pairs:
         return cls(tuple(map(columns.concatenate, zip(*rows, strict=True))))
 
     @classmethod
-    def from_parcel(cls, parcel: Parcel) -> Pairs:
-        """The pairs in a parcel, uncopied."""
-        return cls(tuple(pa.ipc.open_stream(pa.py_buffer(parcel[0])).read_next_batch().columns))
+    def from_buffers(cls, buffers: Buffers) -> Pairs:
+        """The pairs in a buffers, uncopied."""
+        return cls(tuple(pa.ipc.open_stream(pa.py_buffer(buffers[0])).read_next_batch().columns))
 
-    def to_parcel(self) -> Parcel:
+    def to_buffers(self) -> Buffers:
         """One buffer, in Arrow's stream format."""
         batch = pa.record_batch(list(self.arrays), ["key", "value", "code"][: len(self.arrays)])
         schema = batch.schema.serialize()

@@ -18,11 +18,11 @@ from mrmul.jobs.planning import Tasks
 from mrmul.jobs.reduce_task import ReduceTask
 from mrmul.jobs.sorting import Sorter
 from mrmul.runtime import nfs, stopping
-from mrmul.runtime.executor import Delivery, Pass, run_pass
+from mrmul.runtime.executor import Pass, StoredMessage, run_pass
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.placement import contiguous_owners
 from mrmul.runtime.progress import Progress
-from mrmul.runtime.shuffle import Parcel
+from mrmul.runtime.shuffle import Buffers
 from mrmul.runtime.workspace import Workspace
 
 SHARES_OF_BUDGET = 8
@@ -58,13 +58,13 @@ class JobPass:
 
     def map(
         self, task: int, meter: Meter, pulse: Callable[[], None] | None = None
-    ) -> Iterator[tuple[int, Parcel]]:
-        """A map task's (partition, parcel) pairs."""
+    ) -> Iterator[tuple[int, Buffers]]:
+        """A map task's (partition, buffers) pairs."""
         split = self.tasks.splits[task]
         return MapTask(self.job, self.tasks.source, split, self.partitions, self._window, pulse).run(meter)
 
     def reduce(
-        self, deliveries: list[Delivery], meter: Meter, pulse: Callable[[], None] | None = None
+        self, deliveries: list[StoredMessage], meter: Meter, pulse: Callable[[], None] | None = None
     ) -> Iterator[Batch]:
         """A reduce task's output."""
         room = min(self._workspace.memory // SHARES_OF_BUDGET, _LARGEST_RUN)
@@ -81,11 +81,11 @@ class JobPass:
         mine = self.own_maps(range(len(self.tasks.splits)))
         owners = [partition % group.size for partition in range(self.partitions)]
 
-        def mapper(task: int) -> Iterator[tuple[int, Parcel]]:
+        def mapper(task: int) -> Iterator[tuple[int, Buffers]]:
             yield from self.map(task, self.meter, pulse)
             progress.advance(1 / len(mine))
 
-        def reducer(partition: int, deliveries: list[Delivery]) -> None:
+        def reducer(partition: int, deliveries: list[StoredMessage]) -> None:
             write_part(folder, partition, write, self.reduce(deliveries, self.meter, pulse), durable)
             progress.advance(group.size / self.partitions)
 

@@ -14,20 +14,20 @@ from mrmul.jobs.columns import take, to_objects
 from mrmul.jobs.job import Job
 from mrmul.jobs.pairs import Batch, Groups, Pairs, gather
 from mrmul.jobs.sorting import Sorter
-from mrmul.runtime.executor import Delivery
+from mrmul.runtime.executor import StoredMessage
 from mrmul.runtime.meter import Meter
 
 
 class ReduceTask:
-    """Turns a partition's parcels into its output, and counts the work."""
+    """Turns a partition's messages into its output, and counts the work."""
 
     def __init__(self, job: Job, sorter: Sorter, meter: Meter) -> None:
         self._step = Reduction("reduce", job.reduce, job.reduce_batches)
         self._sorter, self._meter = sorter, meter
         self._received = 0
 
-    def run(self, deliveries: list[Delivery]) -> Iterator[Batch]:
-        """The output, in the order of the keys. `deliveries` is emptied, to free each parcel once read."""
+    def run(self, deliveries: list[StoredMessage]) -> Iterator[Batch]:
+        """The output, in the order of the keys. `deliveries` is emptied, to free each buffers once read."""
         emitted = 0
         pieces = _cut_at_edge_keys(self._sorter.sort(self._open(deliveries)))
         for _, alike in groupby(pieces, lambda piece: piece.codes[0].as_py()):
@@ -36,10 +36,10 @@ class ReduceTask:
                 yield batch
         self._meter.count_reduce_task(self._received, emitted)
 
-    def _open(self, deliveries: list[Delivery]) -> Iterator[Pairs]:
+    def _open(self, deliveries: list[StoredMessage]) -> Iterator[Pairs]:
         deliveries.reverse()
         while deliveries:
-            pairs = Pairs.from_parcel(deliveries.pop().load())
+            pairs = Pairs.from_buffers(deliveries.pop().load())
             self._received += len(pairs)
             yield pairs
 

@@ -1,4 +1,4 @@
-"""Jobs with a checkpoint. Map tasks leave their parcels there, so any rank can run any task."""
+"""Jobs with a checkpoint. Map tasks leave their messages there, so any rank can run any task."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ from mrmul.runtime.checkpoint.attempt import Attempt, Work
 from mrmul.runtime.checkpoint.counts import counts_of, recall_counts
 from mrmul.runtime.checkpoint.fingerprint import deep_fingerprint, files_fingerprint, fingerprint
 from mrmul.runtime.checkpoint.folder import Checkpoint, checkpointing, of_another_run
-from mrmul.runtime.checkpoint.messages import parcels_in, save_parcels, saved_parcels
+from mrmul.runtime.checkpoint.messages import messages_in, save_messages, saved_messages
 from mrmul.runtime.checkpoint.phase import Phase
 from mrmul.runtime.checkpoint.records import Record
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.progress import Progress
-from mrmul.runtime.shuffle import Parcel, parcel_bytes
+from mrmul.runtime.shuffle import Buffers, buffer_bytes
 
 _PART = "part"
 
@@ -114,10 +114,10 @@ class _SavedPass:
 
         def digest(files: Record) -> int:
             total = 0
-            for partition, parcel in parcels_in(files, attempt.folder, [np.uint8]):
-                _check_plain(parcel)
+            for partition, buffers in messages_in(files, attempt.folder, [np.uint8]):
+                _check_plain(buffers)
                 attempt.pulse()
-                pairs = zip(*map(to_objects, Pairs.from_parcel(parcel).arrays[:2]), strict=True)
+                pairs = zip(*map(to_objects, Pairs.from_buffers(buffers).arrays[:2]), strict=True)
                 total += sum(int(deep_fingerprint((partition, pair)), 16) for pair in pairs)
             return total
 
@@ -129,23 +129,23 @@ class _SavedPass:
             phase.run(_counted(own, progress), work, self._work.meter)
 
     def _map(self, attempt: Attempt) -> Record:
-        def parcels() -> Iterator[tuple[int, Parcel]]:
-            for partition, parcel in self._work.map(attempt.task, attempt.meter, attempt.pulse):
-                _check_plain(parcel)
+        def messages() -> Iterator[tuple[int, Buffers]]:
+            for partition, buffers in self._work.map(attempt.task, attempt.meter, attempt.pulse):
+                _check_plain(buffers)
                 if (owner := partition % self._group.size) != self._group.rank:
-                    attempt.meter.sent[owner] += parcel_bytes(parcel)
-                yield partition, parcel
+                    attempt.meter.sent[owner] += buffer_bytes(buffers)
+                yield partition, buffers
 
         began = time.perf_counter()
-        save_parcels(attempt, parcels())
+        save_messages(attempt, messages())
         attempt.meter.longest_map = time.perf_counter() - began
         return counts_of(attempt.meter)
 
     def _reduce(self, write: OutputFormat, attempt: Attempt) -> Record:
-        def checked(load: Callable[[], Parcel]) -> Parcel:
+        def checked(load: Callable[[], Buffers]) -> Buffers:
             attempt.pulse()
-            _check_plain(parcel := load())
-            return parcel
+            _check_plain(buffers := load())
+            return buffers
 
         def watched(batches: Iterable[Batch]) -> Iterator[Batch]:
             for batch in batches:
@@ -153,16 +153,16 @@ class _SavedPass:
                 yield batch
 
         began = time.perf_counter()
-        saved = saved_parcels(self._maps, range(self._maps.tasks), attempt.task, [np.uint8])
+        saved = saved_messages(self._maps, range(self._maps.tasks), attempt.task, [np.uint8])
         deliveries = [delivery._replace(load=partial(checked, delivery.load)) for delivery in saved]
         write(attempt.file(_PART), watched(self._work.reduce(deliveries, attempt.meter, attempt.pulse)))
         attempt.meter.longest_reduce = time.perf_counter() - began
         return counts_of(attempt.meter)
 
 
-def _check_plain(parcel: Parcel) -> None:
+def _check_plain(buffers: Buffers) -> None:
     """Whoever can write to a checkpoint must not thereby be able to run code."""
-    for column in Pairs.from_parcel(parcel).arrays:
+    for column in Pairs.from_buffers(buffers).arrays:
         check_plain(column)
 
 

@@ -11,12 +11,12 @@ import pyarrow as pa
 from mrmul.jobs.codes import encode, encode_tuples
 from mrmul.jobs.pairs import Pairs, gather
 from mrmul.jobs.strings import order_by_bytes
-from mrmul.runtime.shuffle import Parcel
+from mrmul.runtime.shuffle import Buffers
 from mrmul.runtime.spill import SpillFile
 
 _FAN_IN = 16
 _LARGEST_BLOCK = 2**22
-Run = list[Callable[[], Parcel]]
+Run = list[Callable[[], Buffers]]
 """Sorted blocks on disk."""
 
 
@@ -70,7 +70,7 @@ class Sorter:
 
 
 def _spill(blocks: Iterable[Pairs], file: SpillFile) -> Run:
-    return [file.put(block.to_parcel()) for block in blocks]
+    return [file.put(block.to_buffers()) for block in blocks]
 
 
 class _Cursor:
@@ -83,7 +83,7 @@ class _Cursor:
     def refill(self) -> bool:
         """Load the next block if this one is used up, and say whether any pairs are left."""
         if not len(self.codes) and (load := next(self._blocks, None)):
-            self._pairs = Pairs.from_parcel(load())
+            self._pairs = Pairs.from_buffers(load())
             self.codes = self._codes_of(self._pairs)
         return len(self.codes) > 0
 

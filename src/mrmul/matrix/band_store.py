@@ -19,7 +19,7 @@ OPERANDS, _BANDS = 5, 16
 ROW_BYTES = 4
 
 
-class Shelf:
+class BandStore:
     """Sizes and keeps one matrix's bands on this rank."""
 
     def __init__(self, workspace: Workspace, shape: Shape, dtype: np.dtype) -> None:

@@ -122,12 +122,12 @@ def stack(blocks: Sequence[Csr]) -> Csr:
     return stack_in_turn(blocks, sum(block.rows for block in blocks), sum(block.nnz for block in blocks))
 
 
-def stack_in_turn(blocks: Iterable[Csr], rows: int, most_entries: int) -> Csr:
+def stack_in_turn(blocks: Iterable[Csr], rows: int, nnz_bound: int) -> Csr:
     """Like `stack`, but it holds only one of the blocks at a time."""
     row = at = 0
     result: Any = None
     for block in blocks:
-        result = result or room_for(zeros(rows + 1, index_type(most_entries)), most_entries, block)
+        result = result or room_for(zeros(rows + 1, index_type(nnz_bound)), nnz_bound, block)
         start, stop = block.indptr.item(0), block.indptr.item(-1)
         np.add(block.indptr[1:], result.indptr.dtype.type(at - start), result.indptr[row + 1 :][: block.rows])
         result.indices[at : at + block.nnz] = block.indices[start:stop]

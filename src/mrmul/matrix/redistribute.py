@@ -13,14 +13,14 @@ from scipy.sparse import csr_array, issparse
 from mrmul.api.distmatrix import Band, DistMatrix, group_of
 from mrmul.io.options import ReadOptions
 from mrmul.io.read import MatrixFile
-from mrmul.matrix.band_store import Shelf
-from mrmul.matrix.row_block import Piece, join
+from mrmul.matrix.band_store import BandStore
+from mrmul.matrix.row_block import RowBlock, join
 from mrmul.matrix.scipy_csr import csr_of
 from mrmul.matrix.validate import MOST_ROWS, as_block, as_csr_array
 from mrmul.model.grid import equal_cuts
 from mrmul.runtime.comm import ALONE, Group
 from mrmul.runtime.meter import Meter
-from mrmul.runtime.shuffle import Letter, shuffle
+from mrmul.runtime.shuffle import Message, shuffle
 from mrmul.runtime.workspace import FilePath, Size, Workspace
 from mrmul.spgemm.analysis.statistics import EDGES_PER_RANK
 from mrmul.spgemm.dtypes import value_type_named
@@ -92,11 +92,11 @@ def in_row_bands(matrix: DistMatrix) -> DistMatrix:
     pieces = Assembly(workspace, equal_cuts(rows, max(1, min(rows, EDGES_PER_RANK * group.size))), columns)
     with group.together():
         for stored, tile in zip(operand.stored, operand.tiles(), strict=True):
-            pieces.add(stored.first_row, Piece(0, None, tile.load()))
-    shelf, bands = Shelf(workspace, matrix.shape, matrix.dtype), []
+            pieces.add(stored.first_row, RowBlock(0, None, tile.load()))
+    store, bands = BandStore(workspace, matrix.shape, matrix.dtype), []
 
     def keep(first_row: int, block: Csr) -> None:
-        bands.append((Band.holding if operand.in_memory else shelf.spilled)(first_row, as_csr_array(block)))
+        bands.append((Band.holding if operand.in_memory else store.spilled)(first_row, as_csr_array(block)))
 
     pieces.run(joining(columns, matrix.dtype), keep, Meter())
     return DistMatrix(group, columns, matrix.dtype, bands)
@@ -105,16 +105,18 @@ def in_row_bands(matrix: DistMatrix) -> DistMatrix:
 def _fetch(matrix: DistMatrix, wanted: Sequence[tuple[int, int]]) -> csr_array:
     """Give each rank the run of rows that it wants."""
     group, columns = matrix.group, matrix.shape[1]
-    outbox: list[list[Letter]] = [[] for _ in wanted]
+    outbox: list[list[Message]] = [[] for _ in wanted]
     bands = matrix.bands
     with group.together():
         for band in bands:
-            piece = Piece(band.first_row, None, as_block(band.load(), columns))
-            for letters, run in zip(outbox, wanted, strict=True):
+            piece = RowBlock(band.first_row, None, as_block(band.load(), columns))
+            for messages, run in zip(outbox, wanted, strict=True):
                 part = piece.run(*piece.rows_before(np.array(run)).tolist())
-                letters += [Letter(None, part.pack())] if part.block.nnz else []
+                messages += [Message(None, part.pack())] if part.csr.nnz else []
     pieces = [
-        Piece.unpack(letter.parcel, columns) for letters in shuffle(group, outbox) for letter in letters
+        RowBlock.unpack(message.buffers, columns)
+        for messages in shuffle(group, outbox)
+        for message in messages
     ]
     return as_csr_array(join(pieces, *wanted[group.rank], columns, matrix.dtype))
 

@@ -15,9 +15,9 @@ _MOST_WORK_IMBALANCE, _EVEN_ENOUGH = 1.12, 1.05
 def _time_before(counts: RowCounts, columns: int) -> np.ndarray:
     """The time up to each edge. Long rows merge more of their terms, so each term costs them less."""
     rows, reach = np.maximum(np.diff(counts.edges), 1), max(columns / 4, 1)
-    made = -np.expm1(-np.diff(counts.work) / rows / reach) * reach * rows
+    made = -np.expm1(-np.diff(counts.flops) / rows / reach) * reach * rows
     result = np.concatenate([[0], np.cumsum(made)])
-    return counts.work + _ENTRY_OF_A * counts.entries + _ENTRY_OF_RESULT * result + _ROW * counts.edges
+    return counts.flops + _ENTRY_OF_A * counts.entries + _ENTRY_OF_RESULT * result + _ROW * counts.edges
 
 
 def _is_within(limit: float, counts: RowCounts, before: np.ndarray, cuts: np.ndarray) -> bool:
@@ -28,16 +28,16 @@ def rows_by_time(counts: RowCounts, columns: int, bands: int) -> np.ndarray:
     """The times are only estimates, so the cuts never stray far from equal multiply-adds."""
     time = _time_before(counts, columns)
     for trust in (1, 0.7, 0.4, 0.2, 0.001):
-        weight = trust * time / max(time[-1], 1) + (1 - trust) * counts.work / max(counts.work[-1], 1)
+        weight = trust * time / max(time[-1], 1) + (1 - trust) * counts.flops / max(counts.flops[-1], 1)
         cuts = balanced_cuts(counts.edges, weight, bands)
-        if _is_within(_MOST_WORK_IMBALANCE, counts, counts.work, cuts):
+        if _is_within(_MOST_WORK_IMBALANCE, counts, counts.flops, cuts):
             break
     return cuts
 
 
 def is_even(counts: RowCounts, columns: int, cuts: np.ndarray) -> bool:
     """Whether bands are so even that moving rows between them would not pay."""
-    measures = counts.work, _time_before(counts, columns)
+    measures = counts.flops, _time_before(counts, columns)
     return bool(np.diff(cuts).all()) and all(
         _is_within(_EVEN_ENOUGH, counts, before, cuts) for before in measures
     )

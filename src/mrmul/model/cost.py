@@ -9,7 +9,7 @@ import numpy as np
 
 from mrmul.model.grid import Layout
 from mrmul.model.key_loads import Loads, band_of, key_loads
-from mrmul.model.statistics import Census, Sample, Side
+from mrmul.model.statistics import Sample, Side, Statistics
 
 # Seconds on one core of a current server. They rank layouts; as times they are good to a factor of 2 or 3.
 MULTIPLY_ADD = 0.5e-9
@@ -19,13 +19,13 @@ _LOCAL_BYTE = 0.1e-9
 _SPILLED_BYTE = 1e-9
 _SUMMED_VALUE = 2e-9
 _INNER_INDEX = 2e-9
-_BOX = 3e-4
+_PARTITION = 3e-4
 PEER = 3e-6
 """What a run costs for each other rank, whatever its layout."""
 
 
 @dataclass(frozen=True)
-class PassForecast:
+class PassEstimate:
     """The predicted measures of a pass, named as in the ledger."""
 
     reducers: int
@@ -39,14 +39,14 @@ class PassForecast:
 
 
 @dataclass(frozen=True)
-class Forecast:
+class CostEstimate:
     """What a layout would cost."""
 
     layout: Layout
-    passes: list[PassForecast]
+    passes: list[PassEstimate]
     assembly_bytes: int
-    box_bytes: int
-    """The operands and the mask that the fullest box receives."""
+    partition_bytes: int
+    """The operands and the mask that the fullest partition receives."""
     balance: float
     """The busiest rank's multiply-adds over the mean."""
     seconds: float
@@ -66,50 +66,54 @@ class Forecast:
         return max(getattr(figures, measure) for figures in self.passes)
 
 
-def forecast(census: Census, sample: Sample, layout: Layout, result: int, exactly: bool) -> Forecast:
+def estimate_cost(
+    stats: Statistics, sample: Sample, layout: Layout, result: int, exactly: bool
+) -> CostEstimate:
     """Predict a run whose result has `result` entries. `exactly` spends a pass over the operands on q."""
-    boxes, ranks, size = layout.boxes, layout.ranks, census.entry_bytes
-    memory = census.memory
-    rows, columns, depth = boxes.bands
+    partitions, ranks, size = layout.partitions, layout.ranks, stats.entry_bytes
+    memory = stats.memory
+    rows, columns, depth = partitions.bands
     owners = np.ascontiguousarray(layout.owners.reshape(depth, rows, columns).transpose(1, 0, 2))
-    homes = band_of((census.b if census.b.by_inner else census.a).starts, sample.inner)
-    batches = key_loads(sample.meeting(boxes), boxes, layout.mapping, homes, owners)
-    by_box = Loads(*map(np.concatenate, zip(*batches, strict=True)))
+    homes = band_of((stats.b if stats.b.by_inner else stats.a).starts, sample.inner)
+    batches = key_loads(sample.meeting(partitions), partitions, layout.mapping, homes, owners)
+    by_partition = Loads(*map(np.concatenate, zip(*batches, strict=True)))
     if columns == depth == 1:  # known exactly
-        exact_work = np.diff(np.interp(boxes.rows, census.rows.edges, census.rows.work))
-        by_box = by_box._replace(work=by_box.work if sample.is_complete else exact_work[:, None, None])
+        exact_work = np.diff(np.interp(partitions.rows, stats.rows.edges, stats.rows.flops))
+        by_partition = by_partition._replace(
+            work=by_partition.work if sample.is_complete else exact_work[:, None, None]
+        )
 
     def by_rank(amounts: np.ndarray) -> np.ndarray:
         return np.bincount(owners.ravel(), amounts.ravel(), ranks)
 
-    received = by_rank(by_box.from_a + by_box.from_b) * size
-    near = _near(census.a, by_box.from_a, by_box.near_a, layout, owners, 0)
-    near = near + _near(census.b, by_box.from_b, by_box.near_b, layout, owners, 1)
+    received = by_rank(by_partition.from_a + by_partition.from_b) * size
+    near = _near(stats.a, by_partition.from_a, by_partition.near_a, layout, owners, 0)
+    near = near + _near(stats.b, by_partition.from_b, by_partition.near_b, layout, owners, 1)
     wire = (received - by_rank(near) * size).clip(0) * (ranks > 1)
-    first, exact = _first_pass(census, sample, layout, by_box, int(wire.sum()), exactly)
+    first, exact = _first_pass(stats, sample, layout, by_partition, int(wire.sum()), exactly)
 
-    total_work = max(int(census.rows.work[-1]), 1)
-    share = by_rank(by_box.work) / max(by_box.work.sum(), 1)
+    total_flops = max(int(stats.rows.flops[-1]), 1)
+    share = by_rank(by_partition.work) / max(by_partition.work.sum(), 1)
     bands = layout.grid.bands[2]
-    made = min(total_work, bands * result) if layout.passes == 2 else result
+    made = min(total_flops, bands * result) if layout.passes == 2 else result
     moved = int(made * size * (1 - 1 / min(ranks, columns * depth)))
     passes = [first]
     if layout.passes == 2:
-        passes.append(PassForecast(result, made, made, float(made > 0), bands, bands, 0, moved))
+        passes.append(PassEstimate(result, made, made, float(made > 0), bands, bands, 0, moved))
     byte = _LOCAL_BYTE + _SPILLED_BYTE * (received.max() > memory / 3)
     seconds = (
-        share * (total_work * MULTIPLY_ADD + made * RESULT_ENTRY) + received * byte + wire * WIRE_BYTE
+        share * (total_flops * MULTIPLY_ADD + made * RESULT_ENTRY) + received * byte + wire * WIRE_BYTE
     ).max()
-    seconds += -(-boxes.keys // ranks) * (_BOX + census.extent[2] * _INNER_INDEX)
+    seconds += -(-partitions.keys // ranks) * (_PARTITION + stats.extent[2] * _INNER_INDEX)
     if layout.needs_assembly:
         byte = 3 * _LOCAL_BYTE + _SPILLED_BYTE * 2 * (made * size > memory * ranks / 3)
         summing = made * (size * byte + _SUMMED_VALUE * (layout.passes == 2))
-        seconds += _BOX + (summing + moved * WIRE_BYTE) / ranks
-    return Forecast(
+        seconds += _PARTITION + (summing + moved * WIRE_BYTE) / ranks
+    return CostEstimate(
         layout,
         passes,
         moved if layout.passes == 1 else 0,
-        int((by_box.from_a + by_box.from_b).max() * size) + census.mask_bytes // (rows * columns),
+        int((by_partition.from_a + by_partition.from_b).max() * size) + stats.mask_bytes // (rows * columns),
         float(share.max() * ranks) or 1.0,
         float(seconds),
         exact,
@@ -119,10 +123,10 @@ def forecast(census: Census, sample: Sample, layout: Layout, result: int, exactl
 def _near(
     side: Side, received: np.ndarray, counted: np.ndarray, layout: Layout, owners: np.ndarray, axis: int
 ) -> Any:
-    """The entries of each box that its own rank holds already."""
+    """The entries of each partition that its own rank holds already."""
     if side.by_inner and layout.mapping == "aware":
         return counted
-    cuts = layout.boxes[2 if side.by_inner else axis]
+    cuts = layout.partitions[2 if side.by_inner else axis]
     shape = (1, -1, 1) if side.by_inner else [(-1, 1, 1), (1, 1, -1)][axis]
     low, high = cuts[:-1].reshape(shape), cuts[1:].reshape(shape)
     overlap = np.minimum(high, side.starts[owners + 1]) - np.maximum(low, side.starts[owners])
@@ -133,11 +137,13 @@ def _near(
 
 
 def _first_pass(
-    census: Census, sample: Sample, layout: Layout, by_box: Loads, wire: int, exactly: bool
-) -> tuple[PassForecast, tuple[str, ...]]:
+    stats: Statistics, sample: Sample, layout: Layout, by_partition: Loads, wire: int, exactly: bool
+) -> tuple[PassEstimate, tuple[str, ...]]:
     grid = layout.grid
     batches = (
-        [by_box] if grid.keys == layout.boxes.keys else key_loads(sample.meeting(grid), grid, layout.mapping)
+        [by_partition]
+        if grid.keys == layout.partitions.keys
+        else key_loads(sample.meeting(grid), grid, layout.mapping)
     )
     emitted = q = w = w_merge = 0
     for loads in batches:
@@ -146,8 +152,8 @@ def _first_pass(
         w, w_merge = max(w, round(loads.work.max())), max(w_merge, round(loads.merge_work.max()))
     exact: tuple[str, ...] = ("r", "q", "w", "w_merge") if sample.is_complete else ()
     if layout.mapping == "oblivious" and not exact:
-        emitted, exact = census.a.nnz * grid.bands[1] + census.b.nnz * grid.bands[0], ("r",)
+        emitted, exact = stats.a.nnz * grid.bands[1] + stats.b.nnz * grid.bands[0], ("r",)
         if exactly:
-            (q, w_merge), exact = census.largest_blocks(grid), ("r", "q", "w_merge")
-    read = census.a.nnz + census.b.nnz
-    return PassForecast(grid.keys, read, emitted, emitted / max(read, 1), q, w, w_merge, wire), exact
+            (q, w_merge), exact = stats.largest_blocks(grid), ("r", "q", "w_merge")
+    read = stats.a.nnz + stats.b.nnz
+    return PassEstimate(grid.keys, read, emitted, emitted / max(read, 1), q, w, w_merge, wire), exact

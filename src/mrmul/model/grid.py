@@ -47,19 +47,19 @@ class Grid(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """A grid, its mapping, and its keys grouped into boxes that are dealt to ranks."""
+    """A grid, its mapping, and its keys grouped into partitions that are dealt to ranks."""
 
     algorithm: str
     mapping: str
     grid: Grid
-    boxes: Grid
+    partitions: Grid
     """A coarser grid, whose cuts are among `grid`'s. Boxes are numbered by z, then x, then y."""
     ranks: int
 
     @cached_property
     def owners(self) -> np.ndarray:
-        """The rank of each box: contiguous runs, which keeps rows near the ranks that hold them."""
-        return np.arange(self.boxes.keys) * self.ranks // self.boxes.keys
+        """The rank of each partition: contiguous runs, which keeps rows near the ranks that hold them."""
+        return np.arange(self.partitions.keys) * self.ranks // self.partitions.keys
 
     @property
     def passes(self) -> int:
@@ -68,18 +68,18 @@ class Layout:
     @property
     def needs_assembly(self) -> bool:
         """Whether a row of the result comes from several reduce tasks."""
-        return self.passes == 2 or self.boxes.bands[1] > 1
+        return self.passes == 2 or self.partitions.bands[1] > 1
 
-    def box_number(self, x: int, y: int, z: int) -> int:
-        rows, columns, _ = self.boxes.bands
+    def partition_number(self, x: int, y: int, z: int) -> int:
+        rows, columns, _ = self.partitions.bands
         return (z * rows + x) * columns + y
 
-    def box(self, number: int) -> Grid:
-        """The part of the grid in one box."""
-        rows, columns, inner = self.boxes.bands
+    def partition(self, number: int) -> Grid:
+        """The part of the grid in one partition."""
+        rows, columns, inner = self.partitions.bands
         z, x, y = np.unravel_index(number, (inner, rows, columns))
         parts = []
-        for cuts, edges, at in zip(self.grid, self.boxes, (x, y, z), strict=True):
+        for cuts, edges, at in zip(self.grid, self.partitions, (x, y, z), strict=True):
             first, last = cuts.searchsorted(edges[at : at + 2])
             parts.append(cuts[first : max(last, first + 1) + 1])
         return Grid(*parts)

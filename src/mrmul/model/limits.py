@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from mrmul.model.cost import Forecast
+from mrmul.model.cost import CostEstimate
 from mrmul.model.grid import Triple
 from mrmul.model.request import Request
 
@@ -13,16 +13,16 @@ MOST_SEARCHED_KEYS = 2**22
 
 
 def coarsest_grids(
-    request: Request, most: Triple, nnz: tuple[int, int], forecast: Callable[[Triple], Forecast]
-) -> list[Forecast]:
+    request: Request, most: Triple, nnz: tuple[int, int], estimate_cost: Callable[[Triple], CostEstimate]
+) -> list[CostEstimate]:
     """For each number of inner bands, the coarsest grid whose first pass meets the limits, or the finest."""
     depths = [2**power for power in range(min(most[2], MOST_SEARCHED_KEYS).bit_length())]
     depths = {"banded": depths[:1], "blocked": depths[1:] or depths}.get(request.algorithm, depths)
-    found: list[Forecast] = []
+    found: list[CostEstimate] = []
     for depth in depths:
         # The aware mapping sends a mesh's row bands little, so there B may stay uncut.
         sizes = [nnz, (nnz[0], 0)] if request.mapping == "aware" and depth == 1 else [nnz]
-        fresh = [_bisect(request, most, size, depth, forecast) for size in sizes]
+        fresh = [_bisect(request, most, size, depth, estimate_cost) for size in sizes]
         met = [cost.pairs for cost in found if _meets(request, cost)]
         found += fresh
         if met and min(cost.pairs for cost in fresh) > min(met):
@@ -31,8 +31,12 @@ def coarsest_grids(
 
 
 def _bisect(
-    request: Request, most: Triple, nnz: tuple[int, int], depth: int, forecast: Callable[[Triple], Forecast]
-) -> Forecast:
+    request: Request,
+    most: Triple,
+    nnz: tuple[int, int],
+    depth: int,
+    estimate_cost: Callable[[Triple], CostEstimate],
+) -> CostEstimate:
     """Bisect on the entries a band: the best grids give A's bands and B's the same number."""
 
     def bands(entries: int) -> Triple:
@@ -44,22 +48,22 @@ def _bisect(
         low = low * 9 // 8 + 1
     while low < high:
         middle = max(low + 1, math.isqrt(low * high))
-        first = forecast(bands(middle)).passes[0]
+        first = estimate_cost(bands(middle)).passes[0]
         is_met = all(getattr(first, name) <= limit for name, limit in request.limits.items())
         low, high = (middle, high) if is_met else (low, middle - 1)
-    return forecast(bands(low))
+    return estimate_cost(bands(low))
 
 
-def _meets(request: Request, cost: Forecast) -> bool:
+def _meets(request: Request, cost: CostEstimate) -> bool:
     return all(cost.largest(name) <= limit for name, limit in request.limits.items())
 
 
-def within_limits(request: Request, forecasts: list[Forecast]) -> list[Forecast]:
+def within_limits(request: Request, estimates: list[CostEstimate]) -> list[CostEstimate]:
     """Those that meet the limits, or a ValueError that names the least limit that one would."""
-    if met := [cost for cost in forecasts if _meets(request, cost)]:
+    if met := [cost for cost in estimates if _meets(request, cost)]:
         return met
     limits = request.limits
-    nearest = min(forecasts, key=lambda cost: max(cost.largest(name) / limits[name] for name in limits))
+    nearest = min(estimates, key=lambda cost: max(cost.largest(name) / limits[name] for name in limits))
     asked = " and ".join(f"{name} <= {limit}" for name, limit in limits.items())
     least = " and ".join(f"max_{name} = {max(nearest.largest(name), limits[name])}" for name in limits)
     subject = "the named grid does not meet" if request.grid else "no grid meets"

@@ -10,14 +10,14 @@ import numpy as np
 
 from mrmul.model import cost as costs
 from mrmul.model.balance import is_even, rows_by_time
-from mrmul.model.cost import Forecast
+from mrmul.model.cost import CostEstimate
 from mrmul.model.grid import Grid, Layout, Triple, balanced_cuts, equal_cuts, factorisations, named_bands
 from mrmul.model.limits import coarsest_grids, within_limits
 from mrmul.model.request import Request
-from mrmul.model.statistics import LEAST_BOX_SHARE, Census, Sample
+from mrmul.model.statistics import LEAST_PARTITION_SHARE, Sample, Statistics
 
 THOROUGH_SAMPLE = 2**23
-_MOST_BOXES_PER_RANK = 2**12
+_MOST_PARTITIONS_PER_RANK = 2**12
 _ROW_BYTES = 24
 _CLEAR_WIN = 0.9
 _ALWAYS_SEARCHED = 32
@@ -27,22 +27,22 @@ _SEARCH_SECONDS = 3e-3
 class Planner:
     """Plans one product. It looks at no more of the operands than the choice needs."""
 
-    def __init__(self, census: Census, request: Request, ranks: int) -> None:
-        self.census, self.request, self.ranks = census, request, ranks
-        self._most: Triple = (max(census.extent[0], 1), max(census.extent[1], 1), max(census.extent[2], 1))
+    def __init__(self, stats: Statistics, request: Request, ranks: int) -> None:
+        self.stats, self.request, self.ranks = stats, request, ranks
+        self._most: Triple = (max(stats.extent[0], 1), max(stats.extent[1], 1), max(stats.extent[2], 1))
         self.reason = ""
         """Why the layout was chosen."""
-        self.considered: list[Forecast] = []
+        self.considered: list[CostEstimate] = []
         """The layouts that were compared, best first."""
-        self.forgone: Forecast | None = None
+        self.forgone: CostEstimate | None = None
         """A better layout of two passes, which would have rounded differently."""
 
     def choose(self) -> Layout:
         request = self.request
-        named = named_bands(request.algorithm, request.grid, self.census.extent)
+        named = named_bands(request.algorithm, request.grid, self.stats.extent)
         if named is not None:
             self.reason = "the grid was named"
-            layout = self._grouped(request.algorithm, Grid.equal(self.census.extent, named))
+            layout = self._grouped(request.algorithm, Grid.equal(self.stats.extent, named))
             if request.limits:
                 within_limits(request, [self.predict(layout)])
             return layout
@@ -52,14 +52,16 @@ class Planner:
             return self._fewest_bytes()
         return self._fastest()
 
-    def predict(self, layout: Layout, sample: Sample | None = None, result: int | None = None) -> Forecast:
-        """The forecast for a layout, by default from the planner's own sample."""
-        result = self.census.result_entries() if result is None else result
+    def predict(
+        self, layout: Layout, sample: Sample | None = None, result: int | None = None
+    ) -> CostEstimate:
+        """The estimate_cost for a layout, by default from the planner's own sample."""
+        result = self.stats.result_entries() if result is None else result
         exactly = sample is not None or bool(self.request.limits)
-        return costs.forecast(self.census, sample or self._sample, layout, result, exactly)
+        return costs.estimate_cost(self.stats, sample or self._sample, layout, result, exactly)
 
     def by_work(self, bands: Triple) -> Layout:
-        """The automatic layout with these bands, and a box for each key."""
+        """The automatic layout with these bands, and a partition for each key."""
         grid = self._cut(bands, by_work=True)
         return Layout(_family(grid), self.request.mapping, grid, grid, self.ranks)
 
@@ -70,17 +72,17 @@ class Planner:
     @cached_property
     def _sample(self) -> Sample:
         if self.request.limits:
-            return self.census.sample(THOROUGH_SAMPLE)
-        return self.census.sample(
-            min(2**18, 2**12 * max(self.ranks, self._operand_bytes // self.census.memory * 8))
+            return self.stats.sample(THOROUGH_SAMPLE)
+        return self.stats.sample(
+            min(2**18, 2**12 * max(self.ranks, self._operand_bytes // self.stats.memory * 8))
         )
 
     @cached_property
     def _operand_bytes(self) -> int:
-        return (self.census.a.nnz + self.census.b.nnz) * self.census.entry_bytes
+        return (self.stats.a.nnz + self.stats.b.nnz) * self.stats.entry_bytes
 
     def _cut(self, bands: Triple, by_work: bool) -> Grid:
-        counts, (_, p, n) = self.census.rows, self.census.extent
+        counts, (_, p, n) = self.stats.rows, self.stats.extent
         return Grid(
             rows_by_time(counts, p, bands[0])
             if by_work
@@ -89,110 +91,110 @@ class Planner:
             self._sample.inner_cuts(n, bands[2], by_work) if bands[2] > 1 else np.array([0, n]),
         )
 
-    def _fits(self, cost: Forecast, grid: Grid | None = None) -> bool:
-        """Whether the boxes fit, with the keys of `grid` if not their own. Only row bands need little beside."""
-        census, layout = self.census, cost.layout
-        if self._anything_fits or census.fits(cost.box_bytes / LEAST_BOX_SHARE):
+    def _fits(self, cost: CostEstimate, grid: Grid | None = None) -> bool:
+        """Whether the partitions fit, with the keys of `grid` if not their own. Only row bands need little beside."""
+        stats, layout = self.stats, cost.layout
+        if self._anything_fits or stats.fits(cost.partition_bytes / LEAST_PARTITION_SHARE):
             return True
-        size = cost.box_bytes + _ROW_BYTES * int(np.diff(layout.boxes.rows).max())
-        return (grid or layout.grid).bands[1:] == (1, 1) and census.fits(size / census.box_share)
+        size = cost.partition_bytes + _ROW_BYTES * int(np.diff(layout.partitions.rows).max())
+        return (grid or layout.grid).bands[1:] == (1, 1) and stats.fits(size / stats.partition_share)
 
     @property
     def _anything_fits(self) -> bool:
-        at_hand = self.ranks == 1 and self.census.a.in_memory and self.census.b.in_memory
-        size = self.census.mask_bytes + self._operand_bytes * (not at_hand)
-        return self.census.fits(size / LEAST_BOX_SHARE)
+        at_hand = self.ranks == 1 and self.stats.a.in_memory and self.stats.b.in_memory
+        size = self.stats.mask_bytes + self._operand_bytes * (not at_hand)
+        return self.stats.fits(size / LEAST_PARTITION_SHARE)
 
-    def _box_counts(self) -> Iterable[int]:
-        """One box a rank, and then more and more, for operands that do not fit."""
-        return (self.ranks << doublings for doublings in range(_MOST_BOXES_PER_RANK.bit_length()))
+    def _partition_counts(self) -> Iterable[int]:
+        """One partition a rank, and then more and more, for operands that do not fit."""
+        return (self.ranks << doublings for doublings in range(_MOST_PARTITIONS_PER_RANK.bit_length()))
 
-    def _too_large(self, least: Forecast) -> MemoryError:
+    def _too_large(self, least: CostEstimate) -> MemoryError:
         return MemoryError(
             f"no grouping of this grid fits the memory budget: the fullest reducer needs "
-            f"{math.ceil(least.box_bytes / LEAST_BOX_SHARE / 2**20):,} MiB. Give more memory, or a finer grid"
+            f"{math.ceil(least.partition_bytes / LEAST_PARTITION_SHARE / 2**20):,} MiB. Give more memory, or a finer grid"
         )
 
     def _grouped(self, algorithm: str, grid: Grid) -> Layout:
-        """Group a grid's keys into as few boxes as fill the ranks and fit the memory."""
+        """Group a grid's keys into as few partitions as fill the ranks and fit the memory."""
 
         def fullest(split: Triple) -> float:
             keys = math.prod(-(-bands // parts) for bands, parts in zip(grid.bands, split, strict=True))
             return keys * (1.3 if split[1] > 1 and grid.bands[2] == 1 else 1)  # columns must be joined again
 
-        counts = self.census.rows
-        for count in self._box_counts():
+        counts = self.stats.rows
+        for count in self._partition_counts():
             splits = factorisations(count, grid.bands)
             if count == self.ranks:
                 split = min(splits, key=lambda split: (fullest(split), -split[2]))
             else:
-                split = min(
-                    splits, key=lambda s: (self.census.a.nnz / s[0] + self.census.b.nnz / s[1]) / s[2]
-                )
-            boxes = Grid(
-                balanced_cuts(grid.rows, np.interp(grid.rows, counts.edges, counts.work), split[0]),
+                split = min(splits, key=lambda s: (self.stats.a.nnz / s[0] + self.stats.b.nnz / s[1]) / s[2])
+            partitions = Grid(
+                balanced_cuts(grid.rows, np.interp(grid.rows, counts.edges, counts.flops), split[0]),
                 *(grid[axis][equal_cuts(grid.bands[axis], split[axis])] for axis in (1, 2)),
             )
-            layout = Layout(algorithm, self.request.mapping, grid, boxes, self.ranks)
+            layout = Layout(algorithm, self.request.mapping, grid, partitions, self.ranks)
             if self._anything_fits:
                 return layout
-            cost = self.predict(Layout(algorithm, layout.mapping, boxes, boxes, self.ranks), result=0)
+            cost = self.predict(
+                Layout(algorithm, layout.mapping, partitions, partitions, self.ranks), result=0
+            )
             if self._fits(cost, grid):
                 return layout
-            if boxes.keys == grid.keys:
+            if partitions.keys == grid.keys:
                 break
         raise self._too_large(cost)
 
     def _fewest_bytes(self) -> Layout:
         algorithm = self.request.algorithm
         most = (*self._most[:2], 1) if algorithm == "banded" else self._most
-        for count in self._box_counts():
+        for count in self._partition_counts():
             choices = factorisations(max(count, 1 + (algorithm == "blocked")), most)
             if algorithm == "blocked":
                 choices = [bands for bands in choices if bands[2] > 1] or choices
-            grids = [Grid.equal(self.census.extent, bands) for bands in choices]
+            grids = [Grid.equal(self.stats.extent, bands) for bands in choices]
             layouts = [Layout(algorithm, self.request.mapping, grid, grid, self.ranks) for grid in grids]
             self.reason = "it moves the fewest bytes, the result's assembly included"
             if len(layouts) == 1 and self._anything_fits:
                 return layouts[0]
-            forecasts = sorted(map(self.predict, layouts), key=lambda cost: cost.wire_bytes)
-            self.considered = [cost for cost in forecasts if self._fits(cost)]
+            estimates = sorted(map(self.predict, layouts), key=lambda cost: cost.wire_bytes)
+            self.considered = [cost for cost in estimates if self._fits(cost)]
             if self.considered:
                 return self.considered[0].layout
-        raise self._too_large(min(forecasts, key=lambda cost: cost.box_bytes))
+        raise self._too_large(min(estimates, key=lambda cost: cost.partition_bytes))
 
     def _fastest(self) -> Layout:
         rows = self._row_bands()
         if self._anything_fits and not self._may_repay_a_search(rows):
             self.reason = "no other grid could save enough to repay a search"
             return rows
-        forecasts: list[Forecast] = []
-        one_pass: list[Forecast] = []
-        for count in self._box_counts():
+        estimates: list[CostEstimate] = []
+        one_pass: list[CostEstimate] = []
+        for count in self._partition_counts():
             choices = factorisations(count, self._most)
             if count > self.ranks:  # two passes only as a last resort, and then by the inner index alone
                 choices = [bands for bands in choices if bands[2] == 1 or bands[2] == count]
             fresh = [self.predict(self.by_work(bands), result=0) for bands in choices]
-            forecasts += [cost for cost in fresh if self._fits(cost)]
-            one_pass = [cost for cost in forecasts if cost.layout.passes == 1]
-            # Row bands need no assembly, so they are worth a few more boxes.
+            estimates += [cost for cost in fresh if self._fits(cost)]
+            one_pass = [cost for cost in estimates if cost.layout.passes == 1]
+            # Row bands need no assembly, so they are worth a few more partitions.
             if one_pass and (count == self.ranks or len(one_pass) > 8 or _has_row_bands(one_pass)):
                 break
-        if not forecasts:
-            raise self._too_large(min(fresh, key=lambda cost: cost.box_bytes))
+        if not estimates:
+            raise self._too_large(min(fresh, key=lambda cost: cost.partition_bytes))
         self.reason = "it has the least predicted time"
-        best = min(forecasts, key=_handicapped_seconds)
+        best = min(estimates, key=_handicapped_seconds)
         if not best.layout.needs_assembly:  # the result's size could only make the others worse
-            self.considered = sorted(forecasts, key=_handicapped_seconds)
+            self.considered = sorted(estimates, key=_handicapped_seconds)
             return best.layout
-        return self._allowed([self.predict(cost.layout) for cost in forecasts], _handicapped_seconds)
+        return self._allowed([self.predict(cost.layout) for cost in estimates], _handicapped_seconds)
 
     def _row_bands(self) -> Layout:
         """A band a rank: those that the ranks hold already, if they are about even."""
-        grid = Grid(*(np.array([0, size]) for size in self.census.extent))
+        grid = Grid(*(np.array([0, size]) for size in self.stats.extent))
         if self.ranks > 1:
-            a, counts = self.census.a, self.census.rows
-            if a.by_inner or not is_even(counts, self.census.extent[1], a.starts):
+            a, counts = self.stats.a, self.stats.rows
+            if a.by_inner or not is_even(counts, self.stats.extent[1], a.starts):
                 return self.by_work((self.ranks, 1, 1))
             grid = grid._replace(rows=a.starts)
         return Layout("banded", self.request.mapping, grid, grid, self.ranks)
@@ -201,39 +203,39 @@ class Planner:
         """Compare row bands at their worst with any other grid at its best."""
         if not 1 < self.ranks < _ALWAYS_SEARCHED:
             return self.ranks > 1
-        census, counts = self.census, self.census.rows
-        total, byte = int(counts.work[-1]), census.entry_bytes * costs.WIRE_BYTE
-        busiest = np.diff(np.interp(rows.grid.rows, counts.edges, counts.work)).max()
-        worst = busiest * costs.MULTIPLY_ADD + min(busiest, census.b.nnz * (1 - 1 / self.ranks)) * byte
-        least_result = total * min(1, census.extent[0] / max(census.a.nnz, 1))
+        stats, counts = self.stats, self.stats.rows
+        total, byte = int(counts.flops[-1]), stats.entry_bytes * costs.WIRE_BYTE
+        busiest = np.diff(np.interp(rows.grid.rows, counts.edges, counts.flops)).max()
+        worst = busiest * costs.MULTIPLY_ADD + min(busiest, stats.b.nnz * (1 - 1 / self.ranks)) * byte
+        least_result = total * min(1, stats.extent[0] / max(stats.a.nnz, 1))
         best = (total * costs.MULTIPLY_ADD + 2 * least_result * byte) / self.ranks
         return bool(worst * _CLEAR_WIN - best > _SEARCH_SECONDS)
 
-    def _allowed(self, forecasts: list[Forecast], cost_of: Callable[[Forecast], float]) -> Layout:
+    def _allowed(self, estimates: list[CostEstimate], cost_of: Callable[[CostEstimate], float]) -> Layout:
         """The cheapest layout that keeps the result reproducible, unless there is none."""
-        self.considered = sorted(forecasts, key=cost_of)
+        self.considered = sorted(estimates, key=cost_of)
         best = self.considered[0]
         one_pass = next((cost for cost in self.considered if cost.layout.passes == 1), None)
         if one_pass is None:
             self.reason += ", and no grid of one pass fits"
-        elif one_pass is not best and self.request.reproducible and not self.census.is_exact():
+        elif one_pass is not best and self.request.reproducible and not self.stats.is_exact():
             self.forgone, best = best, one_pass
             self.reason += " among the grids of one pass"
         return best.layout
 
     def _under_limits(self) -> Layout:
-        request, whole = self.request, Grid(*(np.array([0, size]) for size in self.census.extent))
+        request, whole = self.request, Grid(*(np.array([0, size]) for size in self.stats.extent))
 
         @cache
-        def forecast(bands: Triple) -> Forecast:
+        def estimate_cost(bands: Triple) -> CostEstimate:
             if request.algorithm == "auto":
                 grid = self._cut(bands, by_work="q" not in request.limits)
             else:
-                grid = Grid.equal(self.census.extent, bands)
+                grid = Grid.equal(self.stats.extent, bands)
             return self.predict(Layout(_family(grid), request.mapping, grid, whole, self.ranks))
 
         self.reason = "it emits the fewest pairs within the limit"
-        coarsest = coarsest_grids(request, self._most, (self.census.a.nnz, self.census.b.nnz), forecast)
+        coarsest = coarsest_grids(request, self._most, (self.stats.a.nnz, self.stats.b.nnz), estimate_cost)
         best = self._allowed(within_limits(request, coarsest), lambda cost: cost.pairs)
         return self._grouped(best.algorithm, best.grid)
 
@@ -242,10 +244,10 @@ def _family(grid: Grid) -> str:
     return "banded" if grid.bands[2] == 1 else "blocked"
 
 
-def _has_row_bands(forecasts: list[Forecast]) -> bool:
-    return any(not cost.layout.needs_assembly for cost in forecasts)
+def _has_row_bands(estimates: list[CostEstimate]) -> bool:
+    return any(not cost.layout.needs_assembly for cost in estimates)
 
 
-def _handicapped_seconds(cost: Forecast) -> float:
+def _handicapped_seconds(cost: CostEstimate) -> float:
     """Estimates are rough, so a layout that needs assembly must win clearly."""
     return cost.seconds / _CLEAR_WIN if cost.layout.needs_assembly else cost.seconds

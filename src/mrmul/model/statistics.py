@@ -28,9 +28,9 @@ class RowCounts(NamedTuple):
     """Exact running totals, at some rows of A."""
 
     edges: np.ndarray
-    work: np.ndarray
+    flops: np.ndarray
     entries: np.ndarray
-    room: np.ndarray
+    nnz_bound: np.ndarray
     """An upper bound on the result's entries."""
 
 
@@ -81,10 +81,10 @@ def _cut(positions: np.ndarray, weights: np.ndarray, extent: int, bands: int) ->
     return balanced_cuts(edges, before[np.concatenate([[0], firsts, [-1]])], bands)
 
 
-LEAST_BOX_SHARE = 0.25
+LEAST_PARTITION_SHARE = 0.25
 
 
-class Census(Protocol):
+class Statistics(Protocol):
     """On ranks the methods are collective, and give every rank the same answer."""
 
     extent: Triple
@@ -107,12 +107,12 @@ class Census(Protocol):
         """Whether this many bytes are within it."""
 
     @property
-    def box_share(self) -> float:
-        """The share of it that a box of whole rows may take. Any other has LEAST_BOX_SHARE."""
+    def partition_share(self) -> float:
+        """The share of it that a partition of whole rows may take. Any other has LEAST_PARTITION_SHARE."""
 
     @property
     def mask_bytes(self) -> int:
-        """What the mask takes in the boxes, unless a lone rank holds it already."""
+        """What the mask takes in the partitions, unless a lone rank holds it already."""
 
     def sample(self, entries: int) -> Sample:
         """A sample of about this many entries."""

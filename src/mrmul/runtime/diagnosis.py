@@ -17,7 +17,7 @@ import numpy as np
 
 from mrmul.runtime.budget import format_size
 from mrmul.runtime.launch import library_name, matching_srun
-from mrmul.runtime.shuffle import Letter, shuffle
+from mrmul.runtime.shuffle import Message, shuffle
 from mrmul.runtime.workspace import Workspace
 from mrmul_kernels.compiler import cpu
 from mrmul_kernels.compiler.cache import cache_folder
@@ -173,7 +173,7 @@ def _check_bandwidth(workspace: Workspace, seats: list[Seat]) -> Finding:
     if group.size == 1:
         return Finding("Alltoallv", "not measured: run mrmul doctor under mpiexec or srun")
     each = min(_PROBE_BYTES, *(seat.memory // 4 for seat in seats)) // (group.size - 1)
-    outbox = [[Letter(None, (np.ones(each, np.uint8),))]] * group.size
+    outbox = [[Message(None, (np.ones(each, np.uint8),))]] * group.size
     timings = []
     for _ in range(3):
         began = time.perf_counter()

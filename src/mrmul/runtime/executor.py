@@ -1,6 +1,6 @@
 """One MapReduce pass: map, shuffle, reduce.
 
-Mappers address parcels to *partitions*. A partition is a run of reducer keys that lives on one rank, so
+Mappers address messages to *partitions*. A partition is a run of reducer keys that lives on one rank, so
 what several of its keys need travels once.
 """
 
@@ -14,7 +14,7 @@ from functools import partial
 from typing import NamedTuple
 
 from mrmul.runtime.meter import Meter
-from mrmul.runtime.shuffle import Letter, Parcel, parcel_bytes, shuffle
+from mrmul.runtime.shuffle import Buffers, Message, buffer_bytes, shuffle
 from mrmul.runtime.spill import Store
 from mrmul.runtime.workspace import Workspace
 
@@ -22,12 +22,12 @@ from mrmul.runtime.workspace import Workspace
 _OUTBOXES = 16
 
 
-class Delivery(NamedTuple):
-    """A parcel that has reached its partition, and waits in memory or on disk."""
+class StoredMessage(NamedTuple):
+    """A buffers that has reached its partition, and waits in memory or on disk."""
 
     map_task: int
     size: int
-    load: Callable[[], Parcel]
+    load: Callable[[], Buffers]
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,18 @@ class Pass:
 
     map_tasks: Sequence[int]
     """The ids of the map tasks that run on this rank."""
-    mapper: Callable[[int], Iterable[tuple[int, Parcel]]]
-    """Yields (partition, parcel) for a map task. It must not change a parcel afterwards."""
+    mapper: Callable[[int], Iterable[tuple[int, Buffers]]]
+    """Yields (partition, buffers) for a map task. It must not change a buffers afterwards."""
     owners: Sequence[int]
     """The rank of each partition."""
-    reducer: Callable[[int, list[Delivery]], None]
-    """Takes a partition and its parcels, ordered by map task and then as emitted, whatever the rank count."""
+    reducer: Callable[[int, list[StoredMessage]], None]
+    """Takes a partition and its messages, ordered by map task and then as emitted, whatever the rank count."""
     when_idle: Callable[[], None] | None = None
     """What a rank does after its last partition, while others may still be at work."""
     mailbox_share: float = 1 / 3
-    """The share of the budget in which parcels may wait, before they wait on disk."""
+    """The share of the budget in which messages may wait, before they wait on disk."""
     lenders: Container[int] = ()
-    """Map tasks whose parcels to their own rank are parts of an input in memory, and so take no room."""
+    """Map tasks whose messages to their own rank are parts of an input in memory, and so take no room."""
 
 
 def run_pass(workspace: Workspace, work: Pass, meter: Meter) -> None:
@@ -68,17 +68,17 @@ def _map_and_shuffle(workspace: Workspace, work: Pass, meter: Meter) -> _Mailbox
     group = workspace.group
     mailbox = _Mailbox(workspace, work.mailbox_share)
 
-    def must_travel(letter: Letter) -> bool:
-        partition, task = letter.label
+    def must_travel(message: Message) -> bool:
+        partition, task = message.label
         stays = task in work.lenders and work.owners[partition] == group.rank
         if stays:
-            mailbox.deliver(letter, partial(tuple, letter.parcel))
+            mailbox.deliver(message, partial(tuple, message.buffers))
         return not stays
 
     emitted = filter(must_travel, _emit(work, meter))
-    inbox: list[list[Letter]] = []
+    inbox: list[list[Message]] = []
     while True:
-        outbox: list[list[Letter]] = [[] for _ in range(group.size)]
+        outbox: list[list[Message]] = [[] for _ in range(group.size)]
         with group.together(), meter.phase("map"):
             mailbox.store(inbox)
             more = _fill(outbox, emitted, work.owners, workspace)
@@ -92,47 +92,47 @@ def _map_and_shuffle(workspace: Workspace, work: Pass, meter: Meter) -> _Mailbox
     return mailbox
 
 
-def _emit(work: Pass, meter: Meter) -> Iterator[Letter]:
+def _emit(work: Pass, meter: Meter) -> Iterator[Message]:
     for task in work.map_tasks:
         spent, began = 0.0, time.perf_counter()
-        for partition, parcel in work.mapper(task):
+        for partition, buffers in work.mapper(task):
             spent += time.perf_counter() - began
-            yield Letter((int(partition), task), parcel)
+            yield Message((int(partition), task), buffers)
             began = time.perf_counter()
         meter.longest_map = max(meter.longest_map, spent + time.perf_counter() - began)
 
 
 def _fill(
-    outbox: list[list[Letter]], emitted: Iterator[Letter], owners: Sequence[int], workspace: Workspace
+    outbox: list[list[Message]], emitted: Iterator[Message], owners: Sequence[int], workspace: Workspace
 ) -> bool:
     """Map until the outbox is full, and say whether there may be more."""
     held = 0
-    for letter in emitted:
-        outbox[owners[letter.label[0]]].append(letter)
-        held += parcel_bytes(letter.parcel)
+    for message in emitted:
+        outbox[owners[message.label[0]]].append(message)
+        held += buffer_bytes(message.buffers)
         if not workspace.fits(held * _OUTBOXES):
             return True
     return False
 
 
 class _Mailbox:
-    """The parcels of this rank's partitions: in memory while they fit, and then on disk."""
+    """The messages of this rank's partitions: in memory while they fit, and then on disk."""
 
     def __init__(self, workspace: Workspace, share: float) -> None:
         self._store = Store(lambda size: workspace.fits(size / share), workspace.scratch)
-        self._deliveries: defaultdict[int, list[Delivery]] = defaultdict(list)
+        self._deliveries: defaultdict[int, list[StoredMessage]] = defaultdict(list)
 
-    def store(self, inbox: list[list[Letter]]) -> None:
-        """Take the letters out of `inbox`."""
-        letters = [letter for sent in inbox for letter in sent]
+    def store(self, inbox: list[list[Message]]) -> None:
+        """Take the messages out of `inbox`."""
+        messages = [message for sent in inbox for message in sent]
         inbox.clear()
-        loads = self._store.put([letter.parcel for letter in letters])
-        for letter, load in zip(letters, loads, strict=True):
-            self.deliver(letter, load)
+        loads = self._store.put([message.buffers for message in messages])
+        for message, load in zip(messages, loads, strict=True):
+            self.deliver(message, load)
 
-    def deliver(self, letter: Letter, load: Callable[[], Parcel]) -> None:
-        partition, task = letter.label
-        self._deliveries[partition].append(Delivery(task, parcel_bytes(letter.parcel), load))
+    def deliver(self, message: Message, load: Callable[[], Buffers]) -> None:
+        partition, task = message.label
+        self._deliveries[partition].append(StoredMessage(task, buffer_bytes(message.buffers), load))
 
-    def take(self, partition: int) -> list[Delivery]:
+    def take(self, partition: int) -> list[StoredMessage]:
         return sorted(self._deliveries.pop(partition, []), key=lambda delivery: delivery.map_task)

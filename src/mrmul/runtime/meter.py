@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mrmul.runtime.shuffle import Letter, parcel_bytes
+from mrmul.runtime.shuffle import Message, buffer_bytes
 
 _LOAD_BINS_PER_DOUBLING = 4
 _PEAKS = ("largest_map", "largest_reduce", "q", "w", "w_merge", "longest_map", "longest_reduce")
@@ -77,11 +77,11 @@ class Meter:
             least = np.ceil((2 ** (step / _LOAD_BINS_PER_DOUBLING) - 1) / 2)
             self.load[int(least)] += int(keys_by_step[step])
 
-    def count_sent(self, outbox: Sequence[Sequence[Letter]], own_rank: int) -> None:
+    def count_sent(self, outbox: Sequence[Sequence[Message]], own_rank: int) -> None:
         """Record the bytes of an outbox that leave this rank."""
-        for rank, letters in enumerate(outbox):
-            if letters and rank != own_rank:
-                self.sent[rank] += sum(parcel_bytes(letter.parcel) for letter in letters)
+        for rank, messages in enumerate(outbox):
+            if messages and rank != own_rank:
+                self.sent[rank] += sum(buffer_bytes(message.buffers) for message in messages)
 
     def absorb(self, other: Meter) -> None:
         """Add the counts of a task that had a meter of its own."""

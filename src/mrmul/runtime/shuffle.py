@@ -13,7 +13,7 @@ from mrmul.runtime.budget import parse_size
 from mrmul.runtime.comm import Group
 from mrmul_kernels.memory import empty
 
-Parcel = tuple[np.ndarray, ...]
+Buffers = tuple[np.ndarray, ...]
 """One-dimensional arrays that travel together. The runtime never looks into them."""
 
 # Counts and offsets are in units of this many bytes, which keeps every array aligned and lets 32-bit
@@ -21,33 +21,37 @@ Parcel = tuple[np.ndarray, ...]
 _UNIT = 64
 
 
-class Letter(NamedTuple):
-    """A parcel, with a small label that tells the receiver what it is."""
+class Message(NamedTuple):
+    """A buffers, with a small label that tells the receiver what it is."""
 
     label: Any
-    parcel: Parcel
+    buffers: Buffers
 
 
-def parcel_bytes(parcel: Parcel) -> int:
-    """The size of a parcel's contents."""
-    return sum(array.nbytes for array in parcel)
+def buffer_bytes(buffers: Buffers) -> int:
+    """The size of a buffers's contents."""
+    return sum(array.nbytes for array in buffers)
 
 
-def shuffle(group: Group, outbox: Sequence[Sequence[Letter]]) -> list[list[Letter]]:
-    """Send the letters in `outbox[r]` to rank r, and return those from each rank. Collective.
+def shuffle(group: Group, outbox: Sequence[Sequence[Message]]) -> list[list[Message]]:
+    """Send the messages in `outbox[r]` to rank r, and return those from each rank. Collective.
 
-    A rank's letters to itself are not copied.
+    A rank's messages to itself are not copied.
     """
     if group.size == 1:
         return [list(outbox[0])]
-    remote = [() if rank == group.rank else letters for rank, letters in enumerate(outbox)]
-    streams = [[array for letter in letters for array in letter.parcel] for letters in remote]
+    remote = [() if rank == group.rank else messages for rank, messages in enumerate(outbox)]
+    streams = [[array for message in messages for array in message.buffers] for messages in remote]
     sending = [sum(_units(array.nbytes) for array in stream) for stream in streams]
     longest = max(sending)
     manifests = group.alltoall(
         [
-            (longest, units, [(label, [(a.dtype.str, a.size) for a in parcel]) for label, parcel in letters])
-            for units, letters in zip(sending, remote, strict=True)
+            (
+                longest,
+                units,
+                [(label, [(a.dtype.str, a.size) for a in buffers]) for label, buffers in messages],
+            )
+            for units, messages in zip(sending, remote, strict=True)
         ]
     )
     receiving = np.array([units for _, units, _ in manifests])
@@ -56,7 +60,7 @@ def shuffle(group: Group, outbox: Sequence[Sequence[Letter]]) -> list[list[Lette
 
     arrays = _unpack(inbox, [shape for *_, listed in manifests for _, shapes in listed for shape in shapes])
     received = [
-        [Letter(label, tuple(next(arrays) for _ in shapes)) for label, shapes in listed]
+        [Message(label, tuple(next(arrays) for _ in shapes)) for label, shapes in listed]
         for *_, listed in manifests
     ]
     received[group.rank] = list(outbox[group.rank])

@@ -11,24 +11,24 @@ from pathlib import Path
 
 import numpy as np
 
-from mrmul.runtime.shuffle import Parcel, parcel_bytes
+from mrmul.runtime.shuffle import Buffers, buffer_bytes
 from mrmul_kernels.memory import empty
 
 
 class Store:
-    """Holds parcels in memory for as long as their total size `fits`, and from then on in a spill file."""
+    """Holds messages in memory for as long as their total size `fits`, and from then on in a spill file."""
 
     def __init__(self, fits: Callable[[int], bool], folder: Path | None) -> None:
         self._fits, self._folder = fits, folder
         self._size = 0
         self._spill: SpillFile | None = None
 
-    def put(self, parcels: Sequence[Parcel]) -> list[Callable[[], Parcel]]:
-        """The function that gives back each parcel. They may share a buffer, so they stay or go together."""
-        self._size += sum(map(parcel_bytes, parcels))
+    def put(self, messages: Sequence[Buffers]) -> list[Callable[[], Buffers]]:
+        """The function that gives back each buffers. They may share a buffer, so they stay or go together."""
+        self._size += sum(map(buffer_bytes, messages))
         if self._spill is None and not self._fits(self._size):
             self._spill = SpillFile(self._folder)
-        return [self._spill.put(parcel) if self._spill else partial(tuple, parcel) for parcel in parcels]
+        return [self._spill.put(buffers) if self._spill else partial(tuple, buffers) for buffers in messages]
 
 
 class SpillFile:
@@ -40,10 +40,10 @@ class SpillFile:
         weakref.finalize(self, self._file.close)
         self._size = 0
 
-    def put(self, parcel: Parcel) -> Callable[[], Parcel]:
-        """Store a parcel, and return the function that reads it back."""
+    def put(self, buffers: Buffers) -> Callable[[], Buffers]:
+        """Store a buffers, and return the function that reads it back."""
         layout = []
-        for array in parcel:
+        for array in buffers:
             layout.append((self._size, array.dtype, array.size))
             rest = np.ascontiguousarray(array).view(np.uint8)
             try:
@@ -56,18 +56,18 @@ class SpillFile:
                 raise OSError(error.errno, cause) from None
         return partial(self._get, layout)
 
-    def _get(self, layout: list[tuple[int, np.dtype, int]]) -> Parcel:
-        return read_parcel(self._file.fileno(), layout, f"a spill file in {self._folder}")
+    def _get(self, layout: list[tuple[int, np.dtype, int]]) -> Buffers:
+        return read_buffers(self._file.fileno(), layout, f"a spill file in {self._folder}")
 
 
-def read_parcel(descriptor: int, layout: list[tuple[int, np.dtype, int]], name: str) -> Parcel:
+def read_buffers(descriptor: int, layout: list[tuple[int, np.dtype, int]], name: str) -> Buffers:
     """Arrays from a file, each given as (offset, type, items)."""
-    parcel = tuple(empty(size, dtype) for _, dtype, size in layout)
-    for array, (offset, _, _) in zip(parcel, layout, strict=True):
+    buffers = tuple(empty(size, dtype) for _, dtype, size in layout)
+    for array, (offset, _, _) in zip(buffers, layout, strict=True):
         rest = array.view(np.uint8)
         while rest.size:
             read = os.preadv(descriptor, [rest.data], offset + array.nbytes - rest.size)
             if not read:
                 raise OSError(f"{name} was cut short")
             rest = rest[read:]
-    return parcel
+    return buffers

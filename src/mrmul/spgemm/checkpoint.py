@@ -22,8 +22,8 @@ from mrmul.runtime.checkpoint.records import Record, joined_checksum
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.workspace import FilePath, Workspace
 from mrmul.spgemm.analysis.estimate_nnz import check_disk, check_memory
-from mrmul.spgemm.analysis.statistics import Survey
-from mrmul.spgemm.local.multiply import BlockProduct
+from mrmul.spgemm.analysis.statistics import OperandStatistics
+from mrmul.spgemm.local.multiply import GustavsonProduct
 from mrmul.spgemm.operand import Operand
 from mrmul.spgemm.plan import Slices
 from mrmul.spgemm.problem import Meaning, Problem
@@ -34,7 +34,7 @@ _SAMPLED_VALUES = 256
 
 
 def checkpointed_product(
-    survey: Survey,
+    stats: OperandStatistics,
     meaning: Meaning,
     request: Request,
     folder: FilePath,
@@ -42,17 +42,17 @@ def checkpointed_product(
     ledger: Ledger | None,
 ) -> DistMatrix | None:
     """Do what the checkpoint lacks of a product, and deliver it to `out` or to memory. Collective."""
-    problem, workspace = survey.problem, survey.workspace
+    problem, workspace = stats.problem, stats.workspace
     group = workspace.group
     with group.together():
         folder = check_folder(folder, out)
     with checkpointing(group, folder, _identity(problem, meaning, request)) as checkpoint:
         if out is None:
-            check_memory(survey)
+            check_memory(stats)
         else:
             check_output(out, workspace, checkpoint.token)
-        slices = _slices(survey, request, checkpoint, folder, out)
-        phase = Resumable(survey, slices, checkpoint, request.reproducible).complete(ledger)
+        slices = _slices(stats, request, checkpoint, folder, out)
+        phase = Resumable(stats, slices, checkpoint, request.reproducible).complete(ledger)
         bands = [phase.receipts[task]["facts"] for task in range(phase.tasks)]
         if out is not None and sink_for(Path(out))[0] is BandsSink:
             _link(bands, phase.folder, Path(out), problem, workspace, checkpoint.token)
@@ -67,15 +67,15 @@ def checkpointed_product(
 
 
 def _slices(
-    survey: Survey, request: Request, checkpoint: Checkpoint, folder: Path, out: FilePath | None
+    stats: OperandStatistics, request: Request, checkpoint: Checkpoint, folder: Path, out: FilePath | None
 ) -> Slices:
     if (kept := checkpoint.kept("plan")) is not None:
-        return Slices.from_record(kept, survey.extent)
-    layout = Planner(survey, request, checkpoint.group.size).choose()
-    check_disk(survey, folder / "result.bands")
+        return Slices.from_record(kept, stats.extent)
+    layout = Planner(stats, request, checkpoint.group.size).choose()
+    check_disk(stats, folder / "result.bands")
     if out is not None:
-        check_disk(survey, Path(out))
-    slices = Slices.of(survey, layout)
+        check_disk(stats, Path(out))
+    slices = Slices.of(stats, layout)
     checkpoint.keep("plan", slices.to_record())
     return slices
 
@@ -126,7 +126,7 @@ def _behaviour(semiring: Semiring, problem: Problem) -> str:
     x, y = (_sampled_values(side, problem.algebra.ring.dtype) for side in (problem.a, problem.b))
     blocks = [(from_dense(x.reshape(-1, terms)), from_dense(y.reshape(terms, -1))) for terms in (1, 2, 16)]
     return deep_fingerprint(
-        [semiring, [BlockProduct(problem.algebra.ring, a, b).run().values for a, b in blocks]]
+        [semiring, [GustavsonProduct(problem.algebra.ring, a, b).run().values for a, b in blocks]]
     )
 
 

@@ -15,17 +15,17 @@ import numpy as np
 from mrmul.model.request import one_of
 from mrmul.spgemm.semirings import OPERATIONS, Semiring, users_ring
 from mrmul_kernels.compiler import int128
-from mrmul_kernels.compiler.semiring import Ring
+from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
 
 BOOL, BYTE, INT64, UINT64 = map(np.dtype, (bool, np.uint8, np.int64, np.uint64))
 _ON_BOOLEANS = {"plus": "max", "times": "min"}
 
 
-class Algebra(NamedTuple):
+class TypePromotion(NamedTuple):
     """A semiring on the types of two operands."""
 
-    ring: Ring
+    ring: TypedSemiring
     dtype: np.dtype
     """The result's."""
 
@@ -40,7 +40,7 @@ class Algebra(NamedTuple):
         return self.ring.is_builtin and (self.ring.add != "plus" or self.dtype.kind in "biu")
 
     @property
-    def summing_ring(self) -> Ring:
+    def summing_ring(self) -> TypedSemiring:
         """Adds up the rows of B that A's pattern selects."""
         return self.ring if self.ring.add == "one" else _with_multiply(self.ring, "second")
 
@@ -80,8 +80,8 @@ class Algebra(NamedTuple):
 
 
 @cache
-def _with_multiply(ring: Ring, multiply: str) -> Ring:
-    return Ring(ring.add, multiply, ring.dtype, ring.drops_zeros, ring.prefers_small, ring.is_wide)
+def _with_multiply(ring: TypedSemiring, multiply: str) -> TypedSemiring:
+    return TypedSemiring(ring.add, multiply, ring.dtype, ring.drops_zeros, ring.prefers_small, ring.is_wide)
 
 
 @cache
@@ -111,12 +111,12 @@ def value_type_named(name: str) -> np.dtype:
 
 def choose_algebra(
     semiring: str | Semiring, left: np.dtype, right: np.dtype, bounds: Callable[[], tuple[int, int, int]]
-) -> Algebra:
+) -> TypePromotion:
     """`bounds` gives the largest magnitude in each operand and the most terms of a sum. Only integers ask."""
     dtype = promoted(left, right)
     if isinstance(semiring, Semiring):
         ring = users_ring(semiring, INT64 if dtype == BOOL else dtype)
-        return Algebra(ring, BOOL if dtype == BOOL and ring.dtype == INT64 else ring.dtype)
+        return TypePromotion(ring, BOOL if dtype == BOOL and ring.dtype == INT64 else ring.dtype)
     algebra = _builtin(semiring, dtype)
     if dtype.kind not in "iu" or algebra.ignores_values:
         return algebra
@@ -126,21 +126,21 @@ def choose_algebra(
     # The ends of the range stay free, to stand for "no term yet" and for a threshold that nothing reaches.
     if max(largest, x, y) < 2**63 - 1:
         return algebra
-    return Algebra(replace(algebra.ring, dtype=int128.DTYPE, is_wide=True), dtype)
+    return TypePromotion(replace(algebra.ring, dtype=int128.DTYPE, is_wide=True), dtype)
 
 
 @cache
-def _builtin(name: str, dtype: np.dtype) -> Algebra:
+def _builtin(name: str, dtype: np.dtype) -> TypePromotion:
     add, multiply = OPERATIONS[name]
     if name == "plus_pair":
-        return Algebra(Ring(add, multiply, INT64), INT64)
+        return TypePromotion(TypedSemiring(add, multiply, INT64), INT64)
     if name == "or_and" or (name == "plus_times" and dtype == BOOL):
-        return Algebra(Ring("one", "one", BYTE), BOOL)
+        return TypePromotion(TypedSemiring("one", "one", BYTE), BOOL)
     if dtype.kind == "c" and add != "plus":
         raise ValueError(f"{name} needs values with an order, and complex numbers have none")
     if dtype == BOOL:
         multiply = _ON_BOOLEANS.get(multiply, multiply)
     computed = {"b": BYTE, "u": INT64}.get(dtype.kind, dtype)
-    return Algebra(
-        Ring(add, multiply, computed, drops_zeros=add == "plus", prefers_small=add == "min"), dtype
+    return TypePromotion(
+        TypedSemiring(add, multiply, computed, drops_zeros=add == "plus", prefers_small=add == "min"), dtype
     )

@@ -12,7 +12,7 @@ from mrmul.api.distmatrix import DistMatrix
 from mrmul.matrix.validate import MOST_ROWS
 from mrmul.model.request import positive_count
 from mrmul.runtime.workspace import Workspace
-from mrmul.spgemm.dtypes import Algebra, choose_algebra
+from mrmul.spgemm.dtypes import TypePromotion, choose_algebra
 from mrmul.spgemm.local.select import KEEP_ALL, Filters
 from mrmul.spgemm.operand import Operand, without_unused_inner
 from mrmul.spgemm.semirings import Semiring, checked_semiring
@@ -40,7 +40,7 @@ class Problem(NamedTuple):
     a: Operand
     b: Operand
     mask: Operand | None
-    algebra: Algebra
+    algebra: TypePromotion
     filters: Filters
 
     @property
@@ -135,7 +135,7 @@ def mask_operand(
     return checked.pattern(np.uint8, keeps_zeros=meaning.structural)
 
 
-def _filters(meaning: Meaning, algebra: Algebra) -> Filters:
+def _filters(meaning: Meaning, algebra: TypePromotion) -> Filters:
     if meaning.threshold is None and meaning.top_k is None:
         return Filters(complement=True) if meaning.complement else KEEP_ALL
     if algebra.dtype.kind == "c":

@@ -14,7 +14,7 @@ from numba.np.numpy_support import as_dtype
 
 from mrmul.model.request import one_of
 from mrmul.runtime.checkpoint.fingerprint import deep_fingerprint
-from mrmul_kernels.compiler.semiring import Ring
+from mrmul_kernels.compiler.semiring import TypedSemiring
 
 OPERATIONS = {
     "plus_times": ("plus", "times"),
@@ -51,10 +51,10 @@ def checked_semiring(semiring: object) -> str | Semiring:
     return semiring
 
 
-_rings: dict[Any, Ring] = {}
+_rings: dict[Any, TypedSemiring] = {}
 
 
-def users_ring(semiring: Semiring, dtype: np.dtype) -> Ring:
+def users_ring(semiring: Semiring, dtype: np.dtype) -> TypedSemiring:
     """The compiled ring, on a type wide enough for what the functions return."""
     key = (
         deep_fingerprint(semiring),
@@ -64,7 +64,7 @@ def users_ring(semiring: Semiring, dtype: np.dtype) -> Ring:
         functions = [_compiled(function) for function in (semiring.add, semiring.multiply)]
         while (widest := np.result_type(*(_returned(function, dtype) for function in functions))) != dtype:
             dtype = widest
-        _rings[key] = Ring(functions[0], functions[1], dtype, prefers_small=semiring.prefers_small)
+        _rings[key] = TypedSemiring(functions[0], functions[1], dtype, prefers_small=semiring.prefers_small)
     return _rings[key]
 
 

@@ -11,12 +11,12 @@ from mrmul.api.distmatrix import Band, DistMatrix
 from mrmul.io.write import MatrixWriter
 from mrmul.matrix.csr import stack
 from mrmul.matrix.scipy_csr import csr_of
-from mrmul.spgemm.dtypes import Algebra
+from mrmul.spgemm.dtypes import TypePromotion
 from mrmul.spgemm.problem import Problem
 from mrmul_kernels.csr.matrix import Csr
 
 
-def finished(algebra: Algebra, rows: Csr) -> csr_array:
+def finished(algebra: TypePromotion, rows: Csr) -> csr_array:
     """Rows that a kernel made, as the caller gets them."""
     indptr, indices, values, columns = rows.trimmed()
     return csr_of(algebra.result(values), indices, indptr, (indptr.size - 1, columns))
@@ -25,7 +25,7 @@ def finished(algebra: Algebra, rows: Csr) -> csr_array:
 class ToFile:
     streams = True
 
-    def __init__(self, algebra: Algebra, writer: MatrixWriter) -> None:
+    def __init__(self, algebra: TypePromotion, writer: MatrixWriter) -> None:
         self._algebra, self._writer = algebra, writer
 
     def add(self, first_row: int, rows: Csr) -> None:

@@ -43,14 +43,14 @@ def dense_product(a: Any, b: Any, workspace: Workspace) -> np.ndarray | None:
         if dtype.kind in "iu" or algebra.ring.is_wide:
             return None
         product = dense_times_dense(
-            left.astype(dtype, copy=False), right.astype(dtype, copy=False), workspace.threads
+            left.astype(dtype, copy=False), right.astype(dtype, copy=False), workspace.threads, lambda _: None
         )
         return product.astype(algebra.dtype, copy=False)
     if algebra.ignores_values or algebra.ring.is_wide:
         return None
     right, result = plain(right, dtype), None
     for tile in left.mapped(algebra.operand).tiles():
-        rows = sparse_times_dense(algebra.ring, tile.load(), right, workspace.threads)
+        rows = sparse_times_dense(algebra.ring, tile.load(), right, workspace.threads, lambda _: None)
         if result is None and rows.shape == shape:
             result = rows
         else:

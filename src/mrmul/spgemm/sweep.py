@@ -13,7 +13,7 @@ from mrmul.model.request import Request
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.workspace import Workspace
 from mrmul.spgemm.analysis.estimate_nnz import RowLengths, estimate_entries
-from mrmul.spgemm.analysis.statistics import Survey
+from mrmul.spgemm.analysis.statistics import OperandStatistics
 from mrmul.spgemm.execution import Execution
 from mrmul.spgemm.problem import Meaning, pose
 
@@ -50,13 +50,13 @@ class Point(NamedTuple):
         return Point._make(fields)
 
 
-def doubling_grids(survey: Survey, most_reducers: int) -> list[Triple]:
+def doubling_grids(stats: OperandStatistics, most_reducers: int) -> list[Triple]:
     """Grids whose bands of A and of B hold about the same entries, and the same with twice as many inner bands.
 
     On dense input these are the best grids of one pass and of two.
     """
-    lopsided = math.sqrt(max(survey.problem.a.nnz, 1) / max(survey.problem.b.nnz, 1))
-    m, p, n = (max(size, 1) for size in survey.extent)
+    lopsided = math.sqrt(max(stats.problem.a.nnz, 1) / max(stats.problem.b.nnz, 1))
+    m, p, n = (max(size, 1) for size in stats.extent)
     grids = []
     for side in (2**power for power in range(most_reducers.bit_length())):
         rows, columns = (
@@ -70,13 +70,13 @@ def sweep(
     a: Any, b: Any, workspace: Workspace, grids: Sequence[str] = (), most_reducers: int = 4096
 ) -> Iterator[Point]:
     """Run each grid under both mappings, and keep only the figures. Collective."""
-    survey = Survey(pose(a, b, Meaning(), workspace), workspace, estimate_entries)
-    for grid in grids or doubling_grids(survey, most_reducers):
+    stats = OperandStatistics(pose(a, b, Meaning(), workspace), workspace, estimate_entries)
+    for grid in grids or doubling_grids(stats, most_reducers):
         for mapping in MAPPINGS:
             request = Request.of("auto", grid, mapping, None, None, True)
             if request.grid is not None and request.grid[2:] == (1,):
                 request = request._replace(algorithm="banded")
             ledger, began = Ledger(), time.perf_counter()
-            layout = Planner(survey, request, workspace.group.size).choose()
-            Execution(survey.with_values(survey.problem), layout).run(RowLengths(a.shape[0]), ledger)
+            layout = Planner(stats, request, workspace.group.size).choose()
+            Execution(stats.with_values(stats.problem), layout).run(RowLengths(a.shape[0]), ledger)
             yield Point.of(ledger, time.perf_counter() - began)

@@ -13,14 +13,14 @@ from mrmul.runtime import nfs
 from mrmul.runtime.checkpoint.layout import ASKED, DONE, LENT, STARTED, mark, marked
 from mrmul.runtime.checkpoint.phase import Phase
 from mrmul.runtime.checkpoint.records import claim
-from mrmul.runtime.shuffle import Parcel
+from mrmul.runtime.shuffle import Buffers
 
 # A rank that has not answered in this many of the longest tasks may be dead, which only MPI can tell.
 _TASKS_TO_WAIT = 30
 _LONGEST_BETWEEN_LOOKS = 1.0
 
 
-class Lending:
+class SpeculativeInput:
     """The tasks of a lot share one input. Nothing here is collective."""
 
     def __init__(self, phase: Phase, lots: Sequence[Sequence[int]]) -> None:
@@ -29,7 +29,7 @@ class Lending:
         """This rank's lots that others may have worked on."""
 
     @contextmanager
-    def offering(self, lot: int, parcel: Callable[[], Parcel]) -> Iterator[None]:
+    def offering(self, lot: int, buffers: Callable[[], Buffers]) -> Iterator[None]:
         """While its owner works on a lot, a thread answers for it, so that no one waits for a slow task."""
         if not self._phase.has_backups:
             yield
@@ -42,7 +42,7 @@ class Lending:
                     pause = max(self._phase.seconds_between_looks, (time.monotonic() - began) / 64)
                     if withdrawn.wait(min(pause, _LONGEST_BETWEEN_LOOKS)):
                         return
-                self._lend(lot, parcel())
+                self._lend(lot, buffers())
 
         (thread := threading.Thread(target=answer)).start()
         try:
@@ -51,15 +51,15 @@ class Lending:
             withdrawn.set()
             thread.join()
 
-    def _lend(self, lot: int, parcel: Parcel) -> None:
+    def _lend(self, lot: int, buffers: Buffers) -> None:
         draft = mark(self._phase.folder, lot, f"{LENT}.draft")
         with draft.open("wb") as file:
-            for array in parcel:
+            for array in buffers:
                 np.save(file, array)
         draft.rename(mark(self._phase.folder, lot, LENT))
         self.lent.add(lot)
 
-    def load(self, lot: int) -> Parcel:
+    def load(self, lot: int) -> Buffers:
         """The input of a lot that has been lent."""
         path, arrays = mark(self._phase.folder, lot, LENT), []
         with path.open("rb") as file:
@@ -68,7 +68,7 @@ class Lending:
                 arrays.append(np.load(file, allow_pickle=False))
         return tuple(arrays)
 
-    def borrow(self) -> Iterator[tuple[int, Parcel]]:
+    def borrow(self) -> Iterator[tuple[int, Buffers]]:
         """On an idle rank, the input of each lot that is far behind, and then of each that takes too long."""
         behind = self._far_behind()
         yield from self._ask_for(behind)
@@ -83,7 +83,7 @@ class Lending:
         begun = marked(self._phase.folder)[STARTED]
         return [lot for lot, tasks in enumerate(self._lots) if 2 * len(set(tasks) - begun) > len(tasks)]
 
-    def _ask_for(self, wanted: list[int]) -> Iterator[tuple[int, Parcel]]:
+    def _ask_for(self, wanted: list[int]) -> Iterator[tuple[int, Buffers]]:
         phase = self._phase
         for lot in wanted:
             claim(mark(phase.folder, lot, ASKED))

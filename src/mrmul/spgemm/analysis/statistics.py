@@ -13,19 +13,19 @@ from mrmul.io.sources import index_type
 from mrmul.matrix.csr import even_cuts, row_of_each_entry, stored_columns
 from mrmul.model.grid import Grid, equal_cuts
 from mrmul.model.key_loads import band_of
-from mrmul.model.statistics import LEAST_BOX_SHARE, RowCounts, Sample, Side
+from mrmul.model.statistics import LEAST_PARTITION_SHARE, RowCounts, Sample, Side
 from mrmul.runtime.meter import Meter
-from mrmul.runtime.shuffle import Letter, Parcel, shuffle
+from mrmul.runtime.shuffle import Buffers, Message, shuffle
 from mrmul.runtime.workspace import Workspace
 from mrmul.spgemm.analysis.sampling import sample_inner
-from mrmul.spgemm.local.multiply import row_work
+from mrmul.spgemm.local.multiply import count_flops
 from mrmul.spgemm.operand import Operand, Tile
 from mrmul.spgemm.problem import Problem
 from mrmul_kernels.memory import empty, zeros
 from mrmul_kernels.spgemm.flops import cut_spans, most_spans
 
 EDGES_PER_RANK = 512
-_SHARE_BESIDE_WAVES = 0.75
+_SHARE_BESIDE_BATCHES = 0.75
 _INNER_BYTES = 12
 _MASK_ENTRY_BYTES = 5
 _SUMMED_AT_ONCE = 2**22
@@ -33,14 +33,14 @@ _Run = tuple[int, np.ndarray, np.ndarray]
 """Consecutive rows of A: the first, the work of each, and their indptr."""
 
 
-class Survey:
-    """The planner's `Census` of a problem. Everything here is collective, and done only when asked for."""
+class OperandStatistics:
+    """The planner's `Statistics` of a problem. Everything here is collective, and done only when asked for."""
 
     def __init__(
         self,
         problem: Problem,
         workspace: Workspace,
-        estimate: Callable[[Survey], int],
+        estimate: Callable[[OperandStatistics], int],
         ranks: int | None = None,
         every_row: bool = False,
         any_values: bool = False,
@@ -58,7 +58,7 @@ class Survey:
         self._own_rows: list[_Run] | None = None
         self._samples: dict[int, Sample] = {}
 
-    def with_values(self, problem: Problem) -> Survey:
+    def with_values(self, problem: Problem) -> OperandStatistics:
         """The same counts, for another run on operands of the same patterns."""
         other = copy.copy(self)
         other.problem, other.meter = problem, Meter()
@@ -74,15 +74,15 @@ class Survey:
         return self.workspace.is_negligible(size) or size <= self.memory
 
     @cached_property
-    def box_share(self) -> float:
+    def partition_share(self) -> float:
         operands = [side for side in self.problem[:3] if isinstance(side, Operand)]
         in_memory = {id(side): side.nnz * (1 + side.transposed) for side in operands if side.in_memory}
         held = sum(in_memory.values()) * self.entry_bytes / self._ranks
         threads = max(self._group.allgather(self.workspace.threads))
         by_index = _INNER_BYTES * self.extent[2] + (self.entry_bytes + 1) * self.extent[1] * threads
-        share = _SHARE_BESIDE_WAVES - (held + by_index) / self.memory
+        share = _SHARE_BESIDE_BATCHES - (held + by_index) / self.memory
         # The pieces of a transpose share rows, so all are held until they are joined.
-        return max(LEAST_BOX_SHARE, share / (1 + any(side.transposed for side in operands)))
+        return max(LEAST_PARTITION_SHARE, share / (1 + any(side.transposed for side in operands)))
 
     @property
     def mask_bytes(self) -> int:
@@ -104,11 +104,11 @@ class Survey:
             starts = even_cuts(indptr, self._ranks)
         return Side(operand.nnz, by_inner, starts, operand.in_memory)
 
-    def everywhere(self, parcels: list[Parcel]) -> Iterator[Parcel]:
-        """Every rank's parcels, in rank order."""
-        outbox = [[Letter(None, parcel) for parcel in parcels]] * self._group.size
+    def everywhere(self, messages: list[Buffers]) -> Iterator[Buffers]:
+        """Every rank's messages, in rank order."""
+        outbox = [[Message(None, buffers) for buffers in messages]] * self._group.size
         self.meter.count_sent(outbox, self._group.rank)
-        return (letter.parcel for letters in shuffle(self._group, outbox) for letter in letters)
+        return (message.buffers for messages in shuffle(self._group, outbox) for message in messages)
 
     def _pointers(self, operand: Operand, tiles: list[Tile], rows: int, shared: bool) -> np.ndarray:
         """The `indptr` of a whole matrix. Its tiles may have `shared` rows."""
@@ -120,7 +120,7 @@ class Survey:
                 indptr += tile.load().indptr
             return self._group.sum(indptr)
         row = 0
-        parts: Iterable[Parcel] = ((tile.load().indptr,) for tile in tiles)
+        parts: Iterable[Buffers] = ((tile.load().indptr,) for tile in tiles)
         for (part,) in self.everywhere(list(parts)) if self._group.size > 1 else parts:
             np.add(part[1:], indptr[row], indptr[row + 1 : row + part.size])
             row += part.size - 1
@@ -143,7 +143,7 @@ class Survey:
 
         def run(tile: Tile) -> _Run:
             block = tile.load()
-            return tile.first_row, row_work(block, b_indptr, threads)[0], block.indptr
+            return tile.first_row, count_flops(block, b_indptr, threads)[0], block.indptr
 
         if not a.transposed:
             return map(run, self.tiles[0])
@@ -179,14 +179,14 @@ class Survey:
         return min(self.extent[1], self.problem.filters.top_k or self.extent[1])
 
     @property
-    def most_entries(self) -> int:
+    def nnz_bound(self) -> int:
         """An upper bound on the result's size."""
-        mask, room = self.problem.mask, int(self.rows.room[-1])
+        mask, room = self.problem.mask, int(self.rows.nnz_bound[-1])
         return room if mask is None or self.problem.filters.complement else min(room, mask.nnz)
 
     @cached_property
     def _result_entries(self) -> int:
-        return min(self._estimate(self), self.most_entries)
+        return min(self._estimate(self), self.nnz_bound)
 
     def result_entries(self) -> int:
         return self._result_entries
@@ -196,8 +196,8 @@ class Survey:
             self._samples[entries] = sample_inner(self, entries)
         return self._samples[entries]
 
-    def share_b_of(self, other: Survey) -> None:
-        """Take what is known of B from the survey of another product with the same B."""
+    def share_b_of(self, other: OperandStatistics) -> None:
+        """Take what is known of B from the stats of another product with the same B."""
         self.tiles[1], self.b_indptr = other.tiles[1], other.b_indptr
 
     def forget_rows(self) -> None:

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from mrmul.spgemm.local import syrk
-from mrmul.spgemm.local.multiply import BlockProduct
+from mrmul.spgemm.local.multiply import GustavsonProduct
 from mrmul.spgemm.local.select import Filters
 from mrmul.spgemm.local.spmm import FullProduct
-from mrmul_kernels.compiler.semiring import Ring
+from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
 
-LocalProduct = BlockProduct | FullProduct | syrk.SymmetricProduct
+LocalProduct = GustavsonProduct | FullProduct | syrk.SymmetricProduct
 _WORK_WORTH_A_CHOICE = 2**20
 
 
 def local_product(
-    ring: Ring, a: Csr, b: Csr, filters: Filters, threads: int, may_round: bool, may_halve: bool
+    semiring: TypedSemiring, a: Csr, b: Csr, filters: Filters, threads: int, may_round: bool, may_halve: bool
 ) -> LocalProduct:
-    """`may_round` allows sums in any order; `may_halve`, a symmetric product, which comes in one wave."""
-    product = BlockProduct(ring, a, b, filters, threads)
-    if product.total_work < _WORK_WORTH_A_CHOICE or filters.drop_anything or not ring.is_builtin:
+    """`may_round` allows sums in any order; `may_halve`, a symmetric product, which comes in one batch."""
+    product = GustavsonProduct(semiring, a, b, filters, threads)
+    if product.total_flops < _WORK_WORTH_A_CHOICE or filters.drop_anything or not semiring.is_builtin:
         return product
-    is_full = product.total_work == a.nnz * b.columns and not ((b.indptr - b.indptr[0]) % b.columns).any()
-    if is_full and ring.drops_zeros and not ring.is_wide:
-        return FullProduct(ring, a, b, product.work, threads, may_round)
+    is_full = product.total_flops == a.nnz * b.columns and not ((b.indptr - b.indptr[0]) % b.columns).any()
+    if is_full and semiring.drops_zeros and not semiring.is_wide:
+        return FullProduct(semiring, a, b, product.row_flops, threads, may_round)
     return syrk.SymmetricProduct(product) if may_halve and syrk.pays(product) else product

@@ -11,7 +11,7 @@ import numpy as np
 
 from mrmul.matrix.csr import by_pieces, no_entries
 from mrmul_kernels.compiler.int128 import from_int
-from mrmul_kernels.compiler.semiring import Ring
+from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import empty, zeros
 from mrmul_kernels.spgemm import compressed_spa, pattern_reuse
@@ -60,21 +60,21 @@ def carve(shapes: list[tuple[int, Any]]) -> list[np.ndarray]:
     return arrays
 
 
-def _start_sums(ring: Ring, sums: np.ndarray) -> None:
-    if ring.identity:
-        sums[:] = from_int(ring.identity) if ring.is_wide else ring.identity
+def _start_sums(semiring: TypedSemiring, sums: np.ndarray) -> None:
+    if semiring.identity:
+        sums[:] = from_int(semiring.identity) if semiring.is_wide else semiring.identity
 
 
-def choose(ring: Ring, a: Csr, b: Csr, work: np.ndarray, total: int, threads: int) -> Choice:
+def choose(semiring: TypedSemiring, a: Csr, b: Csr, work: np.ndarray, total: int, threads: int) -> Choice:
     """The accumulators for AB."""
-    if total < _WORK_WORTH_A_LOOK and ring.is_builtin and b.columns <= BATCH:
-        return Choice(lambda: _kept_general(get_ident(), ring, b.columns), _SPAN_WORK)
-    if total < _WORK_WORTH_A_LOOK or not ring.is_builtin:
-        return Choice(_general(ring, b, total, None), _SPAN_WORK)
-    packed = _pack(ring, a, b, total, threads)
+    if total < _WORK_WORTH_A_LOOK and semiring.is_builtin and b.columns <= BATCH:
+        return Choice(lambda: _kept_general(get_ident(), semiring, b.columns), _SPAN_WORK)
+    if total < _WORK_WORTH_A_LOOK or not semiring.is_builtin:
+        return Choice(_general(semiring, b, total, None), _SPAN_WORK)
+    packed = _pack(semiring, a, b, total, threads)
     is_shifted = pattern_reuse.sample_shifted(a, b, work, _SAMPLES) >= _LEAST_SHIFTED
     is_regular = packed is None and sample_regular(a, b, _SAMPLES) >= _LEAST_REGULAR
-    general = _general(ring, b, total, packed, is_shifted, is_regular)
+    general = _general(semiring, b, total, packed, is_shifted, is_regular)
     if not is_shifted:
         fill = 1.0 if packed is None else packed[-1]
         return Choice(general, round(_SPAN_WORK * fill), fill)
@@ -83,20 +83,20 @@ def choose(ring: Ring, a: Csr, b: Csr, work: np.ndarray, total: int, threads: in
         *draft, program = carve(pattern_reuse.shifted_arrays(b.columns))
         return Shifted(general(), Draft(*draft), program)
 
-    return Choice(make, max(2 * _SPAN_WORK, 256 * total // a.rows), ring.cell_width)
+    return Choice(make, max(2 * _SPAN_WORK, 256 * total // a.rows), semiring.cell_width)
 
 
 @lru_cache(maxsize=16)
-def _kept_general(_thread: int, ring: Ring, columns: int) -> General:
+def _kept_general(_thread: int, semiring: TypedSemiring, columns: int) -> General:
     """Kernels leave a workspace clean, so a thread can use a small one again. Making it would rival the product."""
-    return _general(ring, no_entries(0, columns, ring.dtype), BATCH, None)()
+    return _general(semiring, no_entries(0, columns, semiring.dtype), BATCH, None)()
 
 
 def _pack(
-    ring: Ring, a: Csr, b: Csr, total: int, threads: int
+    semiring: TypedSemiring, a: Csr, b: Csr, total: int, threads: int
 ) -> tuple[np.ndarray, np.ndarray, float] | None:
     """B's pattern in cells, if its columns are clustered and each is used often enough to repay packing."""
-    width = ring.cell_width
+    width = semiring.cell_width
     if width == 1 or b.columns > compressed_spa.MOST_CELLS * width or total < max(8 * b.nnz, 64 * a.rows):
         return None
     fill = compressed_spa.sample_fill(a, b, width, _SAMPLES)
@@ -112,26 +112,26 @@ def _pack(
 
 
 def _general(
-    ring: Ring,
+    semiring: TypedSemiring,
     b: Csr,
     total: int,
     packed: tuple[np.ndarray, np.ndarray, float] | None,
     keeps_zeros: bool = False,
     is_regular: bool = False,
 ) -> Maker:
-    width, rows = ring.cell_width, compressed_spa.most_rows(b.columns, b.nnz)
+    width, rows = semiring.cell_width, compressed_spa.most_rows(b.columns, b.nnz)
     dense_arrays = (
-        columns_arrays(ring.dtype, b.columns)
+        columns_arrays(semiring.dtype, b.columns)
         if packed is None
-        else compressed_spa.cells_arrays(ring.dtype, b.columns, width, rows)
+        else compressed_spa.cells_arrays(semiring.dtype, b.columns, width, rows)
     )
-    shapes = [*sorter_arrays(ring.dtype, total), *dense_arrays, (2, np.float64)]
+    shapes = [*sorter_arrays(semiring.dtype, total), *dense_arrays, (2, np.float64)]
     # The wider the result, the more a dense accumulator misses the cache, and the longer sorting wins.
     longest_sorted = max(64, b.columns // 16)
 
     def make() -> General:
         *sorting, sums, seen, listed, recent = carve(shapes)
-        _start_sums(ring, sums)
+        _start_sums(semiring, sums)
         if packed is None:
             dense: Columns | Cells = Columns(sums, seen, listed, keeps_zeros, is_regular)
         else:
@@ -141,19 +141,19 @@ def _general(
     return make
 
 
-def under_mask(ring: Ring, mask: Csr) -> Maker:
+def under_mask(semiring: TypedSemiring, mask: Csr) -> Maker:
     """The accumulator for a product under a mask."""
 
     def make() -> Masked:
-        arrays = carve(masked_arrays(ring.dtype, mask.columns))
-        _start_sums(ring, arrays[1])
+        arrays = carve(masked_arrays(semiring.dtype, mask.columns))
+        _start_sums(semiring, arrays[1])
         return Masked._make([*arrays, mask])
 
     return make
 
 
-def from_record(ring: Ring, record: Record | Script) -> Choice:
+def from_record(semiring: TypedSemiring, record: Record | Script) -> Choice:
     """Like `choose`, for a product whose pattern is known."""
     if isinstance(record, Script):
         return Choice(lambda: record, 4 * _SPAN_WORK)
-    return Choice(lambda: Recorded(np.empty(BATCH + 16, ring.dtype), record), _SPAN_WORK)
+    return Choice(lambda: Recorded(np.empty(BATCH + 16, semiring.dtype), record), _SPAN_WORK)

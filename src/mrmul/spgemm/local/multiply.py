@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,10 @@ from mrmul.matrix.csr import (
     stored_columns,
 )
 from mrmul.spgemm.local import choose_accumulator
+from mrmul.spgemm.local.pacing import AT_ONCE, Pacing
 from mrmul.spgemm.local.select import KEEP_ALL, Filters
-from mrmul_kernels.compiler.semiring import Ring
+from mrmul_kernels.clock import working_time
+from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import Growable, empty, unread
 from mrmul_kernels.spgemm import driver
@@ -29,16 +32,16 @@ from mrmul_kernels.spgemm.numeric import Record
 from mrmul_kernels.spgemm.numeric_groups import Script
 from mrmul_kernels.threads import on_threads
 
-WAVE_ENTRIES = 2**25
-"""The most entries for which room is reserved at a time, unless one row needs more."""
+# The first batch takes under a second in the slowest semirings. Later ones are sized by the clock.
+_FIRST_BATCH_FLOPS_PER_THREAD, _SECONDS_A_BATCH = 2**25, 0.3
 _WORK_PER_THREAD = 100_000
 _SPANS_PER_THREAD = 16
 _SPANS_STAGED = 6
 _MASKED_SPAN_ENTRIES = 2**14
-_COUNTING = Ring("plus", "one", np.dtype(np.int64))
+_COUNTING = TypedSemiring("plus", "one", np.dtype(np.int64))
 
 
-def row_work(a: Csr, b_indptr: np.ndarray, threads: int = 1) -> tuple[np.ndarray, int]:
+def count_flops(a: Csr, b_indptr: np.ndarray, threads: int = 1) -> tuple[np.ndarray, int]:
     """The multiply-adds of each row of AB, and their sum."""
     work = empty(a.rows, index_type(b_indptr.item(-1)))
 
@@ -48,10 +51,12 @@ def row_work(a: Csr, b_indptr: np.ndarray, threads: int = 1) -> tuple[np.ndarray
     return work, sum(by_pieces(a.indptr, threads, count))
 
 
-class BlockProduct:
-    """AB, counted and cut into spans, ready to run whole or in waves."""
+class GustavsonProduct:
+    """AB, counted and cut into spans, ready to run whole or in batches."""
 
-    def __init__(self, ring: Ring, a: Csr, b: Csr, filters: Filters = KEEP_ALL, threads: int = 1) -> None:
+    def __init__(
+        self, semiring: TypedSemiring, a: Csr, b: Csr, filters: Filters = KEEP_ALL, threads: int = 1
+    ) -> None:
         self.columns = b.columns
         self._used_columns = None
         self._fills_room: list[bool] = []
@@ -61,23 +66,23 @@ class BlockProduct:
             b = renumbered(b, self._used_columns)
             if filters.mask is not None:
                 filters = filters._replace(mask=renumbered(filters.mask, self._used_columns))
-        self.ring, self.a, self.b, self.filters = ring, a, b, filters
+        self.semiring, self.a, self.b, self.filters = semiring, a, b, filters
         mask = None if filters.complement else filters.mask
-        self.spares_work = mask is not None
+        self.skips_flops = mask is not None
         if mask is None:
-            work, total = row_work(a, b.indptr, threads)
+            work, total = count_flops(a, b.indptr, threads)
         else:  # the mask bounds each row, so a count would only add a pass
             work, total = empty(a.rows, index_type(b.nnz)), a.nnz * (4 + b.nnz // max(b.rows, 1))
-        self.work, self.total_work = work, total
+        self.row_flops, self.total_flops = work, total
         """Each row's multiply-adds, and all. Under a mask, those that a run did, and a guess."""
         self.threads = max(1, min(threads, total // _WORK_PER_THREAD))
         if mask is None:
-            self._use(choose_accumulator.choose(ring, a, b, work, total, self.threads))
+            self._use(choose_accumulator.choose(semiring, a, b, work, total, self.threads))
         else:
             self._use_mask(mask)
 
     def _use_mask(self, mask: Csr) -> None:
-        self._make_accumulator = choose_accumulator.under_mask(self.ring, mask)
+        self._make_accumulator = choose_accumulator.under_mask(self.semiring, mask)
         count = max(self.a.nnz, mask.nnz) // _MASKED_SPAN_ENTRIES + 1
         count = max(count, _SPANS_PER_THREAD * (self.threads - 1))
         self._cuts = distinct(np.concatenate([even_cuts(side.indptr, count) for side in (self.a, mask)]))
@@ -85,68 +90,73 @@ class BlockProduct:
 
     def _use(self, choice: choose_accumulator.Choice) -> None:
         self._choice = self._make_accumulator, span_work, fill = choice
-        self.updates = self.total_work / fill
+        self.updates = self.total_flops / fill
         if self.threads > 1:
-            span_work = min(span_work, self.total_work // (self.threads * _SPANS_PER_THREAD))
-        size = most_spans(self.a.rows, self.total_work, span_work) + 1
+            span_work = min(span_work, self.total_flops // (self.threads * _SPANS_PER_THREAD))
+        size = most_spans(self.a.rows, self.total_flops, span_work) + 1
         cuts, room = np.empty(size, np.int64), np.empty(size, np.int64)
-        count = cut_spans(self.work, self.b.columns, span_work, cuts, room)
+        count = cut_spans(self.row_flops, self.b.columns, span_work, cuts, room)
         self._cuts, self._room = cuts[: count + 1], room[: count + 1]
 
-    def with_values(self, a: Csr, b: Csr) -> BlockProduct:
+    def with_values(self, a: Csr, b: Csr) -> GustavsonProduct:
         """The same product on the values of other blocks, which have the same patterns."""
         other = copy.copy(self)
         b_values = b.values if self._used_columns is None else b.trimmed().values
         other.a, other.b = self.a._replace(values=a.values), self.b._replace(values=b_values)
         return other
 
-    def of_rows(self, first: int, stop: int) -> BlockProduct:
-        """Some rows of a product that has no mask. What was counted, packed and chosen is not done again."""
-        other = copy.copy(self)
-        other.a, other.work = self.a.view_rows(first, stop), self.work[first:stop]
-        other.total_work = int(other.work.sum())
-        other.threads = max(1, min(self.threads, other.total_work // _WORK_PER_THREAD))
-        other._use(self._choice)
+    def of_rows(self, first: int, stop: int) -> GustavsonProduct:
+        """Some rows of the product. What was counted, packed and chosen is not done again."""
+        other, mask = copy.copy(self), self.filters.mask
+        other.a, other.row_flops = self.a.view_rows(first, stop), self.row_flops[first:stop]
+        if mask is not None:
+            other.filters = self.filters._replace(mask=(mask := mask.view_rows(first, stop)))
+        if mask is not None and self.skips_flops:
+            other.total_flops = self.total_flops * other.a.nnz // max(self.a.nnz, 1)
+            other._use_mask(mask)
+        else:
+            other.total_flops = int(other.row_flops.sum())
+            other.threads = max(1, min(self.threads, other.total_flops // _WORK_PER_THREAD))
+            other._use(self._choice)
         return other
 
     def use_record(self, record: Record | Script) -> None:
         """From now on, send each term to its recorded entry."""
-        self._use(choose_accumulator.from_record(self.ring, record))
+        self._use(choose_accumulator.from_record(self.semiring, record))
         if isinstance(record, Record):
             self._room = record.indptr[self._cuts].astype(np.int64)
             self._fills_room.append(True)
 
     @property
-    def most_entries(self) -> int:
+    def nnz_bound(self) -> int:
         """An upper bound on the result's size."""
         return self._room.item(-1)
 
-    def run(self) -> Csr:
+    def run(self, pacing: Pacing = AT_ONCE) -> Csr:
         """The whole product."""
-        ((_, result),) = self.waves(None, lambda _: None)
+        ((_, result),) = self.row_blocks(pacing)
         return result
 
-    def waves(self, entries: int | None, advance: Callable[[float], None]) -> Iterator[tuple[int, Csr]]:
-        """The product as (first row, rows), in parts of up to about `entries` entries, or else in one.
-
-        `advance` hears of each share of the work that is done.
-        """
-        count = self._cuts.size - 1
+    def row_blocks(self, pacing: Pacing) -> Iterator[tuple[int, Csr]]:
+        """The product, as (first row, rows)."""
+        count, (entries, reserved, advance) = self._cuts.size - 1, pacing
         workers: list[Any] = [None] * self.threads
         ends = empty(self.a.rows + 1, np.int32)
         ends[0] = stop = 0
+        # Spans have about equal flops, so their number bounds a batch's time.
+        batch_spans = count * _FIRST_BATCH_FLOPS_PER_THREAD * self.threads / max(self.total_flops, 1)
         while True:
             first = stop
-            part = _Part(self.ring, ends)
+            part = _Part(self.semiring, ends)
             while stop < count and (entries is None or 2 * part.entries < entries):
-                room = WAVE_ENTRIES if entries is None else min(WAVE_ENTRIES, entries - part.entries)
-                start = stop
-                if self.most_entries - self._room.item(start) <= room:
-                    stop = count
-                else:
+                room = reserved if entries is None else min(reserved, entries - part.entries)
+                start, stop, began = stop, count, working_time()
+                if self.nnz_bound - self._room.item(start) > room:
                     stop = max(start + 1, int(self._room.searchsorted(self._room[start] + room, "right")) - 1)
+                stop = min(stop, start + max(self.threads, math.ceil(batch_spans)))
                 self._run_spans(start, stop, part, workers)
-                advance((stop - start) / count)
+                batch_spans = (stop - start) * _SECONDS_A_BATCH / max(working_time() - began, 1e-6)
+                advance((stop - start) / count, part.entries)
             result = part.finish(self.columns)
             if self._used_columns is not None:
                 result = result._replace(indices=self._used_columns[result.indices])
@@ -161,7 +171,7 @@ class BlockProduct:
         board = np.zeros(driver.FIRST_SPAN + 2 * (stop - start), np.int64)
         if self._fills_room:
             board[driver.FIRST_SPAN :: 2] = np.diff(room) + 1
-        schedule = driver.Schedule(self.work, self._cuts[start : stop + 1], room, board)
+        schedule = driver.Schedule(self.row_flops, self._cuts[start : stop + 1], room, board)
         threads = min(self.threads, stop - start)
 
         def work(thread: int) -> None:
@@ -169,7 +179,9 @@ class BlockProduct:
                 workers[thread] = workers[thread] or self._worker()
                 *state, indices, values = workers[thread]
                 staging = Csr(result.indptr, indices, values, 0)
-                driver.multiply_spans(self.ring, self.a, self.b, *state, schedule, thread, staging, result)
+                driver.multiply_spans(
+                    self.semiring, self.a, self.b, *state, schedule, thread, staging, result
+                )
             except BaseException:
                 board[driver.ABANDONED] = 1  # or the others would wait for this thread's span
                 raise
@@ -185,35 +197,40 @@ class BlockProduct:
         staged = SLACK
         if self.threads > 1:
             room = np.diff(self._room)
-            staged += max(int(room.max()), _SPANS_STAGED * self.most_entries // room.size)
+            staged += max(int(room.max()), _SPANS_STAGED * self.nnz_bound // room.size)
         # On ordinary pages, since most of it is seldom touched.
-        indices, values = np.empty(staged, np.int32), np.empty(staged, self.ring.dtype)
-        return self._make_accumulator(), *self.filters.workspace(self.ring, self.b.columns), indices, values
+        indices, values = np.empty(staged, np.int32), np.empty(staged, self.semiring.dtype)
+        return (
+            self._make_accumulator(),
+            *self.filters.workspace(self.semiring, self.b.columns),
+            indices,
+            values,
+        )
 
 
-def count_terms(a: Csr, b: Csr, mask: Csr | None, threads: int = 1) -> Csr:
+def count_products(a: Csr, b: Csr, mask: Csr | None, threads: int = 1) -> Csr:
     """How many terms each entry of AB has."""
     a, b = (block._replace(values=unread(block.values.size, _COUNTING.dtype)) for block in (a, b))
-    return BlockProduct(_COUNTING, a, b, Filters(mask), threads).run()
+    return GustavsonProduct(_COUNTING, a, b, Filters(mask), threads).run()
 
 
 class _Part:
-    """Rows of the result, which grow a wave at a time."""
+    """Rows of the result, which grow a batch at a time."""
 
-    def __init__(self, ring: Ring, ends: np.ndarray) -> None:
+    def __init__(self, semiring: TypedSemiring, ends: np.ndarray) -> None:
         self.entries = 0
         self._ends = ends
         self._indptrs: list[np.ndarray] = []
-        self._indices, self._values = Growable(np.int32), Growable(ring.dtype)
+        self._indices, self._values = Growable(np.int32), Growable(semiring.dtype)
 
     def room_for(self, entries: int) -> Csr:
-        """Where a wave goes. Its `indptr` covers all the product's rows, and counts from the wave's start."""
+        """Where a batch goes. Its `indptr` covers all the product's rows, and counts from the batch's start."""
         self._indices.resize(self.entries + entries + SLACK)
         self._values.resize(self.entries + entries + SLACK)
         return Csr(self._ends, self._indices.array[self.entries :], self._values.array[self.entries :], 0)
 
     def accept(self, first: int, stop: int) -> None:
-        """Take in the wave of rows first..stop."""
+        """Take in the batch of rows first..stop."""
         total = self.entries + self._ends.item(stop)
         if stop - first < self._ends.size - 1:
             self._indptrs.append(self._ends[first + 1 : stop + 1] + index_type(total)(self.entries))

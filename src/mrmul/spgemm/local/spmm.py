@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from mrmul.io.sources import index_type
-from mrmul.matrix.csr import by_pieces, without_zeros
-from mrmul_kernels.compiler.semiring import Ring
+from mrmul.matrix.csr import by_pieces, even_cuts, without_zeros
+from mrmul.spgemm.local.pacing import Pacing
+from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import empty
 from mrmul_kernels.spmm import multiply_dense
 
+# A batch takes a few tenths of a second.
+_BATCH_FLOPS_PER_THREAD, _BLAS_BATCH_FLOPS_PER_THREAD, _LEAST_BLAS_ROWS = 2**28, 2**32, 128
 
-def sparse_times_dense(ring: Ring, a: Csr, b: np.ndarray, threads: int) -> np.ndarray:
-    """B is C-contiguous and two-dimensional, as the result is."""
+
+def sparse_times_dense(
+    semiring: TypedSemiring, a: Csr, b: np.ndarray, threads: int, advance: Callable[[float], None]
+) -> np.ndarray:
+    """B is C-contiguous and two-dimensional, as the result is. `advance` hears of each batch's share."""
     columns = b.shape[1]
-    result = empty(a.rows * columns, ring.dtype)
-    by_pieces(
-        a.indptr,
-        threads,
-        lambda first, stop: multiply_dense(ring, a, b.ravel(), columns, result, first, stop),
-        cost=1 + columns // 8,
-    )
+    result = empty(a.rows * columns, semiring.dtype)
+    batches = a.nnz * columns // (_BATCH_FLOPS_PER_THREAD * threads) + 1
+    for top, bottom in pairwise([0, a.rows] if batches == 1 else even_cuts(a.indptr, batches).tolist()):
+
+        def multiply(first: int, stop: int, top: int = top) -> None:
+            multiply_dense(semiring, a, b.ravel(), columns, result, top + first, top + stop)
+
+        by_pieces(a.indptr[top : bottom + 1], threads, multiply, cost=1 + columns // 8)
+        advance(1 / batches)
     return result.reshape(a.rows, columns)
 
 
@@ -36,44 +46,64 @@ def _blas() -> Any:
     return ThreadpoolController()
 
 
-def dense_times_dense(a: np.ndarray, b: np.ndarray, threads: int) -> np.ndarray:
+def dense_times_dense(
+    a: np.ndarray, b: np.ndarray, threads: int, advance: Callable[[float], None]
+) -> np.ndarray:
+    """Through BLAS. Both have one type."""
     with np.errstate(all="ignore"):
         if a.size * b.shape[1] < 2**20:
             return a @ b
+        result = np.empty((len(a), b.shape[1]), a.dtype)
+        step = max(_LEAST_BLAS_ROWS, _BLAS_BATCH_FLOPS_PER_THREAD * threads // b.size)
         with _blas().limit(limits=threads, user_api="blas"):
-            return a @ b
+            for first in range(0, len(a), step):
+                np.matmul(rows := a[first : first + step], b, result[first : first + step])
+                advance(len(rows) / len(a))
+        return result
 
 
 class FullProduct:
     """AB under plus_times, where each row of B is full or is never met. The values are then a dense array."""
 
-    spares_work = False
+    skips_flops = False
 
-    def __init__(self, ring: Ring, a: Csr, b: Csr, work: np.ndarray, threads: int, may_round: bool) -> None:
-        self.work, self.most_entries = work, a.rows * b.columns
-        self._ring, self._threads = ring, threads
+    def __init__(
+        self, semiring: TypedSemiring, a: Csr, b: Csr, work: np.ndarray, threads: int, may_round: bool
+    ) -> None:
+        self.row_flops, self.nnz_bound = work, a.rows * b.columns
+        self._semiring, self._threads = semiring, threads
         b, a = b.trimmed(), a.trimmed()
         self._b = b.values.reshape(-1, b.columns)
         if len(self._b) < b.rows:
             a = a._replace(indices=(b.indptr // b.columns)[a.indices].astype(np.int32), columns=len(self._b))
         self._a = a
-        self._by_blas = may_round and a.nnz == a.rows * a.columns and ring.dtype.kind in "fc"
+        self._by_blas = may_round and a.nnz == a.rows * a.columns and semiring.dtype.kind in "fc"
 
-    def waves(self, entries: int | None, advance: Callable[[float], None]) -> Iterator[tuple[int, Csr]]:
-        columns = self._b.shape[1]
-        step = self._a.rows if entries is None else max(1, entries // columns)
-        for first in range(0, self._a.rows, step):
-            a = self._a.view_rows(first, min(first + step, self._a.rows))
+    def of_rows(self, first: int, stop: int) -> FullProduct:
+        """Some rows of the product."""
+        other = copy.copy(self)
+        other._a, other.row_flops = self._a.view_rows(first, stop), self.row_flops[first:stop]
+        return other
+
+    def row_blocks(self, pacing: Pacing) -> Iterator[tuple[int, Csr]]:
+        """The product, as (first row, rows)."""
+        columns, height = self._b.shape[1], self._a.rows
+        step = height if pacing.block_entries is None else max(1, pacing.block_entries // columns)
+        for first in range(0, height, step):
+            a = self._a.view_rows(first, min(first + step, height))
+
+            def advance(share: float, rows: int = a.rows) -> None:
+                pacing.advance(share * rows / height, rows * columns)
+
+            advance(0)  # the size is known ahead
             if self._by_blas:
-                values = dense_times_dense(
-                    a.trimmed().values.reshape(a.rows, -1), self._b, self._threads
-                ).ravel()
+                left = a.trimmed().values.reshape(a.rows, -1)
+                values = dense_times_dense(left, self._b, self._threads, advance).ravel()
             else:
-                values = sparse_times_dense(self._ring, a, self._b, self._threads).ravel()
+                values = sparse_times_dense(self._semiring, a, self._b, self._threads, advance).ravel()
             indices = empty(values.size, np.int32)
             indices.reshape(-1, columns)[:] = np.arange(columns, dtype=np.int32)
             rows = Csr(
                 np.arange(a.rows + 1, dtype=index_type(values.size)) * columns, indices, values, columns
             )
-            advance(a.rows / self._a.rows)
             yield first, without_zeros(rows)

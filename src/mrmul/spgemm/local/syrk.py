@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -17,7 +17,8 @@ from mrmul.matrix.csr import (
     take_runs,
     transpose,
 )
-from mrmul.spgemm.local.multiply import BlockProduct
+from mrmul.spgemm.local.multiply import GustavsonProduct
+from mrmul.spgemm.local.pacing import Pacing
 from mrmul_kernels.csr import rearrange
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import zeros
@@ -28,12 +29,12 @@ _LEAST_UPDATES = 2**21
 _BANDS = 8
 
 
-def pays(whole: BlockProduct) -> bool:
+def pays(whole: GustavsonProduct) -> bool:
     """Whether B is Aᵀ, and each entry has so many terms that mirroring it is cheaper than summing it."""
     a, b = whole.a, whole.b
     if (a.rows, a.nnz) != (whole.columns, b.nnz) or b.columns != whole.columns:
         return False
-    if whole.updates < _LEAST_UPDATES + _MIRRORING * whole.most_entries + _CUTTING * b.nnz:
+    if whole.updates < _LEAST_UPDATES + _MIRRORING * whole.nnz_bound + _CUTTING * b.nnz:
         return False
     pairs = zip(transpose(a)[:3], b.trimmed()[:3], strict=True)
     return all(np.array_equal(x.view(np.uint8), y.view(np.uint8)) for x, y in pairs)
@@ -42,28 +43,32 @@ def pays(whole: BlockProduct) -> bool:
 class SymmetricProduct:
     """Multiplication commutes in every built-in semiring, so the mirror has the very bits of the full product."""
 
-    spares_work = True
+    skips_flops = True
 
-    def __init__(self, whole: BlockProduct) -> None:
+    def __init__(self, whole: GustavsonProduct) -> None:
         self._whole = whole
-        self.work, self.most_entries = whole.work, whole.most_entries
+        self.row_flops, self.nnz_bound = whole.row_flops, whole.nnz_bound
 
-    def waves(self, entries: int | None, advance: Callable[[float], None]) -> Iterator[tuple[int, Csr]]:
-        """Always one wave."""
+    def row_blocks(self, pacing: Pacing) -> Iterator[tuple[int, Csr]]:
+        """Always one block."""
+        inner = pacing._replace(
+            block_entries=None, advance=lambda share, _: pacing.advance(share / _BANDS, 0)
+        )
         whole, size = self._whole, self._whole.a.rows
-        running = np.cumsum(whole.work)
+        running = np.cumsum(whole.row_flops)
         cuts = np.unique([0, *running.searchsorted(running[-1] * np.arange(1, _BANDS) // _BANDS), size])
         b, bands = whole.b, []
-        indptr = zeros(size + 1, index_type(whole.most_entries))
+        indptr = zeros(size + 1, index_type(whole.nnz_bound))
         for first, stop in pairwise(cuts.tolist()):
             b = take_columns(b, first, size)
-            product = BlockProduct(whole.ring, whole.a.view_rows(first, stop), b, threads=whole.threads)
-            bands.append(band := product.run())
-            self.work[first:stop] = product.work
+            product = GustavsonProduct(
+                whole.semiring, whole.a.view_rows(first, stop), b, threads=whole.threads
+            )
+            bands.append(band := product.run(inner))
+            self.row_flops[first:stop] = product.row_flops
             indptr[first + 1 : stop + 1] += np.diff(band.indptr)
             beyond = take_runs(band, column_positions(band, stop), band.indptr[1:])
             rearrange.count_values(stored_columns(beyond), indptr[1:])
-            advance((stop - first) / size)
         upper, nnz = stack(bands), int(indptr.sum())
         del bands
         rearrange.lengths_to_starts(indptr[1:])

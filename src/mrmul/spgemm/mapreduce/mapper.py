@@ -1,4 +1,4 @@
-"""The mapper of the first pass: block (x, z) of A and block (z, y) of B go to the box of key (x, y, z)."""
+"""The mapper of the first pass: block (x, z) of A and block (z, y) of B go to the partition of key (x, y, z)."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from itertools import pairwise
 import numpy as np
 
 from mrmul.matrix.csr import keep_entries, take_columns
-from mrmul.matrix.row_block import Piece
+from mrmul.matrix.row_block import RowBlock
 from mrmul.model.grid import Layout
 from mrmul.runtime.meter import Meter
-from mrmul.runtime.shuffle import Parcel
-from mrmul.spgemm.mapreduce.needed_rows import Partners, bands_meeting
+from mrmul.runtime.shuffle import Buffers
+from mrmul.spgemm.mapreduce.needed_rows import NeededRows, bands_meeting
 from mrmul.spgemm.operand import Tile
 from mrmul.spgemm.problem import Problem
 from mrmul_kernels.csr.matrix import Csr
@@ -41,71 +41,71 @@ class Mapper:
         self.read: dict[int, int] = {}
         """The entries that each task has read."""
         self._partners = None
-        # A rank's only box can use a tile in memory where it lies.
-        self._keeps_own_b = layout.boxes.keys <= layout.ranks and problem.b.in_memory
+        # A rank's only partition can use a tile in memory where it lies.
+        self._keeps_own_b = layout.partitions.keys <= layout.ranks and problem.b.in_memory
         if layout.mapping == "aware" and not (self._keeps_own_b and layout.ranks == 1):
-            self._partners = Partners(problem.a, tiles[A], problem.b, tiles[B], layout, meter)
+            self._partners = NeededRows(problem.a, tiles[A], problem.b, tiles[B], layout, meter)
 
     @staticmethod
     def task(side: int, stored: Tile) -> int:
         """The id of the map task that reads a stored band."""
         return side * _TASKS_PER_OPERAND + stored.first_row
 
-    def __call__(self, task: int) -> Iterator[tuple[int, Parcel]]:
-        return ((box, piece.pack()) for box, piece in self.pieces(task))
+    def __call__(self, task: int) -> Iterator[tuple[int, Buffers]]:
+        return ((partition, piece.pack()) for partition, piece in self.pieces(task))
 
-    def pieces(self, task: int) -> Iterator[tuple[int, Piece]]:
-        """Each box's share of a tile."""
+    def pieces(self, task: int) -> Iterator[tuple[int, RowBlock]]:
+        """Each partition's share of a tile."""
         first_row, _, load = self.tiles[task]
         block = load()
         self.read[task] = block.nnz
         emit = (self._from_a, self._from_b, self._from_mask)[operand_of(task)]
-        for box, piece in emit(block, first_row):
-            if piece.block.nnz:
-                yield box, piece.compacted() if self._is_remote(box) else piece
+        for partition, piece in emit(block, first_row):
+            if piece.csr.nnz:
+                yield partition, piece.compacted() if self._is_remote(partition) else piece
         if len(self.read) == len(self.tiles):  # the index sets can be large, and the reducers need the room
             self._partners = None
 
-    def _is_remote(self, box: int) -> bool:
-        return bool(self._layout.owners[box] != self._rank)
+    def _is_remote(self, partition: int) -> bool:
+        return bool(self._layout.owners[partition] != self._rank)
 
-    def _from_a(self, tile: Csr, first_row: int) -> Iterator[tuple[int, Piece]]:
-        boxes = self._layout.boxes
-        for x, z, piece in _blocks(tile, first_row, boxes.rows, boxes.inner):
-            for y in range(boxes.bands[1]):
-                box, block = self._layout.box_number(x, y, z), piece.block
-                if self._partners is not None and self._is_remote(box):
+    def _from_a(self, tile: Csr, first_row: int) -> Iterator[tuple[int, RowBlock]]:
+        partitions = self._layout.partitions
+        for x, z, piece in _blocks(tile, first_row, partitions.rows, partitions.inner):
+            for y in range(partitions.bands[1]):
+                partition, block = self._layout.partition_number(x, y, z), piece.csr
+                if self._partners is not None and self._is_remote(partition):
                     met = self._partners.marks("b", y, 0, self._inner)
                     block = block if met.all() else keep_entries(block, met, by_column=True)
-                yield box, piece._replace(block=block)
+                yield partition, piece._replace(csr=block)
 
-    def _from_b(self, tile: Csr, first_row: int) -> Iterator[tuple[int, Piece]]:
-        boxes = self._layout.boxes
-        for z, y, piece in _blocks(tile, first_row, boxes.inner, boxes.columns):
-            for x in range(boxes.bands[0]):
-                box = self._layout.box_number(x, y, z)
-                if self._partners is None or (self._keeps_own_b and not self._is_remote(box)):
-                    yield box, piece
+    def _from_b(self, tile: Csr, first_row: int) -> Iterator[tuple[int, RowBlock]]:
+        partitions = self._layout.partitions
+        for z, y, piece in _blocks(tile, first_row, partitions.inner, partitions.columns):
+            for x in range(partitions.bands[0]):
+                partition = self._layout.partition_number(x, y, z)
+                if self._partners is None or (self._keeps_own_b and not self._is_remote(partition)):
+                    yield partition, piece
                     continue
                 met = self._partners.marks("a", x, *piece.extent())
                 yield (
-                    box,
-                    piece if met.all() else Piece.of_rows(piece.block, piece.first_row, np.flatnonzero(met)),
+                    partition,
+                    piece if met.all() else RowBlock.of_rows(piece.csr, piece.first_row, np.flatnonzero(met)),
                 )
 
-    def _from_mask(self, tile: Csr, first_row: int) -> Iterator[tuple[int, Piece]]:
-        boxes = self._layout.boxes
-        for x, y, piece in _blocks(tile, first_row, boxes.rows, boxes.columns):
-            for z in range(boxes.bands[2]):
-                yield self._layout.box_number(x, y, z), piece
+    def _from_mask(self, tile: Csr, first_row: int) -> Iterator[tuple[int, RowBlock]]:
+        partitions = self._layout.partitions
+        for x, y, piece in _blocks(tile, first_row, partitions.rows, partitions.columns):
+            for z in range(partitions.bands[2]):
+                yield self._layout.partition_number(x, y, z), piece
 
 
 def _blocks(
     tile: Csr, first_row: int, rows: np.ndarray, columns: np.ndarray
-) -> Iterator[tuple[int, int, Piece]]:
+) -> Iterator[tuple[int, int, RowBlock]]:
     """A tile cut along both ways, as (row band, column band, piece)."""
     for row_band, start, stop in bands_meeting(rows, first_row, first_row + tile.rows):
         strip = tile.view_rows(start - first_row, stop - first_row)
         for column_band, edges in enumerate(pairwise(columns.tolist())):
             if strip.nnz and (block := take_columns(strip, *edges)).nnz:
-                yield row_band, column_band, Piece(start, None, block)
+                yield row_band, column_band, RowBlock(start, None, block)

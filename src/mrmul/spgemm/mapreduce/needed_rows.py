@@ -12,7 +12,7 @@ from mrmul.matrix.csr import column_positions, stored_columns
 from mrmul.model.grid import Layout
 from mrmul.model.key_loads import band_of
 from mrmul.runtime.meter import Meter
-from mrmul.runtime.shuffle import Letter, shuffle
+from mrmul.runtime.shuffle import Message, shuffle
 from mrmul.spgemm.operand import Operand, Tile
 from mrmul_kernels.csr.rearrange import mark_values
 from mrmul_kernels.memory import zeros
@@ -59,8 +59,8 @@ def bands_meeting(cuts: np.ndarray, first: int, stop: int) -> Iterator[tuple[int
                 yield band, max(start, first), min(end, stop)
 
 
-class Partners:
-    """For each row band of boxes, the inner indices that A has; for each column band, those that B has.
+class NeededRows:
+    """For each row band of partitions, the inner indices that A has; for each column band, those that B has.
 
     A rank learns only what its own mappers can use. The bytes count on the meter.
     """
@@ -69,21 +69,23 @@ class Partners:
                  meter: Meter) -> None:  # fmt: skip
         group = a.group
         self._sets: dict[tuple[str, int], list[IndexSet]] = {}
-        outbox: list[list[Letter]] = [[] for _ in range(group.size)]
+        outbox: list[list[Message]] = [[] for _ in range(group.size)]
         with group.together(), meter.phase("map"):
-            for band, marks in _columns_by_row_band(a_tiles, layout.boxes.rows, a.shape[1]):
+            for band, marks in _columns_by_row_band(a_tiles, layout.partitions.rows, a.shape[1]):
                 for rank, (start, stop) in enumerate(_inner_held(b, b.transposed)):
                     _post(outbox[rank], "a", band, start, marks[start:stop])
             senders = [rank for rank in range(group.size) if _sends_rows_away(a, rank, layout)]
             held = _inner_held(a, not a.transposed)
-            for tile, band, marks in _rows_by_column_band(b_tiles if senders else [], layout.boxes.columns):
+            for tile, band, marks in _rows_by_column_band(
+                b_tiles if senders else [], layout.partitions.columns
+            ):
                 for rank in senders:
                     start, stop = (min(max(end - tile.first_row, 0), tile.rows) for end in held[rank])
                     _post(outbox[rank], "b", band, tile.first_row + start, marks[start:stop])
         with meter.phase("shuffle"):
             meter.count_sent(outbox, group.rank)
-            for letters in shuffle(group, outbox):
-                for (side, band, *facts), (code,) in letters:
+            for messages in shuffle(group, outbox):
+                for (side, band, *facts), (code,) in messages:
                     self._sets.setdefault((side, band), []).append(IndexSet(*facts, code))  # type: ignore[call-arg]
 
     def marks(self, side: str, band: int, first: int, stop: int) -> np.ndarray:
@@ -96,10 +98,10 @@ class Partners:
         return marks
 
 
-def _post(letters: list[Letter], side: str, band: int, start: int, marks: np.ndarray) -> None:
+def _post(messages: list[Message], side: str, band: int, start: int, marks: np.ndarray) -> None:
     if marks.any():
         *facts, code = IndexSet.of(start, marks)
-        letters.append(Letter((side, band, *facts), (code,)))
+        messages.append(Message((side, band, *facts), (code,)))
 
 
 def _inner_held(operand: Operand, by_outer: bool) -> list[tuple[int, int]]:
@@ -113,9 +115,11 @@ def _sends_rows_away(a: Operand, rank: int, layout: Layout) -> bool:
     """Whether any of a rank's entries of A may be for another rank. Only those are worth sifting."""
     if a.starts is None or a.group.size == 1:
         return False
-    rows, columns, depth = layout.boxes.bands
+    rows, columns, depth = layout.partitions.bands
     owners, axis = layout.owners.reshape(depth, rows, columns), 2 if a.transposed else 0
-    bands = [band for band, _, _ in bands_meeting(layout.boxes[axis], *a.starts[rank : rank + 2].tolist())]
+    bands = [
+        band for band, _, _ in bands_meeting(layout.partitions[axis], *a.starts[rank : rank + 2].tolist())
+    ]
     return bool(((owners[bands] if a.transposed else owners[:, bands]) != rank).any())
 
 

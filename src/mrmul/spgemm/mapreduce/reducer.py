@@ -1,4 +1,4 @@
-"""The reducer of the first pass: all the keys of a box, as one product of blocks."""
+"""The reducer of the first pass: all the keys of a partition, as one product of blocks."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mrmul.matrix.csr import row_of_each_entry, stack_in_turn, take_rows
-from mrmul.matrix.row_block import Piece, in_runs, join
+from mrmul.matrix.row_block import RowBlock, in_runs, join
 from mrmul.model.grid import Grid
 from mrmul.model.key_loads import band_of
-from mrmul.runtime.executor import Delivery
+from mrmul.runtime.executor import StoredMessage
 from mrmul.spgemm.mapreduce.mapper import MASK, A, B, operand_of
 from mrmul.spgemm.problem import Problem
 from mrmul_kernels.csr.matrix import Csr
@@ -21,9 +21,9 @@ _MASK_ENTRIES_AT_ONCE = 2**22
 
 
 class Blocks(NamedTuple):
-    """What a box received. A and the mask start at the box's first row; other indices are the matrices' own."""
+    """What a partition received. A and the mask start at the partition's first row; other indices are the matrices' own."""
 
-    box: Grid
+    partition: Grid
     a: Csr
     b: Csr
     mask: Csr | None
@@ -31,9 +31,9 @@ class Blocks(NamedTuple):
     """The entries that came from each map task."""
 
 
-def receive(problem: Problem, box: Grid, deliveries: list[Delivery]) -> Blocks:
-    """Join a box's pieces, and let go of each as soon as it can."""
-    (first, stop), inner, columns = box.spans()[0], problem.a.shape[1], problem.b.shape[1]
+def receive(problem: Problem, partition: Grid, deliveries: list[StoredMessage]) -> Blocks:
+    """Join a partition's pieces, and let go of each as soon as it can."""
+    (first, stop), inner, columns = partition.spans()[0], problem.a.shape[1], problem.b.shape[1]
     sources: dict[int, int] = {}
     operands: Any = problem[:3]
 
@@ -41,39 +41,39 @@ def receive(problem: Problem, box: Grid, deliveries: list[Delivery]) -> Blocks:
         mine = [delivery for delivery in deliveries if operand_of(delivery.map_task) == side]
         deliveries[:] = deliveries[len(mine) :]
 
-        def pieces() -> Iterator[Piece]:
+        def pieces() -> Iterator[RowBlock]:
             while mine:
                 task, _, load = mine.pop(0)
-                piece = Piece.unpack(load(), width)
-                sources[task] = piece.block.nnz
+                piece = RowBlock.unpack(load(), width)
+                sources[task] = piece.csr.nnz
                 yield piece
 
         if len(mine) < 2 or operands[side].transposed:
             return join(list(pieces()), first, stop, width, dtype)
-        most_entries = sum(delivery.size for delivery in mine) // (4 + dtype.itemsize)
-        return stack_in_turn(in_runs(pieces(), first, stop, width, dtype), stop - first, most_entries)
+        nnz_bound = sum(delivery.size for delivery in mine) // (4 + dtype.itemsize)
+        return stack_in_turn(in_runs(pieces(), first, stop, width, dtype), stop - first, nnz_bound)
 
     dtype = problem.algebra.ring.dtype
     a, b = joined(A, first, stop, inner, dtype), joined(B, 0, inner, columns, dtype)
     mask = None if problem.mask is None else joined(MASK, first, stop, columns, np.dtype(np.uint8))
-    return Blocks(box, a, b, mask, sources)
+    return Blocks(partition, a, b, mask, sources)
 
 
-def factors(blocks: Blocks) -> Iterator[tuple[Piece, Csr | None]]:
+def factors(blocks: Blocks) -> Iterator[tuple[RowBlock, Csr | None]]:
     """The rows of A to multiply, each lot with its rows of the mask.
 
     Each inner band has its own partial result, so a row with entries in several becomes several rows.
     """
-    box, a, _, mask, _ = blocks
-    first_row = box.rows.item(0)
-    if box.bands[2] == 1:
-        yield Piece(first_row, None, a), mask
+    partition, a, _, mask, _ = blocks
+    first_row = partition.rows.item(0)
+    if partition.bands[2] == 1:
+        yield RowBlock(first_row, None, a), mask
         return
     a = a.trimmed()
-    rows, bands = row_of_each_entry(a), band_of(box.inner, a.indices)
+    rows, bands = row_of_each_entry(a), band_of(partition.inner, a.indices)
     starts = np.flatnonzero(np.diff(rows, prepend=-1) | np.diff(bands, prepend=-1))
     rows = rows[starts]
-    split = Piece(
+    split = RowBlock(
         0,
         (rows + first_row).astype(np.int32),
         a._replace(indptr=np.append(starts, a.nnz).astype(a.indptr.dtype)),

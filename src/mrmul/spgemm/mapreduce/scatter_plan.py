@@ -9,20 +9,20 @@ import numpy as np
 
 from mrmul.io.sources import index_type
 from mrmul.model.grid import Layout
-from mrmul.runtime.executor import Delivery, Pass, run_pass
+from mrmul.runtime.executor import Pass, StoredMessage, run_pass
 from mrmul.runtime.meter import Meter
-from mrmul.runtime.shuffle import Parcel
-from mrmul.spgemm.analysis.statistics import Survey
-from mrmul.spgemm.dtypes import INT64, Algebra
+from mrmul.runtime.shuffle import Buffers
+from mrmul.spgemm.analysis.statistics import OperandStatistics
+from mrmul.spgemm.dtypes import INT64, TypePromotion
 from mrmul.spgemm.execution import Execution
 from mrmul.spgemm.local.choice import LocalProduct
 from mrmul.spgemm.local.select import Filters
-from mrmul.spgemm.local.symbolic import Repeat
+from mrmul.spgemm.local.symbolic import SymbolicProduct
 from mrmul.spgemm.mapreduce.mapper import MASK, A, B, Mapper, operand_of
 from mrmul.spgemm.mapreduce.reducer import Blocks, receive
 from mrmul.spgemm.operand import Operand
 from mrmul.spgemm.problem import Problem
-from mrmul_kernels.compiler.semiring import Ring
+from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import empty
 
@@ -48,31 +48,33 @@ def select(values: np.ndarray, chosen: Selection) -> np.ndarray:
     return values.take(chosen, out=empty(chosen.size, values.dtype), mode="clip")
 
 
-class Routes:
-    """What each map task sends to each box, and where it goes in the box's blocks. Making it is collective."""
+class ScatterPlan:
+    """What each map task sends to each partition, and where it goes in the partition's blocks. Making it is collective."""
 
-    def __init__(self, survey: Survey, layout: Layout) -> None:
-        problem, workspace = survey.problem, survey.workspace
+    def __init__(self, stats: OperandStatistics, layout: Layout) -> None:
+        problem, workspace = stats.problem, stats.workspace
         self.layout = layout
         self.sent: dict[int, list[tuple[int, Selection]]] = {}
-        self.boxes: dict[int, tuple[Blocks, list[Selection], Repeat]] = {}
+        self.partitions: dict[int, tuple[Blocks, list[Selection], SymbolicProduct]] = {}
         tracer = problem._replace(
-            a=numbered(problem.a), b=numbered(problem.b), algebra=Algebra(Ring("plus", "times", INT64), INT64)
+            a=numbered(problem.a),
+            b=numbered(problem.b),
+            algebra=TypePromotion(TypedSemiring("plus", "times", INT64), INT64),
         )
-        mapper = Mapper(tracer, [tracer.a.tiles(), tracer.b.tiles(), survey.tiles[MASK]], layout, Meter())
+        mapper = Mapper(tracer, [tracer.a.tiles(), tracer.b.tiles(), stats.tiles[MASK]], layout, Meter())
 
-        def trace(task: int) -> Iterator[tuple[int, Parcel]]:
-            for box, parcel in mapper(task):
+        def trace(task: int) -> Iterator[tuple[int, Buffers]]:
+            for partition, buffers in mapper(task):
                 if operand_of(task) != MASK:
-                    self.sent.setdefault(task, []).append((box, selection(parcel[-1])))
-                yield box, parcel
+                    self.sent.setdefault(task, []).append((partition, selection(buffers[-1])))
+                yield partition, buffers
 
-        def keep(box: int, deliveries: list[Delivery]) -> None:
-            blocks = receive(tracer, layout.box(box), list(_numbered_on_arrival(deliveries)))
+        def keep(partition: int, deliveries: list[StoredMessage]) -> None:
+            blocks = receive(tracer, layout.partition(partition), list(_numbered_on_arrival(deliveries)))
             a, b = blocks.a.trimmed(), blocks.b.trimmed()
             patterns = blocks._replace(a=_pattern(a), b=_pattern(b))
             places = [selection(a.values), selection(b.values)]
-            self.boxes[box] = patterns, places, Repeat(workspace.threads, workspace.fits)
+            self.partitions[partition] = patterns, places, SymbolicProduct(workspace.threads, workspace.fits)
 
         run_pass(workspace, Pass(list(mapper.tiles), trace, layout.owners.tolist(), keep), Meter())
         self.read = mapper.read
@@ -82,7 +84,7 @@ def _pattern(block: Csr) -> Csr:
     return block._replace(values=np.empty(0))
 
 
-def _numbered_on_arrival(deliveries: list[Delivery]) -> Iterator[Delivery]:
+def _numbered_on_arrival(deliveries: list[StoredMessage]) -> Iterator[StoredMessage]:
     arrived = [0, 0, 0]
     for delivery in deliveries:
         *pattern, values = delivery.load()
@@ -94,7 +96,7 @@ def _numbered_on_arrival(deliveries: list[Delivery]) -> Iterator[Delivery]:
 
 
 class _ValueMapper:
-    def __init__(self, routes: Routes, problem: Problem) -> None:
+    def __init__(self, routes: ScatterPlan, problem: Problem) -> None:
         self.tiles, self.read = routes.sent, routes.read
         self._stored = {
             Mapper.task(side, tile): tile
@@ -103,23 +105,23 @@ class _ValueMapper:
             if tile.rows
         }
 
-    def __call__(self, task: int) -> Iterator[tuple[int, Parcel]]:
+    def __call__(self, task: int) -> Iterator[tuple[int, Buffers]]:
         values = self._stored[task].load().values
-        return ((box, (select(values, chosen),)) for box, chosen in self.tiles[task])
+        return ((partition, (select(values, chosen),)) for partition, chosen in self.tiles[task])
 
 
 class Rerun(Execution):
     """An execution along known routes."""
 
-    def __init__(self, survey: Survey, routes: Routes) -> None:
-        super().__init__(survey, routes.layout)
+    def __init__(self, stats: OperandStatistics, routes: ScatterPlan) -> None:
+        super().__init__(stats, routes.layout)
         self._routes = routes
 
     def mapper(self, meter: Meter) -> _ValueMapper:
         return _ValueMapper(self._routes, self.problem)
 
-    def receive(self, number: int, deliveries: list[Delivery]) -> Blocks:
-        blocks, places, _ = self._routes.boxes[number]
+    def receive(self, number: int, deliveries: list[StoredMessage]) -> Blocks:
+        blocks, places, _ = self._routes.partitions[number]
 
         def values(side: int) -> np.ndarray:
             parts = [delivery.load()[0] for delivery in deliveries if operand_of(delivery.map_task) == side]
@@ -131,7 +133,7 @@ class Rerun(Execution):
         return blocks._replace(a=blocks.a._replace(values=values(A)), b=blocks.b._replace(values=values(B)))
 
     def multiply(self, number: int, a: Csr, b: Csr, filters: Filters, whole: bool) -> LocalProduct:
-        blocks, _, repeat = self._routes.boxes[number]
-        if blocks.box.bands[2] > 1:  # its rows come in several lots
+        blocks, _, repeat = self._routes.partitions[number]
+        if blocks.partition.bands[2] > 1:  # its rows come in several lots
             return super().multiply(number, a, b, filters, whole)
         return repeat.product(self.problem.algebra.ring, a, b, filters)

@@ -1,0 +1,22 @@
+"""How a local product runs: in batches of rows, between which its caller can stop it or take the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+MOST_RESERVED = 2**25
+
+
+class Pacing(NamedTuple):
+    """What the caller of a local product asks of its batches."""
+
+    block_entries: int | None = None
+    """Give the result in row blocks of up to about this many entries, and not in one."""
+    reserved_entries: int = MOST_RESERVED
+    """The most entries for which a batch may reserve memory, unless one row needs more."""
+    advance: Callable[[float, int], None] = lambda _share, _entries: None
+    """Hears of each batch's share of the flops, and of the entries in the row block so far. It may raise."""
+
+
+AT_ONCE = Pacing()
