@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from mrmul.runtime.checkpoint.phase import Phase
 from ranks import BIN, ENVIRONMENT, mpiexec
 
 PATIENCE = 120
@@ -83,15 +82,16 @@ def receipts(checkpoint):
 @contextmanager
 def stopped_after(tasks):
     """The call in the block gets a real SIGUSR1 once this process has finished so many tasks."""
-    attempt, done = Phase._attempt, []
+    link, done = os.link, []
 
-    def counted(*arguments):
-        attempt(*arguments)
-        done.append(None)
-        if len(done) == tasks:
-            signal.raise_signal(signal.SIGUSR1)
+    def counted(source, target):
+        link(source, target)
+        if str(target).endswith(".done"):
+            done.append(None)
+            if len(done) == tasks:
+                signal.raise_signal(signal.SIGUSR1)
 
-    with mock.patch.object(Phase, "_attempt", counted), pytest.raises(InterruptedError, match="SIGUSR1"):
+    with mock.patch.object(os, "link", counted), pytest.raises(InterruptedError, match="SIGUSR1"):
         yield
 
 
