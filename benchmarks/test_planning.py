@@ -9,7 +9,7 @@ import pytest
 import mrmul
 from mrmul.model.planner import Planner
 from mrmul.model.request import Request
-from mrmul.runtime.budget import format_size
+from mrmul.runtime.memory import format_size
 from mrmul.runtime.workspace import Workspace
 from mrmul.spgemm.analysis.estimate_nnz import estimate_entries
 from mrmul.spgemm.analysis.statistics import OperandStatistics

@@ -31,8 +31,8 @@ from mrmul.jobs.builtin.words import wordcount
 from mrmul.jobs.planning import Tasks
 from mrmul.runtime.checkpoint import lease
 from mrmul.runtime.checkpoint.fingerprint import fingerprint
-from mrmul.runtime.checkpoint.layout import read_status
-from mrmul.runtime.checkpoint.records import create_record
+from mrmul.runtime.checkpoint.status import read_status
+from mrmul.runtime.records import create_record
 from mrmul.spgemm.local import choose_accumulator
 from mrmul.spgemm.resumable import Resumable
 from ranks import on_ranks

@@ -10,7 +10,7 @@ from mrmul.api.distmatrix import collective, group_of
 from mrmul.model.cost import PEER, CostEstimate, PassEstimate
 from mrmul.model.planner import THOROUGH_SAMPLE, Planner
 from mrmul.model.request import Request, positive_count
-from mrmul.runtime.budget import format_size
+from mrmul.runtime.memory import format_size
 from mrmul.runtime.ledger import FORMAT
 from mrmul.runtime.tables import table
 from mrmul.runtime.workspace import Size, Workspace

@@ -49,7 +49,7 @@ def _command() -> int | None:
     from mrmul.runtime.progress import Progress
 
     comm = world()
-    Progress.enabled = launched_rank() == 0
+    Progress.by_default = True
     with nullcontext() if comm is None else Agreement.of(comm).together():
         try:
             return app(prog_name="mrmul", standalone_mode=False)

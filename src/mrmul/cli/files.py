@@ -60,7 +60,7 @@ def info(
 
 
 def _describe(facts: dict[str, Any]) -> str:
-    from mrmul.runtime.budget import format_size
+    from mrmul.runtime.memory import format_size
 
     rows, columns = facts["shape"]
     mean = facts["nnz"] / max(rows, 1)

@@ -10,7 +10,7 @@ from mrmul.runtime.launch import launched_rank
 from mrmul.runtime.tables import table
 
 if TYPE_CHECKING:
-    from mrmul.runtime.checkpoint.layout import Status
+    from mrmul.runtime.checkpoint.status import Status
 
 commands = Typer()
 
@@ -27,7 +27,7 @@ def status(
       mrmul status saved/
       mrmul status saved/ --json
     """
-    from mrmul.runtime.checkpoint.layout import read_status
+    from mrmul.runtime.checkpoint.status import read_status
 
     found = read_status(folder)
     if launched_rank() == 0:
@@ -36,7 +36,7 @@ def status(
 
 
 def _describe(found: "Status") -> str:
-    from mrmul.runtime.checkpoint.layout import STATES
+    from mrmul.runtime.checkpoint.status import STATES
 
     state = "stopped: run the same command again to carry on"
     if found.holder:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mrmul.runtime.budget import format_size
+from mrmul.runtime.memory import format_size
 from mrmul.runtime.tables import table
 
 if TYPE_CHECKING:

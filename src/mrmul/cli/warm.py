@@ -26,7 +26,7 @@ def warm(
     Example: mrmul warm --dtype float32 --semiring min_plus --filters
     """
     from mrmul.io.warm import warm as warm_formats
-    from mrmul.spgemm.warm import warm as warm_product
+    from mrmul.api.warm import warm as warm_product
     from mrmul_kernels.compiler.cache import cache_folder
 
     group, folder = workspace_of(None, None, None).group, cache_folder()

@@ -22,7 +22,7 @@ from mrmul.io.scan import Scan
 from mrmul.io.sources import EntrySource, RowSource, Shape, Source
 from mrmul.matrix.band_store import BandStore
 from mrmul.runtime import nfs
-from mrmul.runtime.budget import format_size
+from mrmul.runtime.memory import format_size
 from mrmul.runtime.comm import Group
 from mrmul.runtime.progress import Progress
 from mrmul.runtime.workspace import FilePath, Size, Workspace

@@ -24,10 +24,10 @@ from mrmul.runtime import nfs
 from mrmul.runtime.checkpoint.attempt import Attempt, Work
 from mrmul.runtime.checkpoint.counts import counts_of, recall_counts
 from mrmul.runtime.checkpoint.fingerprint import deep_fingerprint, files_fingerprint, fingerprint
-from mrmul.runtime.checkpoint.folder import Checkpoint, checkpointing, of_another_run
+from mrmul.runtime.checkpoint.store import Checkpoint, checkpointing, of_another_run
 from mrmul.runtime.checkpoint.messages import messages_in, save_messages, saved_messages
 from mrmul.runtime.checkpoint.phase import Phase
-from mrmul.runtime.checkpoint.records import Record
+from mrmul.runtime.records import Record
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.progress import Progress
 from mrmul.runtime.shuffle import Buffers, buffer_bytes

@@ -22,8 +22,8 @@ from mrmul.jobs.outputs import OUTPUT_FORMATS, OutputFormat, write_any_arrow
 from mrmul.jobs.passes import SHARES_OF_BUDGET, JobPass, Settings
 from mrmul.jobs.planning import Tasks, plan
 from mrmul.jobs.resumable import run_checkpointed
-from mrmul.runtime.budget import parse_size
-from mrmul.runtime.checkpoint.folder import check_folder
+from mrmul.runtime.memory import parse_size
+from mrmul.runtime.checkpoint.store import check_folder
 from mrmul.runtime.comm import Group
 from mrmul.runtime.launch import launched_rank
 from mrmul.runtime.ledger import Ledger

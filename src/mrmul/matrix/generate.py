@@ -11,7 +11,7 @@ from scipy.sparse import coo_array, csr_array, diags_array, eye_array, kron
 
 from mrmul.matrix.csr import distinct
 from mrmul.matrix.scipy_csr import csr_of
-from mrmul.runtime.budget import default_budget, format_size
+from mrmul.runtime.memory import default_budget, format_size
 
 _PEAK_BYTES_PER_ENTRY = 40
 

@@ -1,176 +1,121 @@
-"""Moving a distributed matrix's rows: onto the ranks, between them, and off them."""
+"""Moving rows between ranks: by a MapReduce pass that is keyed by row, or straight to the ranks that want them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import pairwise
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array
 
-from mrmul.api.distmatrix import Band, DistMatrix, group_of
-from mrmul.io.options import ReadOptions
-from mrmul.io.read import MatrixFile
+from mrmul.io.sources import index_type
 from mrmul.matrix.band_store import BandStore
-from mrmul.matrix.row_block import RowBlock, join
-from mrmul.matrix.scipy_csr import csr_of
+from mrmul.matrix.csr import transpose
+from mrmul.matrix.row_bands import RowBands
+from mrmul.matrix.row_block import RowBlock, bands_meeting, join
 from mrmul.matrix.validate import MOST_ROWS, as_block, as_csr_array
-from mrmul.model.grid import equal_cuts
-from mrmul.runtime.comm import ALONE, Group
+from mrmul.model.grid import balanced_cuts, equal_cuts
+from mrmul.runtime.budget import Share
+from mrmul.runtime.executor import Pass, Sink, as_they_are, execute
 from mrmul.runtime.meter import Meter
-from mrmul.runtime.shuffle import Message, shuffle
-from mrmul.runtime.workspace import FilePath, Size, Workspace
-from mrmul.spgemm.analysis.statistics import EDGES_PER_RANK
-from mrmul.spgemm.dtypes import value_type_named
-from mrmul.spgemm.mapreduce.assembly import Assembly, joining
-from mrmul.spgemm.operand import Operand
-from mrmul.spgemm.problem import as_matrix
-from mrmul.spgemm.same_arguments import check_same_arguments
+from mrmul.runtime.shuffle import Mail, Message, shuffle
+from mrmul.runtime.task import Task
+from mrmul.runtime.task_store import Addressed, Phase, StoredMessage, TaskStore
+from mrmul.runtime.workspace import Workspace
 from mrmul_kernels.csr.matrix import Csr
 
-
-def from_rows(rows: Any, group: Group) -> DistMatrix:
-    with group.together():
-        matrix = as_matrix("rows", rows, vector_axis=1)
-        matrix = matrix if issparse(matrix) else csr_array(matrix)
-        block = Operand.of(f"rank {group.rank}'s band of rows", matrix, ALONE, 1).whole()
-    heights, widths, dtypes = zip(
-        *group.allgather((block.rows, block.columns, block.values.dtype)), strict=True
-    )
-    if len(set(widths)) > 1:
-        raise ValueError(
-            f"the ranks' bands must have the same number of columns, but have {sorted(set(widths))}"
-        )
-    dtype = np.result_type(
-        *([kind for kind, height in zip(dtypes, heights, strict=True) if height] or dtypes)
-    )
-    band = as_csr_array(block._replace(values=block.values.astype(dtype, copy=False)))
-    return DistMatrix(group, block.columns, dtype, [Band.holding(sum(heights[: group.rank]), band.copy())])
+EDGES_PER_RANK = 512
+"""How many places a rank's rows offer for a cut."""
+COPIES_WHILE_COMBINED = 3
+"""A band's blocks are held as they came, stacked, and combined."""
+Combine = Callable[[list[RowBlock], int, int, Meter], Csr]
+"""Makes rows first..stop from the blocks that hold their entries."""
 
 
-def read(
-    path: FilePath,
-    group: Group,
-    square: bool,
-    memory: Size | None = None,
-    scratch: FilePath | None = None,
-    threads: int | None = None,
-    **options: Any,
-) -> DistMatrix:
-    with group.together():
-        workspace, reading = Workspace(group, threads, memory, scratch), ReadOptions(**options)
-    file = MatrixFile(path, workspace, reading)
-    if square:
-        for axis in (0, 1):
-            file.widen(axis, max(file.shape))
-        if file.shape[0] != file.shape[1]:
-            raise ValueError(f"{path} must be square, but is {file.shape[0]} x {file.shape[1]}")
-    return file.read()
+class RowExchange:
+    """A sink for row blocks that share rows, on any ranks. `run` then brings each row's entries together."""
+
+    def __init__(self, phase: Phase, edges: np.ndarray, columns: int, dtype: np.dtype) -> None:
+        """The blocks come from the tasks of `phase`. The bands of the result will be cut at some of `edges`."""
+        self._backlog = phase.backlog([np.int32, np.int32, index_type(columns), dtype.type])
+        self._edges, self._columns, self._bytes_before = edges, columns, np.zeros(edges.size, np.int64)
+
+    def __call__(self, task: Task, blocks: Iterable[RowBlock]) -> None:
+        self._backlog(task, filter(None, map(self._addressed, blocks)))
+
+    def _addressed(self, block: RowBlock) -> Addressed | None:
+        if not block.csr.nnz:
+            return None
+        block = block.compacted()
+        indptr, size = block.csr.indptr, block.csr.values.itemsize + block.csr.indices.itemsize
+        self._bytes_before += (indptr[block.rows_before(self._edges)] - indptr[0]).astype(np.int64) * size
+        return int(self._edges.searchsorted(block.extent()[0], "right")) - 1, block.pack()
+
+    def run(self, combine: Combine, sink: Sink[RowBlock], store: TaskStore, basis: str, meter: Meter) -> None:
+        """Collective. Blocks of one row reach `combine` in order of task, and then as they were made."""
+        # A checkpoint's tasks must be the same in every run, so its edges are all cuts.
+        cuts = self._edges if store.keeps_tasks else self._even_cuts(store.workspace)
+        phase, ranks = store.phase("assemble", cuts.size - 1, basis), store.workspace.group.size
+        kept = self._backlog.mapper(phase.missing)
+
+        def mapper(task: Task) -> Iterator[Addressed]:
+            for _, buffers in kept.run(task):
+                block = RowBlock.unpack(buffers, self._columns)
+                for band, start, stop in bands_meeting(cuts, *block.extent()):
+                    if (part := block.between(start, stop)).csr.nnz:
+                        yield band, part.pack()
+
+        def reducer(messages: list[StoredMessage], task: Task) -> Iterator[RowBlock]:
+            blocks = [RowBlock.unpack(message.load(), self._columns) for message in messages]
+            rows = combine(blocks, cuts.item(task.number), cuts.item(task.number + 1), task.meter)
+            task.meter.count_reduce_task(sum(block.csr.nnz for block in blocks), rows.nnz)
+            yield RowBlock(cuts.item(task.number), None, rows)
+
+        owners = np.zeros(phase.count, int)
+        owners[phase.missing] = np.arange(left := len(phase.missing)) * ranks // max(left, 1)
+        plan = Pass("assembling", kept._replace(run=mapper), owners.tolist(), as_they_are, reducer)
+        execute(plan, sink, phase, meter)
+
+    def _even_cuts(self, workspace: Workspace) -> np.ndarray:
+        """Bands of about equal bytes: one a rank, or as many more as the tightest budget needs."""
+        group, before = workspace.group, workspace.group.sum(self._bytes_before)
+        size = int(before[-1]) * COPIES_WHILE_COMBINED // group.size
+        bands = 1 if workspace.budget.is_negligible(size) else size // workspace.budget.size(Share.REDUCER) + 1
+        return balanced_cuts(self._edges, before, group.size * max(group.allgather(bands)))
 
 
-def total(matrix: DistMatrix) -> Any:
-    """The sum of all values. Integers are summed in halves, which cannot wrap, into a Python integer."""
-
-    def band_total(values: np.ndarray) -> Any:
-        if values.dtype.kind in "fc" or values.itemsize < 8:
-            return values.sum(dtype=None if values.dtype.kind in "fc" else np.int64).item()
-        return (int((values >> 32).sum()) << 32) + int((values & 2**32 - 1).sum(dtype=np.uint64))
-
-    with matrix.group.together():
-        own = sum(band_total(band.load().data) for band in matrix.bands)
-    return sum(matrix.group.allgather(own))
+def joining(columns: int, dtype: np.dtype) -> Combine:
+    """For blocks that never share a position."""
+    return lambda blocks, first, stop, _: join(blocks, first, stop, columns, dtype)
 
 
-def in_row_bands(matrix: DistMatrix) -> DistMatrix:
-    """A transpose with rows of its own."""
+def stored_by_rows(matrix: RowBands) -> RowBands:
+    """A transpose, moved into row bands of its own. Collective."""
     (rows, columns), group = matrix.shape, matrix.group
     if rows > MOST_ROWS:
         raise ValueError(f"the transpose would have {rows:,} rows, and the limit is {MOST_ROWS:,}")
-    workspace, operand = Workspace(group), Operand.of("the matrix", matrix, group, 1)
-    pieces = Assembly(workspace, equal_cuts(rows, max(1, min(rows, EDGES_PER_RANK * group.size))), columns)
-    with group.together():
-        for stored, tile in zip(operand.stored, operand.tiles(), strict=True):
-            pieces.add(stored.first_row, RowBlock(0, None, tile.load()))
-    store, bands = BandStore(workspace, matrix.shape, matrix.dtype), []
+    store, bands = TaskStore(workspace := Workspace(group)), []
+    edges = equal_cuts(rows, max(1, min(rows, EDGES_PER_RANK * group.size)))
+    exchange = RowExchange(Phase(workspace, 0), edges, columns, matrix.dtype)
+    for band in filter(lambda band: band.nnz, matrix.bands):
+        turned = transpose(as_block(band.load(), rows), band.first_row, columns)
+        exchange(Task(band.first_row, Meter()), [RowBlock(0, None, turned)])
+    band_store = BandStore(workspace, matrix.shape, matrix.dtype)
 
-    def keep(first_row: int, block: Csr) -> None:
-        bands.append((Band.holding if operand.in_memory else store.spilled)(first_row, as_csr_array(block)))
+    def keep(_: Task, blocks: Iterable[RowBlock]) -> None:
+        bands.extend(band_store.keep(block.first_row, as_csr_array(block.csr), matrix.in_memory) for block in blocks)
 
-    pieces.run(joining(columns, matrix.dtype), keep, Meter())
-    return DistMatrix(group, columns, matrix.dtype, bands)
+    exchange.run(joining(columns, matrix.dtype), keep, store, "", Meter())
+    return RowBands.of(group, columns, matrix.dtype, bands)
 
 
-def _fetch(matrix: DistMatrix, wanted: Sequence[tuple[int, int]]) -> csr_array:
-    """Give each rank the run of rows that it wants."""
+def fetch_rows(matrix: RowBands, wanted: Sequence[tuple[int, int]]) -> csr_array:
+    """Give rank r the run of stored rows `wanted[r]`. They may be the matrix's own memory. Collective."""
     group, columns = matrix.group, matrix.shape[1]
-    outbox: list[list[Message]] = [[] for _ in wanted]
-    bands = matrix.bands
-    with group.together():
-        for band in bands:
-            piece = RowBlock(band.first_row, None, as_block(band.load(), columns))
-            for messages, run in zip(outbox, wanted, strict=True):
-                part = piece.run(*piece.rows_before(np.array(run)).tolist())
-                messages += [Message(None, part.pack())] if part.csr.nnz else []
-    pieces = [
-        RowBlock.unpack(message.buffers, columns)
-        for messages in shuffle(group, outbox)
-        for message in messages
-    ]
-    return as_csr_array(join(pieces, *wanted[group.rank], columns, matrix.dtype))
-
-
-def gather(matrix: DistMatrix, everywhere: bool) -> Any:
-    """The whole matrix on rank 0 or on every rank, and None on the others."""
-    group = matrix.group
-    check_same_arguments(group, matrix=matrix, everywhere=everywhere)
-    ranks = range(group.size if everywhere else 1)
-    whole = _fetch(matrix, [(0, matrix.shape[0] * (rank in ranks)) for rank in range(group.size)])
-    if group.rank not in ranks:
-        return None
-    # It must not share memory with the matrix, as it does if one band held every entry.
-    return whole.copy() if any(band.nnz == matrix.nnz for band in matrix.bands) else whole
-
-
-def map_rows(matrix: DistMatrix, change: Callable[..., Any], others: Sequence[DistMatrix]) -> DistMatrix:
-    group = group_of(matrix, *others)
-    check_same_arguments(group, **{f"matrix {at}": given for at, given in enumerate([matrix, *others], 1)})
-    if not all(isinstance(other, DistMatrix) for other in others):
-        raise TypeError("map_rows takes only DistMatrix arguments: slice any other matrix by row_range")
-    starts = matrix.row_starts.tolist()
-    if any(other.shape[0] != matrix.shape[0] for other in others):
-        raise ValueError(f"map_rows needs matrices with the same number of rows, {matrix.shape[0]:,}")
-    aligned = [_fetch(other, list(pairwise(starts))).copy() for other in others]
-    with group.together():
-        height = starts[group.rank + 1] - starts[group.rank]
-        changed = change(matrix.own_rows().copy(), *aligned)
-        if getattr(changed, "shape", ())[:-1] != (height,):
-            raise ValueError(f"the function given to map_rows must return a matrix of {height:,} rows")
-    del aligned  # `from_rows` needs the room for its copy
-    return from_rows(changed, group)
-
-
-def converted(matrix: DistMatrix, name: str) -> DistMatrix:
-    """The matrix with values of another type. Floats may round, and nothing else may change."""
-    dtype = value_type_named(name)
-
-    def convert(load: Callable[[], csr_array]) -> csr_array:
-        rows = load()
-        with np.errstate(all="ignore"):
-            values = (rows.data if dtype.kind in "bc" else rows.data.real).astype(dtype)
-        rounds = dtype.kind == "c" or (dtype.kind == "f" and matrix.dtype.kind != "c")
-        kept = np.isfinite(values) == np.isfinite(rows.data) if rounds else values == rows.data
-        if dtype.kind != "b" and not kept.all():
-            raise ValueError(f"the value {rows.data[~kept][0]} cannot be converted to {dtype}")
-        return csr_of(values, rows.indices, rows.indptr, rows.shape)
-
-    with matrix.group.together():
-        bands = []
-        for band in matrix.bands:
-            rows = convert(band.load)
-            lazy = band._replace(load=partial(convert, band.load))
-            bands.append(Band.holding(band.first_row, rows) if matrix.in_memory else lazy)
-    result = DistMatrix(matrix.group, matrix.shape[1], dtype, bands)
-    result.is_dense = matrix.is_dense
-    return result
+    outbox: Mail = [[] for _ in wanted]
+    for band in matrix.bands:
+        block = RowBlock(band.first_row, None, as_block(band.load(), columns))
+        for messages, (first, stop) in zip(outbox, wanted, strict=True):
+            if (part := block.between(first, stop)).csr.nnz:
+                messages.append(Message((), part.pack()))
+    blocks = [RowBlock.unpack(message.buffers, columns) for sent in shuffle(group, outbox) for message in sent]
+    return as_csr_array(join(blocks, *wanted[group.rank], columns, matrix.dtype))

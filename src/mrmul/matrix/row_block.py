@@ -1,4 +1,4 @@
-"""Parts of a csr on their way through the shuffle."""
+"""Row blocks: some rows of a matrix on their way through the shuffle, and joining them again."""
 
 from __future__ import annotations
 
@@ -26,19 +26,21 @@ class RowBlock(NamedTuple):
 
     @staticmethod
     def of_rows(csr: Csr, first_row: int, rows: np.ndarray) -> RowBlock:
-        """The given rows of a csr that starts at `first_row`."""
+        """The given rows of a matrix that starts at `first_row`."""
         return RowBlock(0, (rows + first_row).astype(np.int32), take_rows(csr, rows))
 
     @staticmethod
     def unpack(buffers: Buffers, columns: int) -> RowBlock:
+        """The inverse of `pack`."""
         heading, indptr, indices, values = buffers
         csr = Csr(indptr, indices, values, columns)
         return RowBlock(-1 - heading.item(0), None, csr) if heading.item(0) < 0 else RowBlock(0, heading, csr)
 
     def pack(self) -> Buffers:
-        """The block, which has entries, as arrays."""
+        """The block, which has entries, as arrays. The first lists its rows, or is -1 - `first_row`."""
         heading = np.array([-1 - self.first_row], np.int32) if self.listed is None else self.listed
-        return heading, *self.csr.trimmed()[:3]
+        rows = self.csr.trimmed()
+        return heading, rows.indptr, rows.indices, rows.values
 
     def compacted(self) -> RowBlock:
         """With its rows listed, if that takes fewer bytes."""
@@ -52,6 +54,7 @@ class RowBlock(NamedTuple):
         return RowBlock(0, self.row_numbers()[rows], csr)
 
     def row_numbers(self) -> np.ndarray:
+        """The matrix's number for each of the block's rows."""
         if self.listed is not None:
             return self.listed
         return np.arange(self.first_row, self.first_row + self.csr.rows, dtype=np.int32)
@@ -67,10 +70,24 @@ class RowBlock(NamedTuple):
         listed = None if self.listed is None else self.listed[first:stop]
         return RowBlock(self.first_row + first, listed, self.csr.view_rows(first, stop))
 
+    def between(self, first: int, stop: int) -> RowBlock:
+        """The part that lies in the matrix's rows first..stop."""
+        return self.run(*self.rows_before(np.array([first, stop])).tolist())
+
     def extent(self) -> tuple[int, int]:
+        """The matrix's first row in the block, and the one after its last."""
         if self.listed is None:
             return self.first_row, self.first_row + self.csr.rows
         return self.listed.item(0), self.listed.item(-1) + 1
+
+
+def bands_meeting(cuts: np.ndarray, first: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """(band, start, end) for each band's part of first..stop."""
+    if first < stop:
+        low, high = cuts[1:-1].searchsorted([first, stop - 1], "right").tolist()
+        for band, (start, end) in enumerate(pairwise(cuts[low : high + 2].tolist()), low):
+            if max(start, first) < min(end, stop):
+                yield band, max(start, first), min(end, stop)
 
 
 def join(blocks: Sequence[RowBlock], first: int, stop: int, columns: int, dtype: np.dtype) -> Csr:
@@ -89,7 +106,7 @@ def join(blocks: Sequence[RowBlock], first: int, stop: int, columns: int, dtype:
 def in_runs(
     blocks: Iterable[RowBlock], first: int, stop: int, columns: int, dtype: np.dtype
 ) -> Iterator[Csr]:
-    """Pieces that follow one another, and the gaps between them, as parts that cover rows first..stop."""
+    """Blocks that follow one another, and the gaps between them, as matrices that cover rows first..stop."""
     row = first
     for block in blocks:
         start, end = block.extent()

@@ -3,22 +3,55 @@
 from __future__ import annotations
 
 from types import SimpleNamespace
-from typing import Any
+from functools import cache
+from typing import TypeAlias, cast
+from numpy.typing import DTypeLike
+from mrmul.matrix.row_bands import RowBands
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse, sparray
 
 from mrmul.io.sources import Entries, index_type
 from mrmul.matrix.csr import by_pieces
 from mrmul.matrix.scipy_csr import canonical, check_indices, check_indptr, csr_of, every_entry, from_entries
-from mrmul.spgemm.dtypes import promoted
 from mrmul_kernels.csr.matrix import BAD_INDEX, BAD_INDPTR, CANONICAL, Csr, inspect_rows
 
+Matrix: TypeAlias = sparray | np.ndarray | RowBands
+"""An operand with two dimensions. SciPy's older matrix classes serve as `sparray` too."""
 MOST_ROWS = 2**31 - 1
 _INSPECTED_AT_ONCE = 2**12
 
 
-def plain(array: np.ndarray, dtype: Any = None) -> np.ndarray:
+@cache
+def promoted(left: np.dtype, right: np.dtype) -> np.dtype:
+    """As in NumPy, except that integers are always 64 bits wide and stay integers."""
+    for dtype in (left, right):
+        if dtype.kind not in "biufc" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
+            raise ValueError(
+                f"values of type {dtype} are not supported: use bool, integers, float32, float64, complex64 "
+                "or complex128"
+            )
+    kinds = {left.kind, right.kind}
+    if kinds & {"f", "c"}:
+        return np.result_type(np.result_type(left, right), np.float32)
+    if kinds == {"b"}:
+        return np.dtype(bool)
+    return np.dtype(np.uint64 if "i" not in kinds and 8 in (left.itemsize, right.itemsize) else np.int64)
+
+
+def as_matrix(name: str, operand: object, vector_axis: int) -> Matrix:
+    """A caller's operand with two dimensions. A vector lies along the given axis."""
+    if isinstance(operand, np.ma.MaskedArray):
+        raise ValueError(f"{name} is a masked array: fill it first, or pass a sparse matrix")
+    matrix: Matrix = operand if issparse(operand) or isinstance(operand, RowBands) else np.asarray(operand)
+    if matrix.ndim == 2:
+        return matrix
+    if matrix.ndim != 1:
+        raise ValueError(f"{name} must be a matrix or a vector, but has {matrix.ndim} dimensions")
+    return cast(np.ndarray, matrix).reshape((1, matrix.shape[0]) if vector_axis else (matrix.shape[0], 1))
+
+
+def plain(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     """The array as Numba's usual type: anything else would compile every kernel again."""
     if array.flags.carray and (array.dtype == dtype if dtype is not None else array.dtype.isnative):
         return array
@@ -30,7 +63,7 @@ def plain(array: np.ndarray, dtype: Any = None) -> np.ndarray:
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
 
 
-def as_block(rows: Any, columns: int) -> Csr:
+def as_block(rows: sparray, columns: int) -> Csr:
     """Sound CSR arrays as a block."""
     nnz = rows.indptr.item(-1)
     indices, values = rows.indices, rows.data
@@ -42,11 +75,12 @@ def as_block(rows: Any, columns: int) -> Csr:
 
 
 def as_csr_array(block: Csr) -> csr_array:
+    """The inverse of `as_block`, without a copy."""
     block = block.trimmed()
     return csr_of(block.values, block.indices, block.indptr, (block.rows, block.columns))
 
 
-def from_sparse(name: str, matrix: Any, threads: int) -> tuple[Csr, bool]:
+def from_sparse(name: str, matrix: sparray, threads: int) -> tuple[Csr, bool]:
     """A two-dimensional SciPy matrix as a canonical block, and whether the block is its transpose."""
     form, shape = matrix.format, matrix.shape
     if form not in ("csr", "csc"):
@@ -90,7 +124,7 @@ def _summable(values: np.ndarray) -> np.ndarray:
     return values.astype(promoted(values.dtype, values.dtype), copy=False)
 
 
-def _from_triplets(name: str, matrix: Any, transposed: bool) -> Csr:
+def _from_triplets(name: str, matrix: sparray, transposed: bool) -> Csr:
     if matrix.format == "bsr":
         check_indptr(f"{name} is corrupt", matrix.indptr, matrix.indices.size)
     triplets = matrix.tocoo()

@@ -1,85 +1,77 @@
-"""Sizes in bytes, and how much memory a rank may use."""
+"""One rank's memory: the shares that it is divided into, and a count of what each holds."""
 
 from __future__ import annotations
 
-import math
-import numbers
-import os
-import re
-import resource
-import time
-from collections.abc import Iterator
-from contextlib import suppress
-from functools import lru_cache
-from pathlib import Path
+import weakref
+from collections import defaultdict
+from enum import Enum
+from functools import cached_property
 
-_PREFIXES = "KMGTP"
-# The rest is left to the interpreter, MPI, the page cache and errors of estimate.
-_SHARE_OF_FREE = 0.85
-LEAST_BUDGET = 2**20
+from mrmul.runtime.memory import LEAST_BUDGET, default_budget, format_size, parse_size
+
+Size = int | float | str
+# Work on fewer bytes takes hardly longer than a look at what the machine has free.
+_NEGLIGIBLE = 2**25
 
 
-def parse_size(size: int | float | str) -> int:
-    """Bytes from a number, or from text such as `2G`, `1.5 GiB` or `500mb`. K is 1,024, as in SLURM."""
-    if isinstance(size, numbers.Real) and 0 < size < math.inf:
-        return math.ceil(size)
-    match = re.fullmatch(rf"(\d+\.?\d*|\.\d+)\s*(?:([{_PREFIXES}])I?)?B?", str(size).strip().upper())
-    if not match or not float(match[1]):
-        raise ValueError(f"{size!r} is not a size: give a positive number of bytes, or one like 500M or 2G")
-    return math.ceil(float(match[1]) * 1024 ** (_PREFIXES.index(match[2]) + 1 if match[2] else 0))
+class Share(Enum):
+    """What a part of the budget is for, and its fraction. A step may borrow shares that are idle while it runs."""
+
+    OPERANDS = "matrices read from files, while they stay in memory", 0.2
+    MESSAGES = "messages that wait for their reducer, or for the next pass", 0.2
+    SENDING = "the messages that leave in one round of the shuffle", 0.05
+    RECEIVING = "the messages that arrive in one round", 0.05
+    REDUCER = "the partition that is being reduced", 0.25
+    BATCH = "what a task has made, and not yet handed on", 0.125
+    WRITING = "output that waits for its place in a file", 0.125
+
+    def __init__(self, _purpose: str, fraction: float) -> None:
+        self.fraction = fraction
 
 
-def format_size(size: float) -> str:
-    """Bytes for people to read."""
-    power = min(int(math.log(max(size, 1), 1024)), len(_PREFIXES))
-    return f"{size / 1024**power:,.1f} {_PREFIXES[power - 1]}iB" if power else f"{size:,.0f} B"
+class Budget:
+    """What does not fit its shares waits on disk, or comes in smaller parts. A result in memory may take them all."""
 
+    def __init__(self, limit: Size | None, ranks_on_node: int = 1) -> None:
+        self._ranks_on_node, self.is_set = ranks_on_node, limit is not None
+        self._held: defaultdict[Share, int] = defaultdict(int)
+        if limit is not None:
+            self.limit = parse_size(limit)
+            if self.limit < LEAST_BUDGET:
+                raise ValueError(
+                    f"a memory budget of {format_size(self.limit)} is under the least, "
+                    f"{format_size(LEAST_BUDGET)}: give a unit, as in 500M or 2G"
+                )
 
-def default_budget(ranks_on_node: int) -> int:
-    """One rank's share of what is still free under the tightest limit: machine, cgroup, SLURM or ulimit."""
-    mapped, resident = (int(pages) * resource.getpagesize() for pages in _words("/proc/self/statm")[:2])
-    limits = [_free_on_node(int(time.monotonic())) // ranks_on_node]
-    limits += [limit // ranks_on_node - resident for limit in _slurm_limits()]
-    address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
-    if address_space != resource.RLIM_INFINITY:
-        limits.append(address_space - mapped)
-    return max(LEAST_BUDGET, int(min(limits) * _SHARE_OF_FREE))
+    @cached_property
+    def limit(self) -> int:
+        """The whole budget in bytes. Unless it is set, it is this rank's part of what is free."""
+        return default_budget(self._ranks_on_node)
 
+    def size(self, *shares: Share) -> int:
+        """The bytes of some shares, or of all."""
+        return int(self.limit * sum(share.fraction for share in shares)) if shares else self.limit
 
-@lru_cache(maxsize=1)
-def _free_on_node(_second: int) -> int:
-    """Looked up once a second, since it takes as long as a small product."""
-    meminfo = _words("/proc/meminfo")
-    return min([int(meminfo[meminfo.index("MemAvailable:") + 1]) * 1024, *_cgroup_room()])
+    def held(self, *shares: Share) -> int:
+        """The bytes that some shares hold now, or all."""
+        return sum(self._held[share] for share in shares) if shares else sum(self._held.values())
 
+    def room(self, *shares: Share) -> int:
+        """The bytes that are still free in some shares, or in all."""
+        return max(0, self.size(*shares) - self.held(*shares))
 
-def _words(path: str | Path) -> list[str]:
-    return Path(path).read_text().split()
+    def fits(self, size: float, *shares: Share) -> bool:
+        """Whether some shares, or all, have room for so many more bytes."""
+        return self.is_negligible(size + self.held(*shares)) or size <= self.room(*shares)
 
+    def is_negligible(self, size: float) -> bool:
+        """Whether so many bytes are taken to fit anywhere. Every rank gives the same answer."""
+        return size < _NEGLIGIBLE and not self.is_set
 
-def _slurm_limits() -> Iterator[int]:
-    """The job's memory on this node. SLURM gives megabytes, and 0 for all that there is."""
-    if per_node := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):
-        yield per_node * 2**20
-    if per_cpu := int(os.environ.get("SLURM_MEM_PER_CPU", 0)):
-        yield per_cpu * int(os.environ.get("SLURM_CPUS_ON_NODE", 1)) * 2**20
+    def hold(self, size: int, share: Share, owner: object) -> None:
+        """Count bytes against a share for as long as their owner lives."""
+        self._count(share, size)
+        weakref.finalize(owner, self._count, share, -size).atexit = False
 
-
-def _cgroup_room() -> Iterator[int]:
-    """What is left under each cgroup above this process. Cached files do not count: they give way."""
-    layouts = {
-        "": ("memory.max", "anon"),
-        "memory": ("memory.limit_in_bytes", "total_rss"),
-    }
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controller, path = line.split(":", 2)
-            if controller not in layouts:
-                continue
-            limit_file, used = layouts[controller]
-            for level in (Path(path), *Path(path).parents):
-                folder = Path("/sys/fs/cgroup", controller, str(level).lstrip("/"))
-                with suppress(OSError, ValueError):  # no such file, or "max"
-                    limit = int((folder / limit_file).read_text())
-                    usage = _words(folder / "memory.stat")
-                    yield limit - int(usage[usage.index(used) + 1])
+    def _count(self, share: Share, size: int) -> None:
+        self._held[share] += size

@@ -1,4 +1,7 @@
-"""The ranks that work together, and their small collectives. Bulk data goes through `shuffle`."""
+"""The ranks that work together, and their small collectives. Bulk data goes through `shuffle`.
+
+Each public call runs inside `together`, its one failure boundary, so code below it may simply raise on any rank.
+"""
 
 from __future__ import annotations
 
@@ -97,8 +100,7 @@ class Group:
         """Do something on rank 0 alone, and give every rank its small result or its exception."""
         if self.comm is None:
             return work()
-        with self.together():
-            result = work() if self.rank == 0 else None
+        result = work() if self.rank == 0 else None
         with self.collective():
             return self.comm.bcast(result)
 

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from mrmul.runtime.budget import format_size
+from mrmul.runtime.memory import format_size
 from mrmul.runtime.launch import library_name, matching_srun
 from mrmul.runtime.shuffle import Message, shuffle
 from mrmul.runtime.workspace import Workspace

@@ -1,138 +1,173 @@
-"""One MapReduce pass: map, shuffle, reduce.
+"""The executor of every product and job: map, shuffle by Alltoallv, reduce.
 
-Mappers address messages to *partitions*. A partition is a run of reducer keys that lives on one rank, so
-what several of its keys need travels once.
+Mappers address messages to *partitions*. A partition is a run of reducer keys that lives on one rank, so what several
+of its keys need travels once. It is reduced by one or more *tasks*, whose output goes to a *sink*. Between the steps
+of a task the executor reports progress and honours a stop. A `Phase` from the task store decides which tasks are left.
 """
 
 from __future__ import annotations
 
-import time
+import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from operator import attrgetter
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Generic, TypeVar
 
+from mrmul.runtime.budget import Share
 from mrmul.runtime.meter import Meter
-from mrmul.runtime.shuffle import Buffers, Message, buffer_bytes, shuffle
-from mrmul.runtime.spill import Store
+from mrmul.runtime.progress import Progress
+from mrmul.runtime.records import Record
+from mrmul.runtime.shuffle import Buffers, Mail, Message, buffer_bytes, shuffle_some
+from mrmul.runtime.task import Task, Work
+from mrmul.runtime.task_store import Mapper, Phase, StoredMessage
 from mrmul.runtime.workspace import Workspace
+from mrmul_kernels.clock import working_time
 
-# The budget holds this many outboxes. The rest is for the mailbox, mappers and reducers.
-_OUTBOXES = 16
+Input = TypeVar("Input")
+Output = TypeVar("Output")
+Sink = Callable[[Task, Iterable[Output]], Record | None]
+"""Takes a task's output. Without a checkpoint, each rank's tasks come in order."""
 
 
-class StoredMessage(NamedTuple):
-    """A buffers that has reached its partition, and waits in memory or on disk."""
-
-    map_task: int
-    size: int
-    load: Callable[[], Buffers]
+def as_they_are(_partition: int, messages: list[StoredMessage]) -> list[StoredMessage]:
+    """The `receive` of a pass whose reducer reads its messages itself."""
+    return messages
 
 
 @dataclass(frozen=True)
-class Pass:
-    """What the runtime needs to know of a pass. No function may call MPI."""
+class Pass(Generic[Input, Output]):
+    """What the executor needs to know of one MapReduce pass. No function may call MPI."""
 
-    map_tasks: Sequence[int]
-    """The ids of the map tasks that run on this rank."""
-    mapper: Callable[[int], Iterable[tuple[int, Buffers]]]
-    """Yields (partition, buffers) for a map task. It must not change a buffers afterwards."""
+    activity: str
+    """What its progress is called."""
+    mapper: Mapper
     owners: Sequence[int]
     """The rank of each partition."""
-    reducer: Callable[[int, list[StoredMessage]], None]
-    """Takes a partition and its messages, ordered by map task and then as emitted, whatever the rank count."""
-    when_idle: Callable[[], None] | None = None
-    """What a rank does after its last partition, while others may still be at work."""
-    mailbox_share: float = 1 / 3
-    """The share of the budget in which messages may wait, before they wait on disk."""
-    lenders: Container[int] = ()
-    """Map tasks whose messages to their own rank are parts of an input in memory, and so take no room."""
+    receive: Callable[[int, list[StoredMessage]], Input]
+    """Opens a partition's messages. They are in order of map task, and then as emitted, whatever the rank count."""
+    reducer: Callable[[Input, Task], Iterable[Output]]
+    tasks: Sequence[Sequence[int]] | None = None
+    """The reduce tasks of each partition. By default it has one, with its own number."""
+    lend: Callable[[Input], dict[int, Buffers]] | None = None
+    """Turns a partition's input back into messages, by map task, for a backup task on another rank."""
+    mailbox: Sequence[Share] = (Share.MESSAGES, Share.OPERANDS)
+    """The shares in which messages may wait, before they wait on disk."""
 
 
-def run_pass(workspace: Workspace, work: Pass, meter: Meter) -> None:
-    """Run a pass within the memory budget. Collective; an exception on one rank is raised on all."""
-    group = workspace.group
-    mailbox = _map_and_shuffle(workspace, work, meter)
-    with group.together(), meter.phase("reduce"):
-        for partition, owner in enumerate(work.owners):
-            if owner == group.rank:
-                began = time.perf_counter()
-                work.reducer(partition, mailbox.take(partition))
-                meter.longest_reduce = max(meter.longest_reduce, time.perf_counter() - began)
-        if work.when_idle is not None:
-            work.when_idle()
+def execute(plan: Pass[Input, Output], sink: Sink[Output], phase: Phase, meter: Meter) -> None:
+    """Run the reduce tasks that `phase` lacks, and the map and the shuffle that feed them. Collective."""
+    workspace, saved_for = phase.workspace, plan.mapper.saved_for
+    planned = plan.tasks or [[partition] for partition in range(len(plan.owners))]
+    tasks = [[task for task in own if task not in phase.receipts] for own in planned]
+    own = [at for at, owner in enumerate(plan.owners) if owner == workspace.group.rank and tasks[at]]
+    _recall(phase, meter)
+    if not any(tasks):
+        return
+
+    def reduce(received: Input, task: Task) -> Record | None:
+        began = working_time()
+        facts = sink(task, plan.reducer(received, task))
+        task.meter.longest_reduce = max(task.meter.longest_reduce, working_time() - began)
+        return facts
+
+    inbox = _map_and_shuffle(plan, tasks, workspace, meter)
+    with meter.phase("reduce"), workspace.progress(plan.activity, sum(len(tasks[at]) for at in own)) as progress:
+        for partition in own:
+            received = plan.receive(partition, sorted(inbox.pop(partition, []), key=attrgetter("map_task")))
+            with phase.offering(partition, partial(plan.lend, received)) if plan.lend else nullcontext():
+                for task in tasks[partition]:
+                    phase.do(task, partial(reduce, received), meter, progress)
+            del received
+        if saved_for is not None:
+            phase.help_with(phase.missing, lambda task: reduce(plan.receive(task.number, saved_for(task.number)), task), meter)
+        elif plan.lend is not None:
+            for partition, messages in phase.borrow(tasks):
+                phase.help_with(tasks[partition], partial(reduce, plan.receive(partition, messages)), meter)
+    phase.finish()
 
 
-def _map_and_shuffle(workspace: Workspace, work: Pass, meter: Meter) -> _Mailbox:
-    group = workspace.group
-    mailbox = _Mailbox(workspace, work.mailbox_share)
+def run_map_tasks(activity: str, own: Sequence[int], work: Work, phase: Phase, meter: Meter) -> None:
+    """Run this rank's share of the tasks that `phase` lacks, where they need no shuffle. Collective."""
 
-    def must_travel(message: Message) -> bool:
-        partition, task = message.label
-        stays = task in work.lenders and work.owners[partition] == group.rank
-        if stays:
-            mailbox.deliver(message, partial(tuple, message.buffers))
-        return not stays
+    def timed(task: Task) -> Record | None:
+        began = working_time()
+        facts = work(task)
+        task.meter.longest_map = max(task.meter.longest_map, working_time() - began)
+        return facts
 
-    emitted = filter(must_travel, _emit(work, meter))
-    inbox: list[list[Message]] = []
-    while True:
-        outbox: list[list[Message]] = [[] for _ in range(group.size)]
-        with group.together(), meter.phase("map"):
-            mailbox.store(inbox)
-            more = _fill(outbox, emitted, work.owners, workspace)
-        with meter.phase("shuffle"):
-            inbox = shuffle(group, outbox)
-            meter.count_sent(outbox, group.rank)
-            if not any(group.allgather(more)):
-                break
-    with group.together():
-        mailbox.store(inbox)
-    return mailbox
+    _recall(phase, meter)
+    with meter.phase("map"), phase.workspace.progress(activity, len(own)) as progress:
+        for task in own:
+            phase.do(task, timed, meter, progress)
+        phase.help_with(phase.missing, timed, meter)
+    phase.finish()
 
 
-def _emit(work: Pass, meter: Meter) -> Iterator[Message]:
-    for task in work.map_tasks:
-        spent, began = 0.0, time.perf_counter()
-        for partition, buffers in work.mapper(task):
-            spent += time.perf_counter() - began
-            yield Message((int(partition), task), buffers)
-            began = time.perf_counter()
-        meter.longest_map = max(meter.longest_map, spent + time.perf_counter() - began)
+def _recall(phase: Phase, meter: Meter) -> None:
+    """Count the tasks of earlier runs, once."""
+    for saved in phase.saved_meters() if phase.workspace.group.rank == 0 else ():
+        meter.absorb(saved)
 
 
-def _fill(
-    outbox: list[list[Message]], emitted: Iterator[Message], owners: Sequence[int], workspace: Workspace
-) -> bool:
-    """Map until the outbox is full, and say whether there may be more."""
-    held = 0
-    for message in emitted:
-        outbox[owners[message.label[0]]].append(message)
-        held += buffer_bytes(message.buffers)
-        if not workspace.fits(held * _OUTBOXES):
-            return True
-    return False
+def _map_and_shuffle(
+    plan: Pass[Input, Output], tasks: list[list[int]], workspace: Workspace, meter: Meter
+) -> dict[int, list[StoredMessage]]:
+    """The messages of this rank's partitions that have tasks left. It maps and sends in turns, within the budget."""
+    group, budget, store = workspace.group, workspace.budget, workspace.store(*plan.mailbox)
+    inbox: dict[int, list[StoredMessage]] = defaultdict(list)
+    outbox: Mail = [[] for _ in range(group.size)]
+
+    def fill(emitted: Iterator[Message]) -> bool:
+        """Map until the outbox is full, and say whether there may be more."""
+        held = sum(buffer_bytes(message.buffers) for messages in outbox for message in messages)
+        while budget.fits(held, Share.SENDING):
+            if (message := next(emitted, None)) is None:
+                return False
+            (partition, task), size = message.label, buffer_bytes(message.buffers)
+            if not tasks[partition]:
+                continue
+            owner = plan.owners[partition]
+            if owner == group.rank and task in plan.mapper.views:
+                inbox[partition].append(StoredMessage(task, size, partial(tuple, message.buffers)))
+                continue
+            outbox[owner].append(message)
+            held += size
+            if owner != group.rank:
+                meter.sent[owner] += size
+        return True
+
+    def room(offered: int) -> int:
+        """What the mailbox can keep in memory needs no room of its own on the way there."""
+        return offered if budget.fits(offered, *plan.mailbox) else budget.size(Share.RECEIVING)
+
+    def deliver(messages: list[Message]) -> None:
+        for message, load in zip(messages, store.put([message.buffers for message in messages]), strict=True):
+            partition, task = message.label
+            inbox[partition].append(StoredMessage(task, buffer_bytes(message.buffers), load))
+
+    with workspace.progress(f"{plan.activity}: map", len(plan.mapper.tasks)) as progress:
+        emitted, goes_on = _emit(plan.mapper, meter, progress), True
+        while goes_on:
+            with meter.phase("map"):
+                has_more = fill(emitted)
+            with meter.phase("shuffle"):
+                arrived, goes_on = shuffle_some(group, outbox, room, has_more)
+                deliver([message for messages in arrived for message in messages])
+                del arrived
+    return inbox
 
 
-class _Mailbox:
-    """The messages of this rank's partitions: in memory while they fit, and then on disk."""
-
-    def __init__(self, workspace: Workspace, share: float) -> None:
-        self._store = Store(lambda size: workspace.fits(size / share), workspace.scratch)
-        self._deliveries: defaultdict[int, list[StoredMessage]] = defaultdict(list)
-
-    def store(self, inbox: list[list[Message]]) -> None:
-        """Take the messages out of `inbox`."""
-        messages = [message for sent in inbox for message in sent]
-        inbox.clear()
-        loads = self._store.put([message.buffers for message in messages])
-        for message, load in zip(messages, loads, strict=True):
-            self.deliver(message, load)
-
-    def deliver(self, message: Message, load: Callable[[], Buffers]) -> None:
-        partition, task = message.label
-        self._deliveries[partition].append(StoredMessage(task, buffer_bytes(message.buffers), load))
-
-    def take(self, partition: int) -> list[StoredMessage]:
-        return sorted(self._deliveries.pop(partition, []), key=lambda delivery: delivery.map_task)
+def _emit(mapper: Mapper, meter: Meter, progress: Progress) -> Iterator[Message]:
+    """The map tasks' messages, each labelled (partition, map task). The clock stops while they are sent."""
+    for number in mapper.tasks:
+        task, spent, began = Task(number, meter, progress), 0.0, working_time()
+        for partition, buffers in mapper.run(task):
+            spent += working_time() - began
+            yield Message((int(partition), number), buffers)
+            task.pulse()
+            began = working_time()
+        meter.longest_map = max(meter.longest_map, spent + working_time() - began)
+        task.advance(1 - task.share_done)

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
-from mrmul.runtime.comm import Group
 from mrmul.runtime.meter import Meter
-from mrmul.runtime.workspace import FilePath
+from mrmul.runtime.records import Record
+from mrmul.runtime.workspace import FilePath, Workspace
+from mrmul_kernels.clock import seconds_compiling
 
 FORMAT = 1
 PHASES = ("map", "shuffle", "reduce")
@@ -24,7 +24,7 @@ class RankRecord:
     work: int
     sent: list[list[int]]
     """[rank, bytes] for each rank that it sent to."""
-    timeline: list[list[Any]]
+    timeline: list[list[str | float]]
     """[phase, start, end], in seconds from the start of the run."""
 
 
@@ -67,7 +67,7 @@ class Cost:
 
 
 @dataclass
-class Tasks:
+class TaskCounts:
     """How many tasks the run had, took from a checkpoint, and started a second time on an idle rank."""
 
     total: int = 0
@@ -91,13 +91,16 @@ class Ledger:
     """The counts and samples that the planner exchanged."""
     bounds: Bounds = field(default_factory=Bounds)
     cost: Cost = field(default_factory=Cost)
-    tasks: Tasks = field(default_factory=Tasks)
+    tasks: TaskCounts = field(default_factory=TaskCounts)
+    compile_seconds: float = 0.0
+    """The longest that a rank spent compiling kernels or loading them. No other time includes it."""
 
-    def record(self, group: Group, passes: Sequence[Meter], assembly: Meter | None = None) -> None:
+    def record(self, workspace: Workspace, passes: Sequence[Meter], assembly: Meter | None = None) -> None:
         """Start afresh from this rank's meters: one a pass, and one for the traffic outside. Collective."""
-        *by_pass, outside = zip(*group.allgather([*passes, assembly or Meter()]), strict=True)
+        group, compiling = workspace.group, seconds_compiling() - workspace.compiled_before
+        *by_pass, outside, compiled = zip(*group.allgather((*passes, assembly or Meter(), compiling)), strict=True)
         began = min((span[1] for meters in by_pass for m in meters for span in m.timeline), default=0.0)
-        vars(self).update(vars(Ledger(group.size)))
+        vars(self).update(vars(Ledger(group.size, compile_seconds=max(compiled))))
         self.passes = [_merge(meters, began) for meters in by_pass]
         self.assembly_bytes = sum(meter.sent.total() for meter in outside)
         self.cost.communication = (
@@ -111,7 +114,7 @@ class Ledger:
             self.cost.elapsed_computation += max(meter.longest_map for meter in meters)
             self.cost.elapsed_computation += max(meter.longest_reduce for meter in meters)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Record:
         """The ledger as `--ledger` writes it."""
         return {"format": FORMAT, **asdict(self)}
 
@@ -128,7 +131,7 @@ class Ledger:
                 )
                 for record in stored["passes"]
             ]
-            parts = {"bounds": Bounds, "cost": Cost, "tasks": Tasks}
+            parts = {"bounds": Bounds, "cost": Cost, "tasks": TaskCounts}
             return cls(**{**stored, **{name: kind(**stored[name]) for name, kind in parts.items()}})
         except KeyError as error:
             raise ValueError(f"{path} is not a ledger: it has no {error}") from None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,10 +11,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mrmul.runtime.records import Record
 from mrmul.runtime.shuffle import Message, buffer_bytes
+from mrmul_kernels.clock import working_time
 
 _LOAD_BINS_PER_DOUBLING = 4
 _PEAKS = ("largest_map", "largest_reduce", "q", "w", "w_merge", "longest_map", "longest_reduce")
+_TOTALS = ("map_input", "map_output", "combined", "reducers", "reduce_output")
 
 
 @dataclass
@@ -38,6 +40,8 @@ class Meter:
     """How many reducers had each workload, rounded down to a quarter of a doubling."""
     sent: Counter[int] = field(default_factory=Counter)
     """Bytes sent to each other rank."""
+    sums: Counter[tuple[str, int]] = field(default_factory=Counter)
+    """Counts by name and number, to which several tasks add. Their pass turns them into figures at its end."""
     longest_map: float = 0.0
     longest_reduce: float = 0.0
     timeline: list[tuple[str, float, float]] = field(default_factory=list)
@@ -78,23 +82,37 @@ class Meter:
             self.load[int(least)] += int(keys_by_step[step])
 
     def count_sent(self, outbox: Sequence[Sequence[Message]], own_rank: int) -> None:
-        """Record the bytes of an outbox that leave this rank."""
+        """Record the bytes of an outbox that are for other ranks."""
         for rank, messages in enumerate(outbox):
             if messages and rank != own_rank:
                 self.sent[rank] += sum(buffer_bytes(message.buffers) for message in messages)
 
     def absorb(self, other: Meter) -> None:
         """Add the counts of a task that had a meter of its own."""
-        for name, theirs in vars(other).items():
-            combine = max if name in _PEAKS else operator.add
-            setattr(self, name, combine(getattr(self, name), theirs))
+        for name in _PEAKS:
+            setattr(self, name, max(getattr(self, name), getattr(other, name)))
+        for name in (*_TOTALS, "work"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.load.update(other.load)
+        self.sums.update(other.sums)
+
+    def to_record(self) -> Record:
+        """The counts that describe tasks, for a checkpoint. The others describe one run's ranks."""
+        counts = {name: count for name in (*_TOTALS, *_PEAKS) if (count := getattr(self, name))}
+        return {"counts": counts, "load": sorted(self.load.items()), "sums": list(self.sums.items())}
+
+    @staticmethod
+    def from_record(record: Record) -> Meter:
+        """The inverse of `to_record`."""
+        sums = Counter({(name, number): total for (name, number), total in record.get("sums", ())})
+        return Meter(**record["counts"], load=Counter(dict(record["load"])), sums=sums)
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        """Time a stretch of a phase."""
-        began = time.time()
+        """Time a stretch of a phase, less any compiling."""
+        began, start = time.time(), working_time()
         yield
-        self.timeline.append((name, began, time.time()))
+        self.timeline.append((name, began, began + working_time() - start))
 
     def seconds(self, name: str) -> float:
         """The time spent in a phase."""

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from mrmul.runtime.budget import parse_size
+from mrmul.runtime.memory import parse_size
 from mrmul.runtime.comm import Group
 from mrmul_kernels.memory import empty
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Datatype
 
 Buffers = tuple[np.ndarray, ...]
 """One-dimensional arrays that travel together. The runtime never looks into them."""
@@ -22,54 +27,85 @@ _UNIT = 64
 
 
 class Message(NamedTuple):
-    """A buffers, with a small label that tells the receiver what it is."""
+    """Buffers, with a small label that tells the receiver what they are."""
 
-    label: Any
+    label: tuple[int, ...]
     buffers: Buffers
 
 
+Mail = list[list[Message]]
+"""The messages for each rank, or from each."""
+
+
+class _Offer(NamedTuple):
+    """What a receiver learns of a message before it travels."""
+
+    label: tuple[int, ...]
+    shapes: list[tuple[str, int]]
+    """The type and length of each array."""
+    units: int
+
+
 def buffer_bytes(buffers: Buffers) -> int:
-    """The size of a buffers's contents."""
+    """The size of the arrays' contents."""
     return sum(array.nbytes for array in buffers)
 
 
-def shuffle(group: Group, outbox: Sequence[Sequence[Message]]) -> list[list[Message]]:
-    """Send the messages in `outbox[r]` to rank r, and return those from each rank. Collective.
+def shuffle(group: Group, outbox: Sequence[Sequence[Message]]) -> Mail:
+    """Send the messages in `outbox[r]` to rank r, and return those from each rank. Collective."""
+    return shuffle_some(group, [list(messages) for messages in outbox], lambda _: math.inf, has_more=False)[0]
 
-    A rank's messages to itself are not copied.
+
+def shuffle_some(group: Group, outbox: Mail, room: Callable[[int], float], has_more: bool) -> tuple[Mail, bool]:
+    """Like `shuffle`, but each rank accepts only the bytes that it has `room` for, or else one message. Collective.
+
+    `room` is given the bytes on offer. What was not accepted stays in `outbox`.
+    It also returns whether any rank has messages left, or `has_more`.
     """
+    own, outbox[group.rank] = outbox[group.rank], []  # these are not copied
     if group.size == 1:
-        return [list(outbox[0])]
-    remote = [() if rank == group.rank else messages for rank, messages in enumerate(outbox)]
-    streams = [[array for message in messages for array in message.buffers] for messages in remote]
-    sending = [sum(_units(array.nbytes) for array in stream) for stream in streams]
-    longest = max(sending)
-    manifests = group.alltoall(
-        [
-            (
-                longest,
-                units,
-                [(label, [(a.dtype.str, a.size) for a in buffers]) for label, buffers in messages],
-            )
-            for units, messages in zip(sending, remote, strict=True)
-        ]
-    )
-    receiving = np.array([units for _, units, _ in manifests])
-    inbox = empty(int(receiving.sum()) * _UNIT, np.uint8)
-    _run_rounds(group, streams, inbox, receiving, longest=max(units for units, _, _ in manifests))
+        return [own], has_more
+    offers = group.alltoall([[_offer(message) for message in messages] for messages in outbox])
+    offered = sum(offer.units for theirs in offers for offer in theirs) * _UNIT
+    accepted = _accept(offers, room(offered) / _UNIT, group.rank)
+    receiving = np.array([sum(offer.units for offer in taken) for taken in accepted])
+    state = int(receiving.max()), has_more or accepted != offers
+    counts, longest, unfinished = zip(*group.alltoall([(len(taken), *state) for taken in accepted]), strict=True)
 
-    arrays = _unpack(inbox, [shape for *_, listed in manifests for _, shapes in listed for shape in shapes])
-    received = [
-        [Message(label, tuple(next(arrays) for _ in shapes)) for label, shapes in listed]
-        for *_, listed in manifests
-    ]
-    received[group.rank] = list(outbox[group.rank])
-    return received
+    streams = []
+    for messages, count in zip(outbox, counts, strict=True):
+        streams.append([array for message in messages[:count] for array in message.buffers])
+        del messages[:count]
+    arrived = empty(int(receiving.sum()) * _UNIT, np.uint8)
+    _run_rounds(group, streams, arrived, receiving, max(longest))
+    arrays = _unpack(arrived, [shape for taken in accepted for offer in taken for shape in offer.shapes])
+    inbox = [[Message(label, tuple(islice(arrays, len(shapes)))) for label, shapes, _ in taken] for taken in accepted]
+    inbox[group.rank] = own
+    return inbox, any(unfinished)
+
+
+def _offer(message: Message) -> _Offer:
+    shapes = [(array.dtype.str, array.size) for array in message.buffers]
+    return _Offer(message.label, shapes, sum(_units(array.nbytes) for array in message.buffers))
+
+
+def _accept(offers: list[list[_Offer]], room: float, rank: int) -> list[list[_Offer]]:
+    """The first messages of each sender, up to `room` units. Receivers start with different senders."""
+    accepted: list[list[_Offer]] = [[] for _ in offers]
+    taken = 0
+    for sender in (*range(rank, len(offers)), *range(rank)):
+        for offer in offers[sender]:
+            if taken and taken + offer.units > room:
+                break
+            accepted[sender].append(offer)
+            taken += offer.units
+    return accepted
 
 
 def _run_rounds(
     group: Group, streams: list[list[np.ndarray]], inbox: np.ndarray, receiving: np.ndarray, longest: int
 ) -> None:
+    """Move the streams through a small staging area, which stays in the cache."""
     assert group.comm is not None
     round_bytes = parse_size(os.environ.get("MRMUL_ROUND_BYTES") or min(2**20 * (group.size - 1), 2**26))
     step = max(1, min(longest, round_bytes // _UNIT // (group.size - 1)))
@@ -119,7 +155,7 @@ def _units(size: int) -> int:
 
 
 @cache
-def _unit_type() -> Any:
+def _unit_type() -> Datatype:
     from mpi4py import MPI
 
     return MPI.BYTE.Create_contiguous(_UNIT).Commit()

@@ -1,4 +1,4 @@
-"""Parcels that wait on disk because they do not fit in memory."""
+"""Buffers that wait on disk because they do not fit in memory."""
 
 from __future__ import annotations
 
@@ -11,24 +11,31 @@ from pathlib import Path
 
 import numpy as np
 
+from mrmul.runtime.budget import Budget, Share
 from mrmul.runtime.shuffle import Buffers, buffer_bytes
 from mrmul_kernels.memory import empty
 
+Loader = Callable[[], Buffers]
+"""Gives back buffers that were stored. Dropping it frees their memory."""
+
 
 class Store:
-    """Holds messages in memory for as long as their total size `fits`, and from then on in a spill file."""
+    """Holds buffers in memory while some shares of the budget have room, and otherwise in a spill file."""
 
-    def __init__(self, fits: Callable[[int], bool], folder: Path | None) -> None:
-        self._fits, self._folder = fits, folder
-        self._size = 0
+    def __init__(self, budget: Budget, shares: Sequence[Share], folder: Path | None) -> None:
+        self._budget, self._shares, self._folder = budget, shares, folder
         self._spill: SpillFile | None = None
 
-    def put(self, messages: Sequence[Buffers]) -> list[Callable[[], Buffers]]:
-        """The function that gives back each buffers. They may share a buffer, so they stay or go together."""
-        self._size += sum(map(buffer_bytes, messages))
-        if self._spill is None and not self._fits(self._size):
-            self._spill = SpillFile(self._folder)
-        return [self._spill.put(buffers) if self._spill else partial(tuple, buffers) for buffers in messages]
+    def put(self, items: Sequence[Buffers]) -> list[Loader]:
+        """A loader for each item. They may lie in one allocation, so they stay or go together."""
+        sizes = [buffer_bytes(buffers) for buffers in items]
+        if not self._budget.fits(sum(sizes), *self._shares):
+            self._spill = self._spill or SpillFile(self._folder)
+            return [self._spill.put(buffers) for buffers in items]
+        loaders: list[Loader] = [partial(tuple, buffers) for buffers in items]
+        for size, loader in zip(sizes, loaders, strict=True):
+            self._budget.hold(size, self._shares[0], loader)
+        return loaders
 
 
 class SpillFile:
@@ -40,8 +47,8 @@ class SpillFile:
         weakref.finalize(self, self._file.close)
         self._size = 0
 
-    def put(self, buffers: Buffers) -> Callable[[], Buffers]:
-        """Store a buffers, and return the function that reads it back."""
+    def put(self, buffers: Buffers) -> Loader:
+        """Write buffers to the end of the file."""
         layout = []
         for array in buffers:
             layout.append((self._size, array.dtype, array.size))

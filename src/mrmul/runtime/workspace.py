@@ -7,11 +7,13 @@ import os
 from functools import cached_property
 from pathlib import Path
 
-from mrmul.runtime.budget import LEAST_BUDGET, default_budget, format_size, parse_size
+from mrmul.runtime.memory import LEAST_BUDGET, default_budget, format_size, parse_size
+from mrmul.runtime.budget import Budget, Share, Size
 from mrmul.runtime.comm import Group
-from mrmul.runtime.spill import SpillFile
+from mrmul.runtime.progress import Progress
+from mrmul.runtime.spill import SpillFile, Store
+from mrmul_kernels.clock import seconds_compiling
 
-Size = int | float | str
 FilePath = str | os.PathLike[str]
 MOST_THREADS = 4096
 
@@ -25,19 +27,13 @@ class Workspace:
         threads: int | None = None,
         memory: Size | None = None,
         scratch: FilePath | None = None,
+        progress: bool | None = None,
     ) -> None:
-        self.group = group
+        self.group, self.budget = group, Budget(memory, group.ranks_on_node)
         self.scratch = None if scratch is None else Path(scratch)
+        self._shows_progress, self.compiled_before = progress, seconds_compiling()
         if threads is not None:
             self.threads = _checked_threads(threads)
-        self._has_set_budget = memory is not None
-        if memory is not None:
-            self.memory = parse_size(memory)
-            if self.memory < LEAST_BUDGET:
-                raise ValueError(
-                    f"a memory budget of {format_size(self.memory)} is under the least, "
-                    f"{format_size(LEAST_BUDGET)}: give a unit, as in 500M or 2G"
-                )
         if self.scratch is not None and not (self.scratch.is_dir() and os.access(self.scratch, os.W_OK)):
             raise OSError(f"the scratch folder {self.scratch} does not exist or is not writable")
 
@@ -49,18 +45,14 @@ class Workspace:
         allotted = os.environ.get("SLURM_CPUS_PER_TASK")
         return min(self.group.cores, int(allotted)) if allotted else self.group.cores
 
-    @cached_property
-    def memory(self) -> int:
-        """This rank's budget in bytes."""
-        return default_budget(self.group.ranks_on_node)
+    def progress(self, activity: str, total: float) -> Progress:
+        """The progress of this rank's part in some work. Only rank 0 shows it."""
+        is_wanted = Progress.by_default if self._shows_progress is None else self._shows_progress
+        return Progress(activity, total, is_wanted and self.group.rank == 0)
 
-    def fits(self, size: float) -> bool:
-        """Whether `size` bytes are within the budget."""
-        return self.is_negligible(size) or size <= self.memory
-
-    def is_negligible(self, size: float) -> bool:
-        """Whether `size` bytes are too few to be worth a look at what the machine has free."""
-        return size < 2**28 and not self._has_set_budget
+    def store(self, *shares: Share) -> Store:
+        """A place for buffers: in memory while these shares have room, and otherwise in the scratch folder."""
+        return Store(self.budget, shares, self.scratch)
 
     def spill_file(self) -> SpillFile:
         """A new file in the scratch folder, which vanishes with its last user."""

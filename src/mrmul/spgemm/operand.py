@@ -1,17 +1,14 @@
-"""An operand as the mappers see it: tiles on ranks, whatever it was made from."""
+"""An operand as the mappers see it: bands of kernel-ready rows on ranks, whatever it was made from."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.sparse import issparse
 
-from mrmul.api.distmatrix import DistMatrix
-from mrmul.matrix import validate
 from mrmul.matrix.csr import (
     distinct,
     even_cuts,
@@ -22,24 +19,20 @@ from mrmul.matrix.csr import (
     transpose,
     without_zeros,
 )
+from mrmul.matrix.row_bands import Band, RowBands
+from mrmul.matrix.validate import Matrix, as_block, from_dense, from_sparse
 from mrmul.runtime.comm import Group
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import unread
 
-
-class Tile(NamedTuple):
-    """Consecutive rows, with all their entries or those in a run of columns."""
-
-    first_row: int
-    rows: int
-    load: Callable[[], Csr]
+Rows = TypeVar("Rows")
 
 
 class Operand(NamedTuple):
     """A matrix whose stored rows are spread over a group. Methods that use the group are collective.
 
-    A transpose is never shuffled for its own sake: each stored band becomes a tile of all the rows and a run
-    of the columns, and goes to its reducers like any other.
+    A transpose is never shuffled for its own sake: each stored band turns into a band of all the rows and a run of the
+    columns, and goes to its reducers like any other.
     """
 
     group: Group
@@ -47,7 +40,7 @@ class Operand(NamedTuple):
     nnz: int
     dtype: np.dtype
     transposed: bool
-    stored: list[Tile]
+    stored: list[Band[Csr]]
     """This rank's bands of the stored matrix, which is the operand's transpose if `transposed`."""
     starts: np.ndarray | None
     """Where each rank's stored rows start, if there are several ranks."""
@@ -57,111 +50,84 @@ class Operand(NamedTuple):
     """Whether every stored entry counts, and the values mean nothing."""
 
     @staticmethod
-    def of(name: str, matrix: Any, group: Group, threads: int) -> Operand:
+    def of(name: str, matrix: Matrix, group: Group, threads: int) -> Operand:
         """Not collective. Every rank holds the whole of a SciPy or NumPy matrix, and takes its share."""
-        if isinstance(matrix, DistMatrix):
-            return _of_distributed(matrix)
-        dense = not issparse(matrix)
-        block, transposed = (
-            (validate.from_dense(matrix), False) if dense else validate.from_sparse(name, matrix, threads)
-        )
-        nnz, first, starts = block.nnz, 0, None
+        if isinstance(matrix, RowBands):
+            convert = partial(as_block, columns=matrix.shape[not matrix.transposed])
+            stored = [_changed(band, convert, now=matrix.in_memory) for band in matrix.bands]
+            facts = matrix.group, matrix.shape, matrix.nnz, matrix.dtype, matrix.transposed
+            return Operand(*facts, stored, matrix.starts, matrix.in_memory, matrix.is_dense)
+        dense = isinstance(matrix, np.ndarray)
+        csr, transposed = (from_dense(matrix), False) if dense else from_sparse(name, matrix, threads)
+        nnz = own_nnz = csr.nnz
+        first, starts = 0, None
         if group.size > 1:
-            starts = even_cuts(block.indptr, group.size)
-            first = starts.item(group.rank)
-            block = block.view_rows(first, starts.item(group.rank + 1)).trimmed()
-        stored = [Tile(first, block.rows, lambda: block)]
+            starts = even_cuts(csr.indptr, group.size)
+            csr = csr.view_rows(first := starts.item(group.rank), starts.item(group.rank + 1)).trimmed()
+            own_nnz = csr.nnz
+        stored = [Band(first, csr.rows, own_nnz, lambda: csr)]
         return Operand(group, matrix.shape, nnz, matrix.dtype, transposed, stored, starts, True, dense)
 
     def mapped(self, change: Callable[[Csr], Csr]) -> Operand:
-        """With each stored block changed: now if it is in memory, else whenever it is loaded."""
-        stored = [
-            tile._replace(load=_holding(change(tile.load())) if self.in_memory else _then(tile.load, change))
-            for tile in self.stored
-        ]
-        return self._replace(stored=stored)
+        """With each stored band changed: now if it is in memory, else whenever it is loaded."""
+        return self._replace(stored=[_changed(band, change, now=self.in_memory) for band in self.stored])
 
     def pattern(self, dtype: DTypeLike, keeps_zeros: bool = False) -> Operand:
         """The positions of the entries that are not zero, or of all, with values that are never read."""
 
-        def positions(block: Csr) -> Csr:
-            block = block if keeps_zeros or self.is_pattern else without_zeros(block)
-            return block._replace(values=unread(block.values.size, dtype))
+        def positions(csr: Csr) -> Csr:
+            csr = csr if keeps_zeros or self.is_pattern else without_zeros(csr)
+            return csr._replace(values=unread(csr.values.size, dtype))
 
         return self.mapped(positions)._replace(is_pattern=True)
 
     def recounted(self) -> Operand:
         """With `nnz` counted afresh."""
-        return self._replace(nnz=sum(self.group.allgather(sum(block.nnz for block in self.stored_blocks()))))
+        stored = [band._replace(nnz=band.load().nnz) for band in self.stored]
+        return self._replace(stored=stored, nnz=sum(self.group.allgather(sum(band.nnz for band in stored))))
 
-    def stored_blocks(self) -> Iterator[Csr]:
-        return (tile.load() for tile in self.stored)
+    def stored_rows(self) -> Iterator[Csr]:
+        """This rank's stored bands, loaded one at a time."""
+        return (band.load() for band in self.stored)
 
-    def tiles(self) -> list[Tile]:
-        """This rank's part of the operand itself."""
+    def bands(self) -> list[Band[Csr]]:
+        """This rank's part of the operand itself. A transpose in memory is made once for each such list."""
         if not self.transposed:
             return self.stored
         rows, columns = self.shape
-        turned = [
-            _then(tile.load, partial(transpose, first_row=tile.first_row, all_rows=columns))
-            for tile in self.stored
-        ]
-        return [Tile(0, rows, cache(load) if self.in_memory else load) for load in turned]
+        turned = [_changed(band, partial(transpose, first_row=band.first_row, all_rows=columns), now=False) for band in self.stored]
+        return [Band(0, rows, band.nnz, cache(band.load) if self.in_memory else band.load) for band in turned]
 
     def whole(self) -> Csr:
-        """The operand as one block, where it is one tile of one process."""
-        block = (
-            self.stored[0].load()
-            if self.stored
-            else no_entries(0, self.shape[not self.transposed], self.dtype)
-        )
-        return transpose(block) if self.transposed else block
-
-    def stored_as(self, transposed: bool) -> Any:
-        """A lone process's operand as a SciPy matrix that is stored by columns, or by rows."""
-        block = next(self.stored_blocks())
-        rows = validate.as_csr_array(block if transposed == self.transposed else transpose(block))
-        return rows.T if transposed else rows
+        """The operand as one matrix, where it is at most one band of one process."""
+        csr = self.stored[0].load() if self.stored else no_entries(0, self.shape[not self.transposed], self.dtype)
+        return transpose(csr) if self.transposed else csr
 
     def largest_magnitude(self) -> int:
-        """For integer values."""
-        extremes = [
-            int(pick(block.values, initial=0)) for block in self.stored_blocks() for pick in (np.min, np.max)
-        ]
+        """The largest absolute value, of integers."""
+        extremes = [int(pick(csr.values, initial=0)) for csr in self.stored_rows() for pick in (np.min, np.max)]
         return max(self.group.allgather(max(map(abs, extremes), default=0)))
 
     def longest_row(self) -> int:
-        """An upper bound, which is cheap to find."""
+        """An upper bound on the entries of a row, which is cheap to find."""
         if self.transposed:
             return min(self.nnz, self.shape[1])
-        lengths = [int(np.diff(block.indptr).max(initial=0)) for block in self.stored_blocks()]
+        lengths = [int(np.diff(csr.indptr).max(initial=0)) for csr in self.stored_rows()]
         return max(self.group.allgather(max(lengths, default=0)))
 
 
-def _holding(block: Csr) -> Callable[[], Csr]:
-    return lambda: block
-
-
-def _then(load: Callable[[], Any], change: Callable[[Any], Csr]) -> Callable[[], Csr]:
-    return lambda: change(load())
-
-
-def _of_distributed(matrix: DistMatrix) -> Operand:
-    source = matrix.stored
-    as_block = partial(validate.as_block, columns=source.shape[1])
-    stored = [Tile(band.first_row, band.rows, _then(band.load, as_block)) for band in source.bands]
-    operand = Operand(
-        matrix.group, matrix.shape, matrix.nnz, matrix.dtype, source is not matrix, stored, source.row_starts,
-        source.in_memory, source.is_dense,
-    )  # fmt: skip
-    return operand.mapped(lambda block: block)
+def _changed(band: Band[Rows], change: Callable[[Rows], Csr], now: bool) -> Band[Csr]:
+    if now:
+        csr = change(band.load())
+        return Band(band.first_row, band.rows, band.nnz, lambda: csr)
+    return Band(band.first_row, band.rows, band.nnz, lambda: change(band.load()))
 
 
 def without_unused_inner(a: Operand, b: Operand) -> tuple[Operand, Operand]:
     """Renumber an inner index that neither operand stores rows for and few entries use, as in a wide A·Aᵀ."""
     if a.transposed or not b.transposed or not is_mostly_unused(a.shape[1], a.nnz + b.nnz):
         return a, b
-    own = [distinct(stored_columns(block)) for side in (a, b) for block in side.stored_blocks()]
-    used = distinct(np.concatenate([np.empty(0, np.int32), *sum(a.group.allgather(own), [])]))  # noqa: RUF017
+    own = [distinct(stored_columns(csr)) for side in (a, b) for csr in side.stored_rows()]
+    used = distinct(np.concatenate([np.empty(0, np.int32), *(part for theirs in a.group.allgather(own) for part in theirs)]))
     a, b = (side.mapped(partial(renumbered, kept=used)) for side in (a, b))
     return a._replace(shape=(a.shape[0], used.size)), b._replace(shape=(used.size, b.shape[1]))

@@ -1,59 +1,94 @@
-"""The tasks of a checkpointed product: slices of rows, which outlast any grouping of keys into partitions."""
+"""A product's plan: its layout, and the tasks into which each partition's rows are cut."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from mrmul.matrix.redistribute import COPIES_WHILE_COMBINED
 from mrmul.model.grid import Grid, Layout, Triple, balanced_cuts, equal_cuts
-from mrmul.runtime.checkpoint.records import Record
+from mrmul.runtime.budget import Share
 from mrmul.runtime.placement import contiguous_owners
-from mrmul.spgemm.analysis.statistics import OperandStatistics
+from mrmul.runtime.records import Record
+from mrmul.spgemm.analysis.statistics import OperandCounts
+from mrmul.spgemm.mapreduce.scatter_plan import ScatterPlan
 
 _TASKS_PER_RANK, _ASSEMBLIES_PER_RANK = 8, 2
-_WORK_PER_TASK = 2**28
-_ASSEMBLIES_PER_BUDGET = 12
+_FLOPS_PER_TASK = 2**28
 
 
 @dataclass(frozen=True)
-class Slices:
-    """A task multiplies one slice of rows within one column band and one inner band of the partitions.
-
-    Tasks are numbered as partitions are: by inner band, then slice, then column band.
-    """
+class ProductPlan:
+    """A task multiplies one row block within one partition. Tasks are numbered as partitions are: by z, x, y."""
 
     layout: Layout
-    """As it was first planned."""
-    cuts: np.ndarray
+    task_cuts: np.ndarray | None = None
+    """Where the row blocks start. Without them a partition is one task, which is enough if no task is saved."""
+    scatter: ScatterPlan | None = None
+    """What `prepare` has kept of the shuffle and of the symbolic phase."""
 
-    @staticmethod
-    def of(stats: OperandStatistics, layout: Layout) -> Slices:
-        """Short tasks, several to a rank. Collective."""
-        counts, (_, width, depth) = stats.rows, layout.partitions.bands
-        work = int(counts.flops[-1])
-        wanted = max(_TASKS_PER_RANK * layout.ranks, work // _WORK_PER_TASK) // (width * depth)
-        cuts = [
-            layout.partitions.rows,
-            balanced_cuts(counts.edges, counts.flops + counts.entries, max(wanted, 1)),
-        ]
-        if layout.needs_assembly:  # a slice's pieces must fit in memory at once
-            pieces = np.diff(counts.flops).clip(0, np.diff(counts.nnz_bound) * layout.grid.bands[2] * width)
-            before = np.concatenate([[0], pieces.cumsum()])
-            fitting = -(-int(before[-1]) * stats.entry_bytes * _ASSEMBLIES_PER_BUDGET // stats.memory)
+    @property
+    def cuts(self) -> np.ndarray:
+        """Where each row block starts, and where the last ends."""
+        return self.layout.partitions.rows if self.task_cuts is None else self.task_cuts
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """The tasks, by inner band, row block and column band."""
+        (_, width, depth), height = self.layout.partitions.bands, self.cuts.size - 1
+        return np.arange(depth * height * width).reshape(depth, height, width)
+
+    def locate(self, task: int) -> tuple[int, int, int]:
+        """A task's partition, its first row, and the row after its last."""
+        z, block, y = map(int, np.unravel_index(task, self.numbers.shape))
+        first, stop = self.cuts[block : block + 2].tolist()
+        x = block if self.task_cuts is None else int(self.layout.partitions.rows.searchsorted(first, "right")) - 1
+        return self.layout.partition_number(x, y, z), first, stop
+
+    def tasks_by_partition(self, layout: Layout) -> list[list[int]]:
+        """The tasks of each partition, in the plan's layout or in one from `shared_out`."""
+        if self.task_cuts is None:
+            return self.numbers.reshape(-1, 1).tolist()
+        inner = self.cuts.searchsorted(layout.partitions.rows[1:-1])
+        return [tasks.tolist() for plane in self.numbers for band in np.split(plane, inner) for tasks in band.T]
+
+    def with_short_tasks(self, stats: OperandCounts) -> ProductPlan:
+        """Several tasks to a rank, bounded in flops, so that little is lost with one. Collective."""
+        layout, counts, (_, width, depth) = self.layout, stats.rows, self.layout.partitions.bands
+        wanted = max(_TASKS_PER_RANK * layout.ranks, int(counts.flops[-1]) // _FLOPS_PER_TASK) // (width * depth)
+        cuts = balanced_cuts(counts.edges, counts.flops + counts.entries, max(wanted, 1))
+        if layout.needs_assembly:  # a row block's partial results must fit in memory at once
+            entries = np.diff(counts.flops).clip(0, np.diff(counts.nnz_bound) * layout.grid.bands[2] * width)
+            before = np.concatenate([[0], entries.cumsum()])
+            size = int(before[-1]) * stats.entry_bytes * COPIES_WHILE_COMBINED
+            fitting = size // int(stats.memory * Share.REDUCER.fraction) + 1
             if (needed := max(fitting, _ASSEMBLIES_PER_RANK * layout.ranks)) > wanted:
-                cuts[1] = balanced_cuts(counts.edges, before, needed)
-        return Slices(layout, np.union1d(*cuts))
+                cuts = balanced_cuts(counts.edges, before, needed)
+        return replace(self, task_cuts=np.union1d(layout.partitions.rows, cuts))
 
-    @staticmethod
-    def from_record(record: Record, extent: Triple) -> Slices:
-        grid, partitions = (Grid(*map(_cuts_from, record[name], extent)) for name in ("grid", "boxes"))
-        layout = Layout(record["algorithm"], record["mapping"], grid, partitions, record["ranks"])
-        return Slices(layout, np.array(record["slices"]))
+    def shared_out(self, missing: Sequence[int], ranks: int, may_cut: bool) -> Layout:
+        """A layout that shares the missing tasks among these ranks, which may not be those that were planned for.
+
+        Only rows are cut anew, which changes no sum. The planned cuts stay, so no partition grows.
+        """
+        planned, numbers = self.layout, self.numbers
+        if ranks == planned.ranks and len(missing) == numbers.size:
+            return planned
+        rows, is_missing = planned.partitions.rows, np.isin(numbers, missing)
+        if may_cut and missing:
+            before = np.concatenate([[0], is_missing.sum(axis=(0, 2)).cumsum()])
+            rows = np.union1d(rows, balanced_cuts(self.cuts, before, -(-ranks * numbers.shape[1] // numbers.size)))
+        grid, partitions = planned.grid._replace(rows=np.union1d(planned.grid.rows, rows)), planned.partitions._replace(rows=rows)
+        layout = Layout(planned.algorithm, planned.mapping, grid, partitions, ranks)
+        left = [is_missing.ravel()[tasks].sum() for tasks in self.tasks_by_partition(layout)]
+        vars(layout)["owners"] = contiguous_owners(np.array(left), ranks)
+        return layout
 
     def to_record(self) -> Record:
+        """The plan as a checkpoint keeps it."""
         layout = self.layout
         return {
             "algorithm": layout.algorithm,
@@ -64,70 +99,19 @@ class Slices:
             "slices": self.cuts.tolist(),
         }
 
-    @property
-    def count(self) -> int:
-        return self.cuts.size - 1
-
-    @property
-    def numbers(self) -> np.ndarray:
-        """The tasks, by inner band, slice and column band."""
-        _, width, depth = self.layout.partitions.bands
-        return np.arange(depth * self.count * width).reshape(depth, self.count, width)
-
-    def rows(self, number: int) -> tuple[int, int]:
-        """The first and the stop row of a slice."""
-        return self.cuts.item(number), self.cuts.item(number + 1)
-
-    def slice_of(self, task: int) -> int:
-        return task // self.layout.partitions.bands[1] % self.count
-
-    def by_partition(self, layout: Layout) -> list[list[int]]:
-        """The tasks of each partition, in a layout from `regrouped`."""
-        inner = self.cuts.searchsorted(layout.partitions.rows[1:-1])
-        return [
-            tasks.tolist() for plane in self.numbers for band in np.split(plane, inner) for tasks in band.T
-        ]
-
-    def regrouped(self, missing: Sequence[int], ranks: int) -> Layout:
-        """A layout that shares the missing tasks among these ranks.
-
-        Only rows are cut anew, which changes no sum. The first cuts stay, so no partition grows.
-        """
-        planned, numbers = self.layout, self.numbers
-        if not missing or (ranks == planned.ranks and len(missing) == numbers.size):
-            return _Dealt.of(planned, ranks, planned.owners * ranks // planned.ranks)
-        is_missing = np.isin(numbers, missing)
-        before = np.concatenate([[0], is_missing.sum(axis=(0, 2)).cumsum()])
-        bands = -(-ranks * self.count // numbers.size)
-        rows = np.union1d(planned.partitions.rows, balanced_cuts(self.cuts, before, bands))
-        grid = planned.grid._replace(rows=np.union1d(planned.grid.rows, rows))
-        layout = Layout(
-            planned.algorithm, planned.mapping, grid, planned.partitions._replace(rows=rows), ranks
-        )
-        left = np.add.reduceat(is_missing, self.cuts.searchsorted(rows[:-1]), axis=1, dtype=np.int64)
-        return _Dealt.of(layout, ranks, contiguous_owners(left.ravel(), ranks))
-
-
-@dataclass(frozen=True)
-class _Dealt(Layout):
-    """A layout whose partitions go to ranks by a table."""
-
-    table: np.ndarray
-
     @staticmethod
-    def of(layout: Layout, ranks: int, table: np.ndarray) -> _Dealt:
-        return _Dealt(layout.algorithm, layout.mapping, layout.grid, layout.partitions, ranks, table)
+    def from_record(record: Record, extent: Triple) -> ProductPlan:
+        """The inverse of `to_record`."""
+        grid, partitions = (Grid(*map(_cuts_from, record[name], extent)) for name in ("grid", "boxes"))
+        layout = Layout(record["algorithm"], record["mapping"], grid, partitions, record["ranks"])
+        return ProductPlan(layout, np.array(record["slices"]))
 
-    @property
-    def owners(self) -> np.ndarray:
-        return self.table
 
-
-def _plain_cuts(cuts: np.ndarray) -> Any:
+def _plain_cuts(cuts: np.ndarray) -> int | list[int]:
     """Equal bands, of which there may be millions, are saved as their number."""
     bands = cuts.size - 1
     return bands if np.array_equal(cuts, equal_cuts(cuts.item(-1), bands)) else cuts.tolist()
 
 
-def _cuts_from(plain: Any, extent: int) -> np.ndarray:
+def _cuts_from(plain: int | list[int], extent: int) -> np.ndarray:
     return equal_cuts(extent, plain) if isinstance(plain, int) else np.array(plain)

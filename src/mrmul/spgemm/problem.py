@@ -1,82 +1,70 @@
-"""A product, checked and ready to plan: its operands, its algebra and its filters."""
+"""Validation: from a caller's operands and options to a product that is checked and ready to plan."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
 
-from mrmul.api.distmatrix import DistMatrix
-from mrmul.matrix.validate import MOST_ROWS
-from mrmul.model.request import positive_count
+from mrmul.matrix.validate import MOST_ROWS, Matrix, as_matrix
+from mrmul.model.request import Request, positive_count
 from mrmul.runtime.workspace import Workspace
-from mrmul.spgemm.dtypes import TypePromotion, choose_algebra
+from mrmul.spgemm.dtypes import TypePromotion, promote
 from mrmul.spgemm.local.select import KEEP_ALL, Filters
 from mrmul.spgemm.operand import Operand, without_unused_inner
-from mrmul.spgemm.semirings import Semiring, checked_semiring
+from mrmul.spgemm.options import Options
+from mrmul.spgemm.semirings import checked_semiring
 
-
-class Meaning(NamedTuple):
-    """The options that decide what a product's result is, as the caller gave them."""
-
-    semiring: str | Semiring | Sequence[Any] = "plus_times"
-    mask: Any = None
-    structural: bool = False
-    complement: bool = False
-    threshold: float | None = None
-    top_k: int | None = None
-
-    @property
-    def is_plain(self) -> bool:
-        unfiltered = self.mask is None and self.threshold is None and self.top_k is None
-        return unfiltered and checked_semiring(self.semiring) == "plus_times"
+_AUTOMATIC = Request()
 
 
 class Problem(NamedTuple):
-    """The operands hold values of the ring's type. `filters` lacks the mask, which each reducer gets its part of."""
+    """C = A·B, under a mask and filters. The operands hold values of the semiring's type."""
 
     a: Operand
     b: Operand
     mask: Operand | None
-    algebra: TypePromotion
+    types: TypePromotion
     filters: Filters
+    """Without the mask, of which each reducer gets its part."""
+    request: Request
+    workspace: Workspace
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The result's."""
         return self.a.shape[0], self.b.shape[1]
 
     @property
-    def is_one_block(self) -> bool:
-        """Whether a lone rank holds each operand in one piece."""
-        sides = [side for side in self[:3] if isinstance(side, Operand)]
-        return self.a.group.size == 1 and all(side.in_memory and len(side.stored) == 1 for side in sides)
+    def extent(self) -> tuple[int, int, int]:
+        """A's rows, B's columns and the inner index: the three axes of a grid."""
+        return self.a.shape[0], self.b.shape[1], self.a.shape[1]
+
+    @property
+    def inputs(self) -> list[Operand]:
+        """A, B and any mask."""
+        return [self.a, self.b] if self.mask is None else [self.a, self.b, self.mask]
 
     @property
     def entry_bytes(self) -> int:
-        return self.algebra.ring.dtype.itemsize + (4 if self.b.shape[1] < 2**31 else 8)
+        """The memory that an entry of the result takes."""
+        return self.types.semiring.dtype.itemsize + (4 if self.b.shape[1] < 2**31 else 8)
 
-    def may_round(self, reproducible: bool) -> bool:
+    @property
+    def may_round(self) -> bool:
         """Whether sums may be taken in any order."""
-        return not reproducible or self.a.is_dense or self.b.is_dense
+        return not self.request.reproducible or self.a.is_dense or self.b.is_dense
 
 
-def as_matrix(name: str, operand: Any, vector_axis: int) -> Any:
-    """A matrix with two dimensions. A vector lies along the given axis."""
-    if not (issparse(operand) or isinstance(operand, DistMatrix)):
-        if isinstance(operand, np.ma.MaskedArray):
-            raise ValueError(f"{name} is a masked array: fill it first, or pass a sparse matrix")
-        operand = np.asarray(operand)
-    if operand.ndim == 2:
-        return operand
-    if operand.ndim != 1:
-        raise ValueError(f"{name} must be a matrix or a vector, but has {operand.ndim} dimensions")
-    length = operand.shape[0]
-    return operand.reshape((1, length) if vector_axis else (length, 1))
+def request_of(options: Options) -> Request:
+    """The options that the planner takes, checked."""
+    planning = options.algorithm, options.grid, options.mapping, options.max_q, options.max_w, options.reproducible
+    is_default = options.grid is None and planning == ("auto", None, None, None, None, True)
+    return _AUTOMATIC if is_default else Request.of(*planning)
 
 
-def check_shapes(a: Any, b: Any) -> None:
+def check_shapes(a: Matrix, b: Matrix) -> None:
+    """Refuse operands that cannot be multiplied."""
     (m, n), (rows, p) = a.shape, b.shape
     if n != rows:
         raise ValueError(
@@ -87,58 +75,63 @@ def check_shapes(a: Any, b: Any) -> None:
         raise ValueError(f"the product would have {m:,} rows, and the limit is {MOST_ROWS:,}")
 
 
-def pose(a: Any, b: Any, meaning: Meaning, workspace: Workspace) -> Problem:
-    """Check two matrices and the options. Collective."""
-    group = workspace.group
-    with group.together():
-        check_shapes(a, b)
-        left = Operand.of("A", a, group, workspace.threads)
-        right = left if b is a else Operand.of("B", b, group, workspace.threads)
-        checked = left if meaning.mask is a else right if meaning.mask is b else None
-        mask = mask_operand(meaning, (a.shape[0], b.shape[1]), workspace, checked)
-    return typed(left, right, mask, meaning, None if meaning.structural else checked)
+def validate(a: Matrix, b: Matrix, options: Options, workspace: Workspace) -> Problem:
+    """Check two matrices and the options. A matrix that is passed twice is checked once. Collective."""
+    check_shapes(a, b)
+    left = Operand.of("A", a, workspace.group, workspace.threads)
+    right = left if b is a else Operand.of("B", b, workspace.group, workspace.threads)
+    checked = left if options.mask is a else right if options.mask is b else None
+    mask = mask_operand(options, (a.shape[0], b.shape[1]), workspace, checked)
+    return typed_problem(left, right, mask, options, workspace, None if options.structural else checked)
 
 
-def typed(
-    left: Operand, right: Operand, mask: Operand | None, meaning: Meaning, like_mask: Operand | None = None
+def typed_problem(
+    left: Operand,
+    right: Operand,
+    mask: Operand | None,
+    options: Options,
+    workspace: Workspace,
+    like_mask: Operand | None = None,
 ) -> Problem:
-    """Choose the algebra, and give the operands its type. One may have the mask's very non-zeros. Collective."""
+    """Choose the types, and convert the operands. One, `like_mask`, may have the mask's very non-zeros. Collective."""
 
     def bounds() -> tuple[int, int, int]:
         return left.largest_magnitude(), right.largest_magnitude(), left.longest_row()
 
-    algebra = choose_algebra(checked_semiring(meaning.semiring), left.dtype, right.dtype, bounds)
+    types = promote(checked_semiring(options.semiring), left.dtype, right.dtype, bounds)
+    dtype = types.semiring.dtype
 
     def converted(side: Operand) -> Operand:
-        if algebra.ignores_values:
-            return (mask if side is like_mask and mask else side).pattern(algebra.ring.dtype).recounted()
-        return side.mapped(algebra.operand)
+        if types.ignores_values:
+            return (mask if side is like_mask and mask else side).pattern(dtype).recounted()
+        return side.mapped(types.operand)
 
-    if algebra.ignores_values or algebra.ring.is_wide or not left.dtype == right.dtype == algebra.ring.dtype:
+    if types.ignores_values or types.semiring.is_wide or not left.dtype == right.dtype == dtype:
         same, left = right is left, converted(left)
         right = left if same else converted(right)
-    return Problem(*without_unused_inner(left, right), mask, algebra, _filters(meaning, algebra))
+    left, right = without_unused_inner(left, right)
+    return Problem(left, right, mask, types, _filters(options, types), request_of(options), workspace)
 
 
 def mask_operand(
-    meaning: Meaning, shape: tuple[int, int], workspace: Workspace, checked: Operand | None = None
+    options: Options, shape: tuple[int, int], workspace: Workspace, checked: Operand | None = None
 ) -> Operand | None:
     """The mask's pattern. It may be an operand that has been `checked` already."""
-    if meaning.mask is None:
-        if meaning.complement or meaning.structural:
+    if options.mask is None:
+        if options.complement or options.structural:
             raise ValueError("complement and structural describe a mask, and there is none")
         return None
-    mask = as_matrix("the mask", meaning.mask, vector_axis=shape[0] == 1)
+    mask = as_matrix("the mask", options.mask, vector_axis=shape[0] == 1)
     if mask.shape != shape:
         raise ValueError(f"the mask has shape {mask.shape}, but the product has shape {shape}")
     checked = checked or Operand.of("the mask", mask, workspace.group, workspace.threads)
-    return checked.pattern(np.uint8, keeps_zeros=meaning.structural)
+    return checked.pattern(np.uint8, keeps_zeros=options.structural)
 
 
-def _filters(meaning: Meaning, algebra: TypePromotion) -> Filters:
-    if meaning.threshold is None and meaning.top_k is None:
-        return Filters(complement=True) if meaning.complement else KEEP_ALL
-    if algebra.dtype.kind == "c":
+def _filters(options: Options, types: TypePromotion) -> Filters:
+    if options.threshold is None and options.top_k is None:
+        return Filters(complement=True) if options.complement else KEEP_ALL
+    if types.dtype.kind == "c":
         raise ValueError("top_k and threshold need values with an order, and complex numbers have none")
-    threshold = None if meaning.threshold is None else algebra.threshold(meaning.threshold)
-    return Filters(None, bool(meaning.complement), threshold, positive_count("top_k", meaning.top_k))
+    threshold = None if options.threshold is None else types.threshold(options.threshold)
+    return Filters(None, bool(options.complement), threshold, positive_count("top_k", options.top_k))

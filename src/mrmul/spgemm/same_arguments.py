@@ -4,31 +4,31 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Mapping
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
 from isal.isal_zlib import crc32
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import issparse
 
-from mrmul.api.distmatrix import DistMatrix
-from mrmul.matrix.validate import from_sparse
-from mrmul.model.request import Request
+from mrmul.matrix.row_bands import RowBands
+from mrmul.matrix.validate import Matrix, from_sparse, promoted
 from mrmul.runtime.checkpoint.fingerprint import fingerprint
 from mrmul.runtime.comm import Group
 from mrmul.runtime.ledger import Ledger
-from mrmul.runtime.workspace import Size
-from mrmul.spgemm.dtypes import promoted
-from mrmul.spgemm.problem import Meaning
+from mrmul.spgemm.options import Options
+from mrmul.spgemm.problem import request_of
 from mrmul.spgemm.semirings import Semiring, checked_semiring
+
+_MAY_DIFFER = ("threads", "memory", "scratch", "progress")
+_SHARED = [option.name for option in fields(Options) if option.name not in _MAY_DIFFER]
 
 
 def check_same_arguments(group: Group, **arguments: object) -> None:
     """Raise on every rank if an argument differs between them. Matrices count by content. Collective."""
     if group.size == 1:
         return
-    with group.together():
-        own = _summaries(arguments)
-    first, *others = group.allgather(own)
+    first, *others = group.allgather(_summaries(arguments))
     for rank, theirs in enumerate(others, 1):
         for name in first | theirs:
             if first.get(name) != theirs.get(name):
@@ -38,35 +38,21 @@ def check_same_arguments(group: Group, **arguments: object) -> None:
                 )
 
 
-def check_same_product(
-    group: Group,
-    a: object,
-    b: object,
-    meaning: Meaning,
-    request: Request,
-    memory: Size | None,
-    **more: object,
-) -> None:
+def check_same_product(group: Group, a: object, b: object, options: Options, **more: object) -> None:
     """Like `check_same_arguments`, for a product. Budgets may differ, if all the ranks set one or none does."""
-    if group.size == 1:
-        return
-    with group.together():
-        semiring = checked_semiring(meaning.semiring)
-        mask = (
-            meaning.mask
-            if meaning.mask is None or hasattr(meaning.mask, "shape")
-            else np.asarray(meaning.mask)
-        )
-    options = meaning._replace(semiring=semiring, mask=mask)._asdict() | request._asdict() | more
-    options["whether memory is set"] = memory is not None
-    check_same_arguments(group, A=a, B=b, **options)
+    if group.size > 1:
+        given = {name: getattr(options, name) for name in _SHARED} | request_of(options)._asdict()
+        given |= {"semiring": checked_semiring(options.semiring), "whether memory is set": options.memory is not None}
+        if isinstance(options.mask, list | tuple):
+            given["mask"] = np.asarray(options.mask)
+        check_same_arguments(group, A=a, B=b, **given, **more)
 
 
 def _summaries(arguments: Mapping[str, object]) -> dict[str, Hashable]:
     summaries: dict[str, Hashable] = {}
     first_names: dict[int, str] = {}
     for name, value in arguments.items():
-        if not (issparse(value) or isinstance(value, np.ndarray | DistMatrix)):
+        if not (issparse(value) or isinstance(value, np.ndarray | RowBands)):
             summaries[name] = _option_summary(value)
         elif first_names.setdefault(id(value), name) == name:
             summaries[name] = _matrix_summary(name, value)
@@ -87,18 +73,18 @@ def _option_summary(value: object) -> Hashable:
     return value if isinstance(value, int | float) and value == value else repr(value)
 
 
-def _matrix_summary(name: str, matrix: csr_array | np.ndarray | DistMatrix) -> str:
+def _matrix_summary(name: str, matrix: Matrix) -> str:
     size = f"{' x '.join(map(str, matrix.shape))}, {matrix.dtype}"
-    if isinstance(matrix, DistMatrix):
+    if isinstance(matrix, RowBands):
         return (
-            f"DistMatrix number {matrix.serial}{', transposed' * (matrix.transpose_of is not None)} ({size})"
+            f"DistMatrix number {matrix.serial}{', transposed' * matrix.transposed} ({size})"
         )
     promoted(matrix.dtype, matrix.dtype)  # which refuses types whose bytes are not their values
     if isinstance(matrix, np.ndarray):
         return f"a dense array ({size}, checksum {_checksum(matrix)})"
-    block, transposed = from_sparse(name, matrix if matrix.ndim == 2 else matrix.reshape((1, -1)), 1)
+    csr, transposed = from_sparse(name, matrix if matrix.ndim == 2 else matrix.reshape((1, -1)), 1)
     order = "columns" if transposed else "rows"
-    return f"a sparse matrix ({size}, stored by {order}, checksum {''.join(map(_checksum, block[:3]))})"
+    return f"a sparse matrix ({size}, stored by {order}, checksum {''.join(map(_checksum, (csr.indptr, csr.indices, csr.values)))})"
 
 
 def _checksum(array: np.ndarray) -> str:

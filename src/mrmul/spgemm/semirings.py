@@ -51,21 +51,21 @@ def checked_semiring(semiring: object) -> str | Semiring:
     return semiring
 
 
-_rings: dict[Any, TypedSemiring] = {}
+_compiled_semirings: dict[Any, TypedSemiring] = {}
 
 
-def users_ring(semiring: Semiring, dtype: np.dtype) -> TypedSemiring:
-    """The compiled ring, on a type wide enough for what the functions return."""
+def users_semiring(semiring: Semiring, dtype: np.dtype) -> TypedSemiring:
+    """The compiled semiring, on a type wide enough for what the functions return."""
     key = (
         deep_fingerprint(semiring),
         dtype,
     )  # Numba freezes what a function reads, so new values need new code
-    if key not in _rings:
+    if key not in _compiled_semirings:
         functions = [_compiled(function) for function in (semiring.add, semiring.multiply)]
         while (widest := np.result_type(*(_returned(function, dtype) for function in functions))) != dtype:
             dtype = widest
-        _rings[key] = TypedSemiring(functions[0], functions[1], dtype, prefers_small=semiring.prefers_small)
-    return _rings[key]
+        _compiled_semirings[key] = TypedSemiring(functions[0], functions[1], dtype, prefers_small=semiring.prefers_small)
+    return _compiled_semirings[key]
 
 
 def _compiled(function: Callable[..., Any]) -> Any:

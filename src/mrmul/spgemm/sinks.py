@@ -1,71 +1,151 @@
-"""Where a product's rows end up: in memory, or in a file."""
+"""Where a product's rows go: into memory, into a file, or into a checkpoint."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 
-import numpy as np
-from scipy.sparse import csr_array, csr_matrix, issparse, spmatrix
+from scipy.sparse import csr_array
 
-from mrmul.api.distmatrix import Band, DistMatrix
+from mrmul.io.formats.bands import BandWriter
 from mrmul.io.write import MatrixWriter
-from mrmul.matrix.csr import stack
+from mrmul.matrix.csr import stack_in_turn
+from mrmul.matrix.row_bands import RowBands, holding
+from mrmul.matrix.row_block import RowBlock
 from mrmul.matrix.scipy_csr import csr_of
-from mrmul.spgemm.dtypes import TypePromotion
+from mrmul.runtime.budget import Share
+from mrmul.runtime.memory import format_size
+from mrmul.runtime.records import Record
+from mrmul.runtime.task import Task
+from mrmul.spgemm.local.pacing import MOST_RESERVED, Pacing
 from mrmul.spgemm.problem import Problem
 from mrmul_kernels.csr.matrix import Csr
 
-
-def finished(algebra: TypePromotion, rows: Csr) -> csr_array:
-    """Rows that a kernel made, as the caller gets them."""
-    indptr, indices, values, columns = rows.trimmed()
-    return csr_of(algebra.result(values), indices, indptr, (indptr.size - 1, columns))
+_LARGEST_BLOCK = 2**23
 
 
-class ToFile:
-    streams = True
-
-    def __init__(self, algebra: TypePromotion, writer: MatrixWriter) -> None:
-        self._algebra, self._writer = algebra, writer
-
-    def add(self, first_row: int, rows: Csr) -> None:
-        self._writer.add(first_row, finished(self._algebra, rows))
+def result_bytes(problem: Problem, entries: int) -> int:
+    """The memory that a result of so many entries takes."""
+    # SciPy wants 64-bit indices beside a 64-bit indptr, and for a while both widths exist.
+    widening = 8 * (entries >= 2**31 * problem.workspace.group.size)
+    return entries * (problem.entry_bytes + widening) + 4 * problem.shape[0]
 
 
-class ToMemory:
-    streams = False
+def too_large(problem: Problem, roughly: str, entries: int, limit: int) -> MemoryError:
+    """The refusal of a result of "about" or "over" so many entries."""
+    size, ranks = result_bytes(problem, entries), problem.workspace.group.size
+    return MemoryError(
+        f"the result would have {roughly} {entries:.2g} entries and take {roughly} {format_size(size)}, but the memory "
+        f"budget is {format_size(limit)} on each of {ranks} rank{'s' * (ranks > 1)}. Write it to a file (out=), keep "
+        f"less of it (top_k, threshold or mask), or use {max(ranks + 1, -(-size // limit)):,} or more ranks with this budget"
+    )
+
+
+class RowSink:
+    """The executor's sink for a product. This one takes row blocks that fit a batch, and keeps none."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem = problem
-        self._first_row, self._parts = 0, list[Csr]()
+        self.problem, self.budget = problem, problem.workspace.budget
+
+    def __call__(self, task: Task, blocks: Iterable[RowBlock]) -> Record | None:
+        for block in blocks:
+            self.add(block.first_row, block.csr)
+            del block  # before the next is made
+        return None
 
     def add(self, first_row: int, rows: Csr) -> None:
+        """Take this rank's next rows."""
+
+    def pacing(self, task: Task, nnz_bound: int, share: float = 1.0) -> Pacing:
+        """How to run a local product that makes up to `nnz_bound` entries, and is a `share` of a task."""
+        return Pacing(self._block_entries, advance=lambda done, _: task.advance(done * share))
+
+    @property
+    def _block_entries(self) -> int:
+        return min(_LARGEST_BLOCK, self.budget.size(Share.BATCH) // self.problem.entry_bytes)
+
+    def takes_at_once(self, entries: int) -> bool:
+        """Whether a product of up to so many entries may be made in one piece, and held twice for a while."""
+        return entries <= self._block_entries
+
+    def finished(self, rows: Csr) -> csr_array:
+        """Rows that a kernel made, in the result's type."""
+        rows = rows.trimmed()
+        return csr_of(self.problem.types.result(rows.values), rows.indices, rows.indptr, (rows.rows, rows.columns))
+
+
+class ToMemory(RowSink):
+    """Keeps this rank's rows, and stops the run if they outgrow its budget."""
+
+    _first_row = _entries = 0
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._parts: list[Csr] = []
+
+    def pacing(self, task: Task, nnz_bound: int, share: float = 1.0) -> Pacing:
+        def advance(done: float, entries: int) -> None:
+            self.check(entries)
+            task.advance(done * share)
+
+        reserved = MOST_RESERVED
+        if not self.budget.is_negligible(nnz_bound * self.problem.entry_bytes):
+            reserved = min(reserved, self.budget.size(Share.BATCH, Share.WRITING) // self.problem.entry_bytes)
+        return Pacing(None, reserved, advance)
+
+    def takes_at_once(self, entries: int) -> bool:
+        return self.budget.fits(2 * entries * self.problem.entry_bytes)
+
+    def check(self, more: int) -> None:
+        """Raise if so many more entries are more than the budget."""
+        size = (entries := self._entries + more) * self.problem.entry_bytes
+        if not self.budget.is_negligible(size) and size > self.budget.limit:
+            raise too_large(self.problem, "over", entries, self.budget.limit)
+
+    def add(self, first_row: int, rows: Csr) -> None:
+        self.check(nnz := rows.nnz)
         if not self._parts:
             self._first_row = first_row
         self._parts.append(rows)
+        self._entries += nnz
 
-    def matrix(self) -> DistMatrix:
-        """Collective."""
-        problem, parts, self._parts = self._problem, self._parts, []
-        with problem.a.group.together():
-            bands = [Band.holding(self._first_row, finished(problem.algebra, stack(parts)))] if parts else []
-        return DistMatrix(problem.a.group, problem.shape[1], problem.algebra.dtype, bands)
+    def own_rows(self) -> csr_array:
+        """The rows that came. Call this once."""
+        parts = self._parts
+
+        def handed_over() -> Iterator[Csr]:
+            while parts:
+                yield parts.pop(0)
+
+        rows = sum(part.rows for part in parts)
+        return self.finished(parts.pop() if len(parts) == 1 else stack_in_turn(handed_over(), rows, self._entries))
+
+    def matrix(self) -> RowBands:
+        """The whole result. Call this once. Collective."""
+        problem, bands = self.problem, [holding(self._first_row, self.own_rows())] if self._parts else []
+        return RowBands.of(problem.workspace.group, problem.shape[1], problem.types.dtype, bands)
 
 
-def like_operands(result: Any, a: Any, b: Any, plain: bool) -> Any:
-    """A result as SciPy would give it: dense if it is `plain` with a dense operand, and a vector for a vector."""
-    if isinstance(a, spmatrix) and isinstance(b, spmatrix) and not isinstance(result, DistMatrix):
-        matrix = csr_matrix.__new__(csr_matrix)  # the constructor would check and copy it all again
-        vars(matrix).update(vars(result))
-        return matrix
-    if not plain and getattr(a, "ndim", 0) == getattr(b, "ndim", 0) == 2:
-        return result
-    if plain and not isinstance(result, np.ndarray):
-        result = result.toarray()
-    dimensions = np.ndim(a), np.ndim(b)
-    if dimensions == (2, 2) or isinstance(result, DistMatrix):
-        return result
-    if dimensions == (1, 1):
-        return result[0, 0]
-    vector = result.reshape(result.shape[dimensions[0] == 1])
-    return vector.tocsr() if issparse(vector) else vector
+class ToFile(RowSink):
+    """Writes the rows as they come."""
+
+    def __init__(self, problem: Problem, writer: MatrixWriter) -> None:
+        super().__init__(problem)
+        self._writer = writer
+
+    def add(self, first_row: int, rows: Csr) -> None:
+        self._writer.add(first_row, self.finished(rows))
+
+
+class ToCheckpoint(RowSink):
+    """Saves each task's rows as a band of a `.bands` folder. The task's facts are the band's entry in a manifest."""
+
+    def __call__(self, task: Task, blocks: Iterable[RowBlock]) -> Record:
+        problem = self.problem
+        with closing(BandWriter(task.file, problem.shape, problem.types.dtype, problem.workspace.threads)) as writer:
+            for block in blocks:
+                writer.add(self.finished(block.csr))
+                del block
+            band = writer.finish()
+        task.note_checksums(writer.checksums)
+        return band

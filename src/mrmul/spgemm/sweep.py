@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from mrmul.matrix.validate import Matrix
 from mrmul.model.grid import MAPPINGS, Triple
 from mrmul.model.planner import Planner
 from mrmul.model.request import Request
+from mrmul.runtime.comm import Group
 from mrmul.runtime.ledger import Ledger
-from mrmul.runtime.workspace import Workspace
-from mrmul.spgemm.analysis.estimate_nnz import RowLengths, estimate_entries
-from mrmul.spgemm.analysis.statistics import OperandStatistics
-from mrmul.spgemm.execution import Execution
-from mrmul.spgemm.problem import Meaning, pose
+from mrmul.runtime.task_store import TaskStore
+from mrmul.spgemm.analysis.estimate_nnz import OperandStatistics
+from mrmul.spgemm.mapreduce.passes import execute_plan
+from mrmul.spgemm.options import Options
+from mrmul.spgemm.plan import ProductPlan
+from mrmul.spgemm.problem import validate
+from mrmul.spgemm.product import workspace_of
+from mrmul.spgemm.sinks import RowSink
+from mrmul_kernels.clock import working_time
 
 
 class Point(NamedTuple):
@@ -39,6 +44,7 @@ class Point(NamedTuple):
 
     @staticmethod
     def of(ledger: Ledger, seconds: float) -> Point:
+        """The figures of a run's ledger."""
         passes = ledger.passes
         pairs = sum(record.map_output for record in passes)
         largest = (max(getattr(record, name) for record in passes) for name in ("q", "w", "w_merge"))
@@ -67,16 +73,16 @@ def doubling_grids(stats: OperandStatistics, most_reducers: int) -> list[Triple]
 
 
 def sweep(
-    a: Any, b: Any, workspace: Workspace, grids: Sequence[str] = (), most_reducers: int = 4096
+    a: Matrix, b: Matrix, options: Options, group: Group, grids: Sequence[str] = (), most_reducers: int = 4096
 ) -> Iterator[Point]:
     """Run each grid under both mappings, and keep only the figures. Collective."""
-    stats = OperandStatistics(pose(a, b, Meaning(), workspace), workspace, estimate_entries)
+    stats = OperandStatistics(problem := validate(a, b, options, workspace_of(group, options)))
     for grid in grids or doubling_grids(stats, most_reducers):
         for mapping in MAPPINGS:
             request = Request.of("auto", grid, mapping, None, None, True)
             if request.grid is not None and request.grid[2:] == (1,):
                 request = request._replace(algorithm="banded")
-            ledger, began = Ledger(), time.perf_counter()
-            layout = Planner(stats, request, workspace.group.size).choose()
-            Execution(stats.with_values(stats.problem), layout).run(RowLengths(a.shape[0]), ledger)
-            yield Point.of(ledger, time.perf_counter() - began)
+            ledger, began = Ledger(), working_time()
+            plan = ProductPlan(Planner(stats, request, group.size).choose())
+            execute_plan(plan, stats.with_values(problem), RowSink(problem), TaskStore(problem.workspace), ledger)
+            yield Point.of(ledger, working_time() - began)

@@ -24,7 +24,7 @@ from mrmul.io.output_file import BLOCK_BYTES, OutputFile
 from mrmul.io.sinks import Sink, Target
 from mrmul.io.sources import RowSource, Shape, checked_shape, index_type, value_type
 from mrmul.matrix.scipy_csr import stacked
-from mrmul.runtime.checkpoint.records import record_checksum
+from mrmul.runtime.records import record_checksum
 from mrmul_kernels.threads import run_all
 
 KIND, VERSION, MANIFEST = "mrmul.bands", 1, "manifest.json"

@@ -21,7 +21,7 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from mrmul.runtime import stopping
-from mrmul.runtime.checkpoint.records import file_checksum, joined_checksum
+from mrmul.runtime.records import file_checksum, joined_checksum
 from mrmul.runtime.comm import Group
 
 _BYTES_AT_ONCE = 2**26
@@ -39,12 +39,9 @@ def files_fingerprint(group: Group, files: Sequence[tuple[Path, int]]) -> str:
         for start in range(0, size, _BYTES_AT_ONCE)
     ]
     own = []
-    with group.together():
-        for path, start, size in runs[
-            len(runs) * group.rank // group.size : len(runs) * (group.rank + 1) // group.size
-        ]:
-            stopping.stop_if_asked()
-            own.append((file_checksum(path, start, size), size))
+    for path, start, size in runs[len(runs) * group.rank // group.size : len(runs) * (group.rank + 1) // group.size]:
+        stopping.stop_if_asked()
+        own.append((file_checksum(path, start, size), size))
     content = joined_checksum(run for theirs in group.allgather(own) for run in theirs)
     names = fingerprint([(path.name, size) for path, size in files])
     first = "".join(path.name for path, _ in files[:1]) + f" and {len(files) - 1:,} more" * (len(files) > 1)

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mrmul.runtime import nfs
-from mrmul.runtime.checkpoint.records import Record, create_record, read_record
+from mrmul.runtime.records import Record, create_record, read_record
 from mrmul.runtime.process import Process
 
 SECONDS_TO_LAPSE = 30.0

@@ -1,71 +1,79 @@
-"""A task's messages in a checkpoint, where the tasks of the next phase fetch them: raw bytes, and an index."""
+"""A task's messages in a checkpoint: their raw bytes, and an index."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 from isal.isal_zlib import crc32
-from numpy.typing import DTypeLike
 
-from mrmul.runtime.checkpoint.attempt import Attempt
-from mrmul.runtime.checkpoint.phase import Phase
-from mrmul.runtime.checkpoint.records import Record
-from mrmul.runtime.executor import StoredMessage
 from mrmul.runtime.shuffle import Buffers
-from mrmul.runtime.spill import read_buffers
+from mrmul.runtime.spill import Loader, read_buffers
+from mrmul.runtime.task import Task
+from mrmul.runtime.task_store import Addressed, Backlog, Mapper, StoredMessage
 
 _BYTES, _INDEX = "parcels", "index"
 
 
-def save_messages(attempt: Attempt, messages: Iterable[tuple[int, Buffers]]) -> None:
-    """Write (partition, buffers) pairs. A row of the index is a partition, and the bytes of each array."""
-    path, index, checksum = attempt.file(_BYTES), [], 0
-    with path.open("wb") as file:
-        for partition, buffers in messages:
-            index.append([partition, *(array.nbytes for array in buffers)])
-            for array in buffers:
-                file.write(data := np.ascontiguousarray(array).view(np.uint8).data)
-                checksum = crc32(data, checksum)
-            attempt.pulse()
-    (index_path := attempt.file(_INDEX)).write_bytes(listed := np.array(index, "<i8").tobytes())
-    attempt.checksums |= {path: checksum, index_path: crc32(listed)}
+class SavedBacklog(Backlog):
+    """Keeps the output of a phase's `count` tasks in their files, so that it is never made again."""
+
+    def __init__(
+        self,
+        types: Sequence[type],
+        count: int,
+        file_of: Callable[[int, str], Path | None],
+        own_tasks: Callable[[], list[int]],
+    ) -> None:
+        self._types, self._count, self._file_of, self._own_tasks = types, count, file_of, own_tasks
+
+    def __call__(self, task: Task, output: Iterable[Addressed]) -> None:
+        """A row of the index is a partition, and the bytes of each array."""
+        path, index, checksum = task.file(_BYTES), [], 0
+        with path.open("wb") as file:
+            for partition, buffers in output:
+                arrays: list[np.ndarray] = list(map(np.ascontiguousarray, buffers, self._types))
+                index.append([partition, *(array.nbytes for array in arrays)])
+                for array in arrays:
+                    file.write(data := array.view(np.uint8).data)
+                    checksum = crc32(data, checksum)
+                task.pulse()
+        (index_path := task.file(_INDEX)).write_bytes(listed := np.array(index, "<i8").tobytes())
+        task.note_checksums({path: checksum, index_path: crc32(listed)})
+
+    def mapper(self, wanted: Sequence[int]) -> Mapper:
+        needed = set(wanted)
+
+        def replay(task: Task) -> Iterator[Addressed]:
+            listed = saved_messages(partial(self._file_of, task.number), self._types, needed)
+            return ((partition, load()) for partition, _, load in listed)
+
+        def saved_for(partition: int) -> list[StoredMessage]:
+            return [
+                StoredMessage(task, size, load)
+                for task in range(self._count)
+                for _, size, load in saved_messages(partial(self._file_of, task), self._types, {partition})
+            ]
+
+        return Mapper(self._own_tasks(), replay, saved_for=saved_for)
 
 
 def saved_messages(
-    phase: Phase, tasks: Iterable[int], partition: int, types: Sequence[DTypeLike]
-) -> list[StoredMessage]:
-    """What some finished tasks sent to a partition, in order. `types` are those of a buffers's arrays."""
-    deliveries = []
-    for task in tasks:
-        path, index_path = phase.file(task, _BYTES), phase.file(task, _INDEX)
-        assert path is not None and index_path is not None
-        deliveries += [
-            StoredMessage(task, size, load) for _, size, load in _listed(path, index_path, types, partition)
-        ]
-    return deliveries
-
-
-def messages_in(files: Record, folder: Path, types: Sequence[DTypeLike]) -> Iterator[tuple[int, Buffers]]:
-    """The (partition, buffers) pairs in a task's files."""
-    path, index_path = (folder / files[suffix]["name"] for suffix in (_BYTES, _INDEX))
-    return ((partition, load()) for partition, _, load in _listed(path, index_path, types, None))
-
-
-def _listed(
-    path: Path, index_path: Path, types: Sequence[DTypeLike], partition: int | None
-) -> Iterator[tuple[int, int, Callable[[], Buffers]]]:
-    """The partition, size and loader of each buffers, or of those for one partition."""
-    dtypes = [np.dtype(kind) for kind in types]
-    index = np.frombuffer(index_path.read_bytes(), "<i8").reshape(-1, 1 + len(dtypes))
-    sizes = index[:, 1:]
-    starts = sizes.cumsum().reshape(sizes.shape) - sizes
-    for row in range(len(index)) if partition is None else np.flatnonzero(index[:, 0] == partition):
-        places = zip(starts[row].tolist(), dtypes, sizes[row].tolist(), strict=True)
-        layout = [(start, dtype, size // dtype.itemsize) for start, dtype, size in places]
-        yield int(index[row, 0]), int(sizes[row].sum()), partial(_load, path, layout)
+    file_of: Callable[[str], Path | None], types: Sequence[type], partitions: Container[int]
+) -> Iterator[tuple[int, int, Loader]]:
+    """The partition, size and loader of each message that a task saved for some partitions."""
+    path, index_path, dtypes = file_of(_BYTES), file_of(_INDEX), list(map(np.dtype, types))
+    assert path is not None and index_path is not None
+    start = 0
+    for partition, *sizes in np.frombuffer(index_path.read_bytes(), "<i8").reshape(-1, 1 + len(dtypes)).tolist():
+        if partition in partitions:
+            starts = accumulate(sizes, initial=start)
+            layout = [(at, dtype, size // dtype.itemsize) for at, dtype, size in zip(starts, dtypes, sizes, strict=False)]
+            yield partition, sum(sizes), partial(_load, path, layout)
+        start += sum(sizes)
 
 
 def _load(path: Path, layout: list[tuple[int, np.dtype, int]]) -> Buffers:

@@ -1,97 +1,122 @@
-"""Estimating a result's size, and refusing one that cannot fit before the heavy work starts."""
+"""Estimating a result's size from sampled rows, and refusing ahead one that is sure not to fit."""
 
 from __future__ import annotations
 
 import shutil
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from mrmul.io.write import bytes_per_entry
+from mrmul.matrix.row_bands import Band
 from mrmul.matrix.row_block import RowBlock
 from mrmul.model.planner import Planner
 from mrmul.model.request import Request
-from mrmul.runtime.budget import format_size
-from mrmul.spgemm.analysis.sampling import gathered, sample_rows
-from mrmul.spgemm.analysis.statistics import OperandStatistics
-from mrmul.spgemm.execution import Execution
-from mrmul.spgemm.operand import Operand, Tile
+from mrmul.model.statistics import Sample
+from mrmul.runtime.memory import format_size
+from mrmul.runtime.task import Task
+from mrmul.runtime.task_store import TaskStore
+from mrmul.spgemm.analysis.sampling import gathered, sample_inner, sample_rows
+from mrmul.spgemm.analysis.statistics import OperandCounts
+from mrmul.spgemm.mapreduce.passes import execute_plan
+from mrmul.spgemm.operand import Operand
+from mrmul.spgemm.plan import ProductPlan
+from mrmul.spgemm.problem import Problem
+from mrmul.spgemm.sinks import RowSink, result_bytes, too_large
 from mrmul_kernels.csr.matrix import Csr
 
+# A result is sure to be too large if it still is without this many standard errors of its estimate.
+_STANDARD_ERRORS = 4
 
-class RowLengths:
-    """A sink that keeps only the length of each row."""
 
-    streams = True
+class NnzEstimate(NamedTuple):
+    """The entries of a result."""
 
-    def __init__(self, rows: int) -> None:
-        self.lengths = np.zeros(rows, np.int64)
+    likely: int
+    least: float
+    """What it is all but sure to have."""
+
+
+class OperandStatistics(OperandCounts):
+    """The planner's `Statistics`: exact counts, samples, and the size of the result."""
+
+    @cached_property
+    def _samples(self) -> dict[int, Sample]:
+        return {}
+
+    def sample(self, entries: int) -> Sample:
+        """Some inner indices, whose columns of A and rows of B have about this many entries."""
+        if entries not in self._samples:
+            self._samples[entries] = sample_inner(self, entries)
+        return self._samples[entries]
+
+    def forget_rows(self) -> None:
+        super().forget_rows()
+        self._samples.clear()
+
+    def result_entries(self) -> int:
+        """An estimate of the result's size."""
+        return self.nnz_estimate.likely
+
+    @cached_property
+    def nnz_estimate(self) -> NnzEstimate:
+        """Compute the sampled rows of the result, filters and all, and scale up."""
+        rows, weights = sample_rows(self)
+        lengths = self._lengths_of(rows) if rows.size else weights
+        total, variance = lengths @ weights, lengths**2.0 @ (weights * (weights - 1))
+        return NnzEstimate(min(round(total), self.nnz_bound), total - _STANDARD_ERRORS * variance**0.5)
+
+    def _lengths_of(self, rows: np.ndarray) -> np.ndarray:
+        problem, group = self.problem, self.workspace.group
+
+        def pick(first: int, csr: Csr) -> RowBlock:
+            return RowBlock.of_rows(csr, first, rows[(first <= rows) & (rows < first + csr.rows)] - first)
+
+        def sampled(side: int, operand: Operand) -> Operand:
+            csr = gathered(self, side, pick, rows)[1]
+            own = [Band(0, csr.rows, csr.nnz, lambda: csr)] if group.rank == 0 else []
+            starts = np.minimum(np.arange(group.size + 1), 1) * csr.rows
+            return Operand(group, (csr.rows, csr.columns), csr.nnz, operand.dtype, False, own, starts, True)
+
+        mask = None if problem.mask is None else sampled(2, problem.mask)
+        problem = problem._replace(a=sampled(0, problem.a), mask=mask, request=Request(reproducible=False))
+        small, sink = OperandStatistics(problem), _RowLengths(problem)
+        small.share_b_of(self)
+        small.nnz_estimate = NnzEstimate(0, 0)
+        plan = ProductPlan(Planner(small, problem.request, group.size).choose())
+        execute_plan(plan, small, sink, TaskStore(self.workspace), None)
+        self.meter.sent += small.meter.sent
+        return group.sum(sink.lengths)
+
+
+class _RowLengths(RowSink):
+    """Keeps only the length of each row."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.lengths = np.zeros(problem.shape[0], np.int64)
 
     def add(self, first_row: int, rows: Csr) -> None:
         self.lengths[first_row : first_row + rows.rows] = np.diff(rows.indptr)
 
 
-def estimate_entries(stats: OperandStatistics) -> int:
-    """Compute some rows of the result, filters and all, and scale up. Collective."""
-    rows, weights = sample_rows(stats)
-    if not rows.size:
-        return 0
-    problem, group = stats.problem, stats.workspace.group
-
-    def pick(first: int, block: Csr) -> RowBlock:
-        return RowBlock.of_rows(block, first, rows[(first <= rows) & (rows < first + block.rows)] - first)
-
-    def sampled(side: int, operand: Operand) -> Operand:
-        block = gathered(stats, side, pick, rows)[1]
-        own = [Tile(0, block.rows, lambda: block)] if group.rank == 0 else []
-        starts = np.minimum(np.arange(group.size + 1), 1) * block.rows
-        return Operand(group, (block.rows, block.columns), block.nnz, operand.dtype, False, own, starts, True)
-
-    mask = None if problem.mask is None else sampled(2, problem.mask)
-    small = OperandStatistics(
-        problem._replace(a=sampled(0, problem.a), mask=mask), stats.workspace, lambda _: 0
-    )
-    small.share_b_of(stats)
-    planner = Planner(small, Request(reproducible=False), group.size)
-    counted = RowLengths(rows.size)
-    Execution(small, planner.choose()).run(counted)
-    stats.meter.sent += small.meter.sent
-    return round(group.sum(counted.lengths) @ weights)
-
-
-def result_bytes(stats: OperandStatistics, entries: int) -> int:
-    """The memory that a result of so many entries takes."""
-    # SciPy wants 64-bit indices beside a 64-bit indptr, and for a while both widths exist.
-    widening = 8 * (entries >= 2**31 * stats.workspace.group.size)
-    return entries * (stats.entry_bytes + widening) + 4 * stats.extent[0]
-
-
-def check_memory(stats: OperandStatistics) -> None:
-    """Collective."""
-    ranks = stats.workspace.group.size
-    if stats.fits(result_bytes(stats, stats.nnz_bound) / ranks):
+def check_room(problem: Problem, out: Path | None, nnz_bound: int, estimate: Callable[[], NnzEstimate]) -> None:
+    """Refuse a result that is sure to exceed the disk of `out`, or with none the ranks' memory. Collective."""
+    group, budget = problem.workspace.group, problem.workspace.budget
+    if out is None:
+        if not budget.is_negligible(bound := result_bytes(problem, nnz_bound) / group.size):
+            limit = min(group.allgather(budget.limit))
+            if bound > limit and result_bytes(problem, int((nnz := estimate()).least)) / group.size > limit:
+                raise too_large(problem, "about", nnz.likely, limit)
         return
-    size = result_bytes(stats, stats.result_entries())
-    if not stats.fits(size / ranks):
-        raise MemoryError(
-            f"{_describe(stats, size)}, but the memory budget is {format_size(stats.memory)} on each of "
-            f"{ranks} rank{'s' * (ranks > 1)}. Write it to a file (out=), keep less of it (top_k, threshold or "
-            f"mask), or use {-(-size // stats.memory):,} or more ranks with this budget"
-        )
-
-
-def check_disk(stats: OperandStatistics, path: Path) -> None:
-    """Collective."""
-    free = min(stats.workspace.group.allgather(shutil.disk_usage(path.resolve().parent).free))
-    per_entry = bytes_per_entry(path, stats.problem.algebra.dtype)
-    if stats.nnz_bound * per_entry > free and (size := stats.result_entries() * per_entry) > free:
+    free = min(group.allgather(shutil.disk_usage(out.resolve().parent).free))
+    per_entry = bytes_per_entry(out, problem.types.dtype)
+    if nnz_bound * per_entry > free and (nnz := estimate()).least * per_entry > free:
         raise OSError(
-            f"{_describe(stats, size)}, but the disk of {path} has {format_size(free)} free. Keep less of it "
-            "(top_k, threshold or mask), or write the file to a larger disk"
+            f"the result would have about {nnz.likely:.2g} entries and take about {format_size(nnz.likely * per_entry)}, "
+            f"but the disk of {out} has {format_size(free)} free. Keep less of it (top_k, threshold or mask), or write "
+            "the file to a larger disk"
         )
-
-
-def _describe(stats: OperandStatistics, size: int) -> str:
-    return (
-        f"the result would have about {stats.result_entries():.2g} entries and take about {format_size(size)}"
-    )

@@ -1,118 +1,107 @@
-"""Counting the first pass for the ledger, from the blocks that reducers received."""
+"""Counting a product for the ledger. It watches the reducers, and decides nothing.
+
+What a partition's keys receive is counted once, from its blocks. What they do is counted there too, unless only the
+tasks can tell: under a mask, which skips flops, and for a lone key, whose flops the tasks know already.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import pairwise
 
 import numpy as np
 
 from mrmul.matrix.csr import distinct, even_cuts, row_of_each_entry
 from mrmul.matrix.row_block import RowBlock
+from mrmul.model.bounds import qr_bound, wr2_bound
+from mrmul.model.grid import MOST_REDUCERS, Grid, Triple
 from mrmul.model.key_loads import Meeting, band_of, key_loads
-from mrmul.runtime.comm import Group
+from mrmul.runtime.ledger import Bounds, Ledger
 from mrmul.runtime.meter import Meter
 from mrmul.spgemm.local.multiply import count_products
-from mrmul.spgemm.mapreduce.mapper import MASK, A, B, operand_of
 from mrmul.spgemm.mapreduce.reducer import Blocks
-from mrmul_kernels.csr.matrix import Csr
+from mrmul.spgemm.problem import Problem
 
-Done = list[tuple[np.ndarray, np.ndarray]]
-"""Keys of a partition, and the multiply-adds that a mask left them."""
-_LOT = 2**20
-"""The rows, or entries of a mask, whose work is counted at a time."""
-
-
-class Tally:
-    """A partition gets each entry once and hands it to its keys, so the pairs are counted at the partition."""
-
-    def __init__(self, mapping: str, meter: Meter) -> None:
-        self._mapping, self._meter = mapping, meter
-        self._pairs: Counter[int] = Counter()
-        self._done: Done = []
-
-    def note_work(self, blocks: Blocks, factor: RowBlock, mask: Csr | None, work: np.ndarray) -> None:
-        """Take note of each row's multiply-adds, where a mask or a symmetry spared some."""
-        if blocks.partition.keys == 1:
-            self._done.append((np.zeros(1, np.int64), work.sum(dtype=np.int64, keepdims=True)))
-            return
-        indptr = (factor.csr if mask is None else mask).indptr
-        lots = even_cuts(indptr, (indptr.item(-1) - indptr.item(0)) // _LOT + 1)
-        for first, stop in pairwise(np.union1d(lots, np.arange(0, work.size, _LOT)).tolist()):
-            lot = factor.run(first, stop), mask and mask.view_rows(first, stop), work[first:stop]
-            self._done.append(_by_key(*_keys_and_work(blocks, *lot)))
-
-    def take_work(self) -> Done:
-        """What has been noted and not counted, as (keys, work). It is then forgotten."""
-        done, self._done = self._done, []
-        return done
-
-    def add_work(self, done: Done) -> None:
-        """Note what `take_work` gave, on this rank or another."""
-        self._done += done
-
-    def count_partition(self, blocks: Blocks, made: int) -> None:
-        """Count a partition's keys, once it has made its `made` entries."""
-        partition, a, b, _, sources = blocks
-        inner_bands = band_of(partition.inner, np.arange(b.rows)) if partition.bands[2] > 1 else None
-        meeting = Meeting(a.indices, a.indptr[partition.rows - partition.rows[0]], b, inner_bands)
-        keys, work = map(np.concatenate, zip(*self._done, strict=True)) if self._done else (None, None)
-        self._done = []
-        received, first = [0, 0], 0
-        for loads in key_loads(meeting, partition, self._mapping):
-            done = loads.work
-            if keys is not None and work is not None:
-                inside = (first <= keys) & (keys < first + done.size)
-                done = np.bincount(keys[inside] - first, work[inside], done.size)
-            self._meter.count_keys(loads.from_a + loads.from_b, done, loads.merge_work)
-            received = [received[A] + int(loads.from_a.sum()), received[B] + int(loads.from_b.sum())]
-            first += done.size
-        self._meter.count_reduce_task(sum(received), made)
-        for side in (A, B):
-            self._credit(
-                {task: size for task, size in sources.items() if operand_of(task) == side}, received[side]
-            )
-
-    def _credit(self, sources: dict[int, int], pairs: int) -> None:
-        """Share a partition's pairs among the map tasks that fed it."""
-        entries = sum(sources.values())
-        for task, size in sources.items():
-            share = pairs * size // entries
-            self._pairs[task] += share
-            pairs, entries = pairs - share, entries - size
-
-    def count_map_tasks(self, group: Group, read: dict[int, int]) -> None:
-        """Collective."""
-        pairs: Counter[int] = sum(group.allgather(self._pairs), Counter())
-        for task, entries in read.items():
-            if operand_of(task) != MASK:
-                self._meter.count_map_task(entries, pairs[task])
+# The names of the meter's sums: by partition, except the flops, which are by key.
+_FROM_A, _FROM_B, _MADE, _KEYS, _FLOPS = "from A", "from B", "made", "keys", "flops"
+_CHUNK = 2**20
+"""The rows, or entries of a mask, whose flops are counted at a time."""
 
 
-def _keys_and_work(
-    blocks: Blocks, factor: RowBlock, mask: Csr | None, work: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    partition, a = blocks.partition, factor.csr
-    _, width, depth = partition.bands
-    rows = np.flatnonzero(work)
-    columns: np.ndarray | int = 0
-    if width > 1:  # each entry's share of its row's work must be found
-        terms = count_products(a, blocks.b, mask)
-        rows, columns, work = (
-            row_of_each_entry(terms),
-            band_of(partition.columns, terms.indices),
-            terms.values,
-        )
+def _tasks_count_flops(problem: Problem, keys: Grid) -> bool:
+    return keys.keys == 1 or (problem.mask is not None and not problem.filters.complement)
+
+
+def count_partition(problem: Problem, partition: int, keys: Grid, mapping: str, blocks: Blocks) -> Meter:
+    """What a partition's keys receive. It gets each entry once and hands it to them, so their pairs are counted here."""
+    meter, a, b, by_tasks = Meter(), blocks.a, blocks.b, _tasks_count_flops(problem, keys)
+    inner_bands = band_of(keys.inner, np.arange(b.rows)) if keys.bands[2] > 1 else None
+    for loads in key_loads(Meeting(a.indices, a.indptr[keys.rows - keys.rows[0]], b, inner_bands), keys, mapping):
+        meter.count_keys(loads.from_a + loads.from_b, () if by_tasks else loads.work, loads.merge_work)
+        meter.sums.update({(_FROM_A, partition): int(loads.from_a.sum()), (_FROM_B, partition): int(loads.from_b.sum())})
+    meter.sums[_KEYS, partition] = keys.keys * by_tasks
+    return meter
+
+
+def count_rows(
+    meter: Meter, problem: Problem, partition: int, keys: Grid, rows: RowBlock, blocks: Blocks, flops: np.ndarray, made: int
+) -> None:
+    """What a task did with some `rows` of A: each one's `flops`, and the entries that they `made`."""
+    meter.reduce_output += made
+    meter.sums[_MADE, partition] += made
+    if not _tasks_count_flops(problem, keys):
+        return
+    meter.work += (total := int(flops.sum(dtype=np.int64)))
+    if keys.keys == 1 or blocks.mask is None:
+        meter.sums[_FLOPS, partition * MOST_REDUCERS] += total
+        return
+    chunks = even_cuts(blocks.mask.indptr, blocks.mask.nnz // _CHUNK + 1)
+    for first, stop in pairwise(np.union1d(chunks, np.arange(0, flops.size, _CHUNK)).tolist()):
+        chunk = blocks._replace(mask=blocks.mask.view_rows(first, stop))
+        for key, done in _flops_by_key(keys, rows.run(first, stop), chunk, flops[first:stop]):
+            meter.sums[_FLOPS, partition * MOST_REDUCERS + key] += int(done)
+
+
+def _flops_by_key(keys: Grid, rows: RowBlock, blocks: Blocks, flops: np.ndarray) -> list[tuple[int, float]]:
+    a, (_, width, depth) = rows.csr, keys.bands
+    y: np.ndarray | int = 0
+    if width > 1:  # each entry's share of its row's flops must be found
+        products = count_products(a, blocks.b, blocks.mask)
+        busy, y, flops = row_of_each_entry(products), band_of(keys.columns, products.indices), products.values
     else:
-        work = work[rows]
-    bands = (
-        band_of(partition.rows, factor.row_numbers()[rows]),
-        band_of(partition.inner, a.indices[a.indptr[rows]]),
-    )
-    return (bands[0] * depth + bands[1]) * width + columns, work
+        flops = flops[busy := np.flatnonzero(flops)]
+    x, z = band_of(keys.rows, rows.row_numbers()[busy]), band_of(keys.inner, a.indices[a.indptr[busy]])
+    each = distinct(numbers := (x * depth + z) * width + y)
+    return list(zip(each.tolist(), np.bincount(each.searchsorted(numbers), flops).tolist(), strict=True))
 
 
-def _by_key(keys: np.ndarray, work: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct keys, and the sum of the work of each."""
-    each = distinct(keys)
-    return each, np.bincount(each.searchsorted(keys), work)
+def settle(problem: Problem, first: Meter, second: Meter) -> None:
+    """Turn the sums of the first pass into the figures of both. Collective."""
+    group = problem.workspace.group
+    sums: defaultdict[str, Counter[int]] = defaultdict(Counter)
+    for theirs in group.allgather(first.sums):
+        for (name, number), count in theirs.items():
+            sums[name][number] += count
+    first.sums = Counter()
+    for operand, pairs in ((problem.a, sums[_FROM_A].total()), (problem.b, sums[_FROM_B].total())):
+        # A map task emits its share of its operand's pairs.
+        largest = max((band.nnz for band in operand.stored), default=0)
+        first.largest_map = max(first.largest_map, largest + pairs * largest // max(operand.nnz, 1))
+    if group.rank > 0:
+        return
+    pairs_by_partition, own_flops = sums[_FROM_A] + sums[_FROM_B], first.work
+    first.map_input, first.map_output = problem.a.nnz + problem.b.nnz, pairs_by_partition.total()
+    first.largest_reduce = max((pairs_by_partition + sums[_MADE]).values(), default=0)
+    flops = np.array([*sums[_FLOPS].values(), 0])
+    idle = max(0, sums[_KEYS].total() - len(sums[_FLOPS]))
+    first.count_keys(0, flops, alike=np.append(np.ones(flops.size - 1, int), idle))
+    first.work = own_flops
+    for made in sums[_MADE].values():
+        second.count_map_task(made, made)
+
+
+def describe(ledger: Ledger, algorithm: str, mapping: str, bands: Triple, shape: tuple[int, int], nnz: tuple[int, int]) -> None:
+    """Add what ran, and the bounds, to a ledger that has its passes."""
+    ledger.algorithm, ledger.mapping, ledger.grid = algorithm, mapping, list(bands)
+    applies = mapping == "oblivious" and len(ledger.passes) == 1
+    ledger.bounds = Bounds(applies, qr_bound(*nnz), wr2_bound(*shape, *nnz))

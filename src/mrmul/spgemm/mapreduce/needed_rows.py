@@ -12,11 +12,16 @@ from mrmul.matrix.csr import column_positions, stored_columns
 from mrmul.model.grid import Layout
 from mrmul.model.key_loads import band_of
 from mrmul.runtime.meter import Meter
-from mrmul.runtime.shuffle import Message, shuffle
-from mrmul.spgemm.operand import Operand, Tile
+from mrmul.runtime.shuffle import Mail, Message, shuffle
+from mrmul.spgemm.operand import Operand
+from mrmul.spgemm.problem import Problem
+from mrmul.matrix.row_bands import Band
+from mrmul.matrix.row_block import bands_meeting
+from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.csr.rearrange import mark_values
 from mrmul_kernels.memory import zeros
 
+A, B = range(2)
 _LISTED, _MISSING, _BITS = range(3)
 
 
@@ -30,6 +35,7 @@ class IndexSet(NamedTuple):
 
     @staticmethod
     def of(start: int, marks: np.ndarray) -> IndexSet:
+        """The indices from `start` on that are marked."""
         count, stop = np.count_nonzero(marks), start + marks.size
         if 32 * count < marks.size:
             return IndexSet(start, stop, _LISTED, np.flatnonzero(marks).astype(np.int32))
@@ -50,46 +56,36 @@ class IndexSet(NamedTuple):
         return marks
 
 
-def bands_meeting(cuts: np.ndarray, first: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """(band, start, end) for each band's part of first..stop."""
-    if first < stop:
-        low, high = band_of(cuts, np.array([first, stop - 1])).tolist()
-        for band, (start, end) in enumerate(pairwise(cuts[low : high + 2].tolist()), low):
-            if max(start, first) < min(end, stop):
-                yield band, max(start, first), min(end, stop)
-
-
 class NeededRows:
-    """For each row band of partitions, the inner indices that A has; for each column band, those that B has.
+    """For each row band of partitions, the rows of B that A's entries name; for each column band, those that B fills.
 
-    A rank learns only what its own mappers can use. The bytes count on the meter.
+    A rank learns only what its own mappers can use. The bytes count on the meter. Making one is collective.
     """
 
-    def __init__(self, a: Operand, a_tiles: list[Tile], b: Operand, b_tiles: list[Tile], layout: Layout,
-                 meter: Meter) -> None:  # fmt: skip
-        group = a.group
-        self._sets: dict[tuple[str, int], list[IndexSet]] = {}
-        outbox: list[list[Message]] = [[] for _ in range(group.size)]
-        with group.together(), meter.phase("map"):
-            for band, marks in _columns_by_row_band(a_tiles, layout.partitions.rows, a.shape[1]):
+    def __init__(
+        self, problem: Problem, a_bands: list[Band[Csr]], b_bands: list[Band[Csr]], layout: Layout, meter: Meter
+    ) -> None:
+        a, b, group, grid = problem.a, problem.b, problem.workspace.group, layout.partitions
+        self._sets: dict[tuple[int, int], list[IndexSet]] = {}
+        outbox: Mail = [[] for _ in range(group.size)]
+        with meter.phase("map"):
+            for x, marks in _columns_by_row_band(a_bands, grid.rows, a.shape[1]):
                 for rank, (start, stop) in enumerate(_inner_held(b, b.transposed)):
-                    _post(outbox[rank], "a", band, start, marks[start:stop])
+                    _post(outbox[rank], A, x, start, marks[start:stop])
             senders = [rank for rank in range(group.size) if _sends_rows_away(a, rank, layout)]
             held = _inner_held(a, not a.transposed)
-            for tile, band, marks in _rows_by_column_band(
-                b_tiles if senders else [], layout.partitions.columns
-            ):
+            for first_row, y, marks in _rows_by_column_band(b_bands if senders else [], grid.columns):
                 for rank in senders:
-                    start, stop = (min(max(end - tile.first_row, 0), tile.rows) for end in held[rank])
-                    _post(outbox[rank], "b", band, tile.first_row + start, marks[start:stop])
+                    start, stop = (min(max(end - first_row, 0), marks.size) for end in held[rank])
+                    _post(outbox[rank], B, y, first_row + start, marks[start:stop])
         with meter.phase("shuffle"):
             meter.count_sent(outbox, group.rank)
             for messages in shuffle(group, outbox):
-                for (side, band, *facts), (code,) in messages:
-                    self._sets.setdefault((side, band), []).append(IndexSet(*facts, code))  # type: ignore[call-arg]
+                for (side, band, start, stop, form), (code,) in messages:
+                    self._sets.setdefault((side, band), []).append(IndexSet(start, stop, form, code))
 
-    def marks(self, side: str, band: int, first: int, stop: int) -> np.ndarray:
-        """For each inner index first..stop, whether that band of A ("a") or B ("b") has it."""
+    def marks(self, side: int, band: int, first: int, stop: int) -> np.ndarray:
+        """For each inner index first..stop, whether that band of A or of B has it."""
         marks = zeros(stop - first, bool)
         for known in self._sets.get((side, band), []):
             start, end = max(first, known.start), min(stop, known.stop)
@@ -98,10 +94,10 @@ class NeededRows:
         return marks
 
 
-def _post(messages: list[Message], side: str, band: int, start: int, marks: np.ndarray) -> None:
+def _post(messages: list[Message], side: int, band: int, start: int, marks: np.ndarray) -> None:
     if marks.any():
-        *facts, code = IndexSet.of(start, marks)
-        messages.append(Message((side, band, *facts), (code,)))
+        known = IndexSet.of(start, marks)
+        messages.append(Message((side, band, known.start, known.stop, known.form), (known.code,)))
 
 
 def _inner_held(operand: Operand, by_outer: bool) -> list[tuple[int, int]]:
@@ -123,20 +119,18 @@ def _sends_rows_away(a: Operand, rank: int, layout: Layout) -> bool:
     return bool(((owners[bands] if a.transposed else owners[:, bands]) != rank).any())
 
 
-def _columns_by_row_band(tiles: list[Tile], cuts: np.ndarray, inner: int) -> Iterator[tuple[int, np.ndarray]]:
-    for first_row, rows, load in tiles:
-        block = load()
-        for band, start, stop in bands_meeting(cuts, first_row, first_row + rows):
+def _columns_by_row_band(bands: list[Band[Csr]], cuts: np.ndarray, inner: int) -> Iterator[tuple[int, np.ndarray]]:
+    for band in bands:
+        csr, first = band.load(), band.first_row
+        for x, start, stop in bands_meeting(cuts, first, first + band.rows):
             marks = zeros(inner, bool)
-            mark_values(
-                stored_columns(block.view_rows(start - first_row, stop - first_row)), marks.view(np.uint8)
-            )
-            yield band, marks
+            mark_values(stored_columns(csr.view_rows(start - first, stop - first)), marks.view(np.uint8))
+            yield x, marks
 
 
-def _rows_by_column_band(tiles: list[Tile], cuts: np.ndarray) -> Iterator[tuple[Tile, int, np.ndarray]]:
-    for tile in tiles:
-        block = tile.load()
-        positions = (column_positions(block, cut) for cut in cuts.tolist())
-        for band, (starts, stops) in enumerate(pairwise(positions)):
-            yield tile, band, starts < stops
+def _rows_by_column_band(bands: list[Band[Csr]], cuts: np.ndarray) -> Iterator[tuple[int, int, np.ndarray]]:
+    for band in bands:
+        csr = band.load()
+        positions = (column_positions(csr, cut) for cut in cuts.tolist())
+        for y, (starts, stops) in enumerate(pairwise(positions)):
+            yield band.first_row, y, starts < stops

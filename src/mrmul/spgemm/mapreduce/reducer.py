@@ -1,10 +1,10 @@
-"""The reducer of the first pass: all the keys of a partition, as one product of blocks."""
+"""The reducer of the first pass: all the keys of a partition, as one local product."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,15 @@ from mrmul.matrix.csr import row_of_each_entry, stack_in_turn, take_rows
 from mrmul.matrix.row_block import RowBlock, in_runs, join
 from mrmul.model.grid import Grid
 from mrmul.model.key_loads import band_of
-from mrmul.runtime.executor import StoredMessage
-from mrmul.spgemm.mapreduce.mapper import MASK, A, B, operand_of
+from mrmul.runtime.shuffle import Buffers
+from mrmul.runtime.task_store import StoredMessage
+from mrmul.spgemm.local.choice import LocalProduct, local_product
+from mrmul.spgemm.local.select import Filters
+from mrmul.spgemm.local.symbolic import SymbolicProduct
+from mrmul.spgemm.local.syrk import SymmetricProduct
+from mrmul.spgemm.mapreduce.mapper import MASK, input_of, map_task
+from mrmul.spgemm.mapreduce.needed_rows import A, B
+from mrmul.spgemm.operand import Operand
 from mrmul.spgemm.problem import Problem
 from mrmul_kernels.csr.matrix import Csr
 
@@ -21,66 +28,70 @@ _MASK_ENTRIES_AT_ONCE = 2**22
 
 
 class Blocks(NamedTuple):
-    """What a partition received. A and the mask start at the partition's first row; other indices are the matrices' own."""
+    """What a partition received. A and the mask start at `first_row`; other indices are the matrices' own."""
 
-    partition: Grid
+    first_row: int
     a: Csr
     b: Csr
     mask: Csr | None
-    sources: dict[int, int]
-    """The entries that came from each map task."""
+    symbolic: SymbolicProduct | None = None
+    """What `prepare` has kept of their product."""
+
+    def multiply(self, problem: Problem, is_partial: bool = False, may_halve: Callable[[int], bool] | None = None) -> LocalProduct:
+        """Their local product. Partial sums say nothing of what will reach a threshold or the top k.
+
+        `may_halve` is asked whether a symmetric product of so many entries, which comes in one piece, is allowed.
+        """
+        filters = Filters(complement=problem.filters.complement) if is_partial else problem.filters
+        if self.mask is not None:
+            filters = filters._replace(mask=self.mask)
+        semiring, threads = problem.types.semiring, problem.workspace.threads
+        if self.symbolic is not None:
+            return self.symbolic.product(semiring, self.a, self.b, filters)
+        product = local_product(semiring, self.a, self.b, filters, threads, problem.may_round, may_halve is not None)
+        if isinstance(product, SymmetricProduct) and may_halve and not may_halve(product.nnz_bound):
+            return product._whole
+        return product
+
+    def as_messages(self) -> dict[int, Buffers]:
+        """What `receive` would make these blocks from, by map task."""
+        placed = {A: (self.first_row, self.a), B: (0, self.b), MASK: (self.first_row, self.mask)}
+        return {map_task(side): RowBlock(first, None, csr).pack() for side, (first, csr) in placed.items() if csr and csr.nnz}
 
 
-def receive(problem: Problem, partition: Grid, deliveries: list[StoredMessage]) -> Blocks:
-    """Join a partition's pieces, and let go of each as soon as it can."""
-    (first, stop), inner, columns = partition.spans()[0], problem.a.shape[1], problem.b.shape[1]
-    sources: dict[int, int] = {}
-    operands: Any = problem[:3]
+def receive(problem: Problem, keys: Grid, messages: list[StoredMessage]) -> Blocks:
+    """Join the row blocks that were sent to a partition's keys, and let go of each as soon as it is copied."""
 
-    def joined(side: int, first: int, stop: int, width: int, dtype: np.dtype) -> Csr:
-        mine = [delivery for delivery in deliveries if operand_of(delivery.map_task) == side]
-        deliveries[:] = deliveries[len(mine) :]
+    def joined(side: int, operand: Operand, first: int, stop: int, dtype: np.dtype) -> Csr:
+        own, width = [message for message in messages if input_of(message.map_task) == side], operand.shape[1]
+        del messages[: len(own)]
+        blocks = (RowBlock.unpack(own.pop(0).load(), width) for _ in range(len(own)))
+        if len(own) < 2 or operand.transposed:
+            return join(list(blocks), first, stop, width, dtype)
+        nnz_bound = sum(message.size for message in own) // (4 + dtype.itemsize)
+        return stack_in_turn(in_runs(blocks, first, stop, width, dtype), stop - first, nnz_bound)
 
-        def pieces() -> Iterator[RowBlock]:
-            while mine:
-                task, _, load = mine.pop(0)
-                piece = RowBlock.unpack(load(), width)
-                sources[task] = piece.csr.nnz
-                yield piece
-
-        if len(mine) < 2 or operands[side].transposed:
-            return join(list(pieces()), first, stop, width, dtype)
-        nnz_bound = sum(delivery.size for delivery in mine) // (4 + dtype.itemsize)
-        return stack_in_turn(in_runs(pieces(), first, stop, width, dtype), stop - first, nnz_bound)
-
-    dtype = problem.algebra.ring.dtype
-    a, b = joined(A, first, stop, inner, dtype), joined(B, 0, inner, columns, dtype)
-    mask = None if problem.mask is None else joined(MASK, first, stop, columns, np.dtype(np.uint8))
-    return Blocks(partition, a, b, mask, sources)
+    first, stop, dtype = keys.rows.item(0), keys.rows.item(-1), problem.types.semiring.dtype
+    a, b = joined(A, problem.a, first, stop, dtype), joined(B, problem.b, 0, problem.b.shape[0], dtype)
+    return Blocks(first, a, b, problem.mask and joined(MASK, problem.mask, first, stop, np.dtype(np.uint8)))
 
 
-def factors(blocks: Blocks) -> Iterator[tuple[RowBlock, Csr | None]]:
-    """The rows of A to multiply, each lot with its rows of the mask.
+def by_inner_band(blocks: Blocks, first: int, stop: int, inner: np.ndarray) -> Iterator[tuple[RowBlock, Blocks]]:
+    """Rows first..stop of a partition with several inner bands, as the rows of A and the blocks to multiply.
 
     Each inner band has its own partial result, so a row with entries in several becomes several rows.
     """
-    partition, a, _, mask, _ = blocks
-    first_row = partition.rows.item(0)
-    if partition.bands[2] == 1:
-        yield RowBlock(first_row, None, a), mask
+    top = blocks.first_row
+    a = blocks.a.view_rows(first - top, stop - top).trimmed()
+    rows = row_of_each_entry(a)
+    starts = np.flatnonzero(np.diff(rows, prepend=-1) | np.diff(band_of(inner, a.indices), prepend=-1))
+    rows = rows[starts] + first
+    split = RowBlock(0, rows.astype(np.int32), a._replace(indptr=np.append(starts, a.nnz).astype(a.indptr.dtype)))
+    if blocks.mask is None:
+        yield split, Blocks(0, split.csr, blocks.b, None)
         return
-    a = a.trimmed()
-    rows, bands = row_of_each_entry(a), band_of(partition.inner, a.indices)
-    starts = np.flatnonzero(np.diff(rows, prepend=-1) | np.diff(bands, prepend=-1))
-    rows = rows[starts]
-    split = RowBlock(
-        0,
-        (rows + first_row).astype(np.int32),
-        a._replace(indptr=np.append(starts, a.nnz).astype(a.indptr.dtype)),
-    )
-    if mask is None:
-        yield split, None
-        return
-    lots = np.cumsum(np.diff(mask.indptr)[rows]) // _MASK_ENTRIES_AT_ONCE
-    for first, stop in pairwise([0, *(np.flatnonzero(np.diff(lots)) + 1).tolist(), rows.size]):
-        yield split.run(first, stop), take_rows(mask, rows[first:stop])
+    # Each of those rows needs its row of the mask, and the copies must stay few.
+    chunks = np.cumsum(np.diff(blocks.mask.indptr)[rows - top]) // _MASK_ENTRIES_AT_ONCE
+    for start, end in pairwise([0, *(np.flatnonzero(np.diff(chunks)) + 1).tolist(), rows.size]):
+        part = split.run(start, end)
+        yield part, Blocks(0, part.csr, blocks.b, take_rows(blocks.mask, rows[start:end] - top))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mrmul.runtime import nfs
 from mrmul.runtime.checkpoint.lease import holder_of
-from mrmul.runtime.checkpoint.records import Record, read_record
+from mrmul.runtime.records import Record, read_record
 
 FORMAT = 1
 HOME, MANIFEST, TASK_LIST = "_mrmul", "checkpoint.json", "tasks.json"

@@ -1,4 +1,4 @@
-"""Opening a checkpoint for one run, and removing it when that succeeds."""
+"""The task store that keeps finished tasks in a folder: opening it for one run, and removing it when that succeeds."""
 
 from __future__ import annotations
 
@@ -6,54 +6,78 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from itertools import takewhile
 from pathlib import Path
 
 from mrmul.runtime import nfs, stopping
-from mrmul.runtime.checkpoint.layout import DONE, FORMAT, HOME, MANIFEST, TASK_LIST, read_manifest
+from mrmul.runtime.checkpoint.backups import PhaseWithBackups
 from mrmul.runtime.checkpoint.lease import Lease, check_still_held
-from mrmul.runtime.checkpoint.phase import Phase, Run
-from mrmul.runtime.checkpoint.records import Record, create_record, read_record
-from mrmul.runtime.comm import Group
-from mrmul.runtime.ledger import Tasks
-from mrmul.runtime.workspace import FilePath
+from mrmul.runtime.checkpoint.phase import SavedPhase
+from mrmul.runtime.checkpoint.status import DONE, FORMAT, HOME, MANIFEST, TASK_LIST, read_manifest
+from mrmul.runtime.ledger import TaskCounts
+from mrmul.runtime.records import Record, create_record, read_record
+from mrmul.runtime.task_store import TaskStore
+from mrmul.runtime.workspace import FilePath, Workspace
 
 
-class Checkpoint:
-    """An open checkpoint. Get one from `checkpointing`. Its methods are collective."""
+class Checkpoint(TaskStore):
+    """An open checkpoint. Get one from `open_store`."""
 
-    def __init__(self, run: Run, token: int) -> None:
-        self.group, self.folder, self._run = run.group, run.home.parent, run
-        self.token = f"{token:016x}"
-        """The same in all its runs. A draft that is named by it can be found after a crash."""
-        self._phases: list[Phase] = []
+    keeps_tasks = True
+
+    def __init__(self, workspace: Workspace, folder: Path, lease: int, token: int) -> None:
+        super().__init__(workspace)
+        self.folder, self._home, self._lease, self.token = folder, folder / HOME, lease, f"{token:016x}"
+        self.phases: list[SavedPhase] = []
+
+    def phase(self, name: str, count: int, basis: str) -> SavedPhase:
+        has_backups = self.workspace.group.size > 1 and os.environ.get("MRMUL_BACKUPS") != "0"
+        kind, listed = PhaseWithBackups if has_backups else SavedPhase, {"tasks": count, "basis": basis}
+        phase = kind(self.workspace, self._home / name, self._lease, {"order": len(self.phases), **listed})
+        phase.longest_task = max((earlier.longest_task for earlier in self.phases), default=0.0)
+        self.phases.append(phase)
+        return phase
 
     def keep(self, name: str, record: Record) -> None:
-        """Save a decision that later runs must follow."""
-        self.group.on_first(lambda: create_record(self._run.home / f"{name}.json", record))
+        create_record(self._home / f"{name}.json", record)
 
-    def kept(self, name: str) -> Record | None:
-        """What an earlier run saved under a name."""
-        return self.group.on_first(lambda: self._run.read_kept(name))
+    def kept(self, pattern: str) -> dict[str, Record]:
+        def read() -> dict[str, Record]:
+            records = {}
+            for path in self._home.glob(f"{pattern}.json"):
+                if (record := read_record(path)) is None:
+                    path.unlink()  # it is damaged, and will be made again
+                else:
+                    records[path.stem] = record
+            return records
 
-    def phase(self, name: str, tasks: int, basis: object = None) -> Phase:
-        """The next phase. What earlier runs did of it counts only if they had the same `basis`."""
-        listed = {"order": len(self._phases), "tasks": tasks, "basis": basis}
-        self._phases.append(Phase(self._run, name, listed))
-        return self._phases[-1]
+        return self.workspace.group.on_first(read)
 
-    def tasks_listed(self, name: str, basis: object) -> int | None:
-        """How many tasks an earlier run gave a phase, if it had this `basis`."""
-        listed = self.group.on_first(lambda: read_record(self._run.home / name / TASK_LIST))
+    def tasks_listed(self, name: str, basis: str) -> int | None:
+        """How many tasks an earlier run gave a phase, if it had this `basis`. Collective."""
+        listed = self.workspace.group.on_first(lambda: read_record(self._home / name / TASK_LIST))
         return listed["tasks"] if listed and listed["basis"] == basis else None
 
-    def count_tasks(self, recalled: int = 0) -> Tasks:
-        """The tasks of all the phases, for the ledger. `recalled` of the resumed ones are in its figures."""
-        resumed = sum(len(phase.resumed) for phase in self._phases)
-        backups = sum(self.group.allgather(sum(phase.backups for phase in self._phases)))
-        return Tasks(sum(phase.tasks for phase in self._phases), resumed, backups, resumed - recalled)
+    def count_tasks(self, total: int) -> TaskCounts:
+        resumed = sum(len(phase.resumed) for phase in self.phases)
+        counted = sum(len(phase.saved_meters()) for phase in self.phases)
+        backups = sum(self.workspace.group.allgather(sum(phase.backups for phase in self.phases)))
+        return TaskCounts(sum(phase.count for phase in self.phases), resumed, backups, resumed - counted)
+
+
+def open_store(
+    workspace: Workspace, checkpoint: FilePath | None, output: FilePath | None, identity: Callable[[], Record]
+) -> AbstractContextManager[TaskStore]:
+    """A run's task store: a checkpoint if a folder is named, and else one that keeps nothing. Collective.
+
+    `identity` gives all that the result depends on. The block must end with its output in place, since a checkpoint is
+    then removed.
+    """
+    if checkpoint is None:
+        return nullcontext(TaskStore(workspace))
+    return _checkpointing(workspace, _checked_folder(checkpoint, output), identity())
 
 
 def of_another_run(folder: Path, difference: str) -> ValueError:
@@ -64,7 +88,7 @@ def of_another_run(folder: Path, difference: str) -> ValueError:
     )
 
 
-def check_folder(folder: FilePath, output: FilePath | None) -> Path:
+def _checked_folder(folder: FilePath, output: FilePath | None) -> Path:
     """Refuse what cannot be the checkpoint of a run with this output."""
     if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
         raise ValueError(f"checkpoint must be the path of a folder, not {folder!r}")
@@ -79,21 +103,17 @@ def check_folder(folder: FilePath, output: FilePath | None) -> Path:
 
 
 @contextmanager
-def checkpointing(group: Group, folder: Path, identity: Record) -> Iterator[Checkpoint]:
-    """Begin or take up the checkpoint of the run that rank 0's `identity` describes. Collective.
-
-    The block must end with its output in place, since the checkpoint is then removed.
-    """
-    keeper = _Keeper(folder)
+def _checkpointing(workspace: Workspace, folder: Path, identity: Record) -> Iterator[Checkpoint]:
+    group, keeper = workspace.group, _Keeper(folder)
     with stopping.listening():
         try:
             lease, token = group.on_first(lambda: keeper.open(json.loads(json.dumps(identity))))
-            with group.together():
+            with group.together():  # so that no rank is still at work when the folder is let go
                 nfs.refresh(keeper.home)
                 if not keeper.home.is_dir():
                     raise OSError(f"rank {group.rank} cannot see {folder}: all the ranks must share it")
                 stopping.stop_if_asked()
-                yield Checkpoint(Run(group, keeper.home, lease), token)
+                yield Checkpoint(workspace, folder, lease, token)
             group.on_first(keeper.remove)
         except Exception as error:
             if not isinstance(error, InterruptedError):

@@ -1,0 +1,104 @@
+"""A matrix whose rows are spread over ranks, as the plain record that the layers below `DistMatrix` use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mrmul.matrix.scipy_csr import stacked
+from mrmul.runtime.comm import ALONE, Group
+
+Rows = TypeVar("Rows")
+_serials = count(1)
+
+
+@dataclass(frozen=True)
+class _Held(Generic[Rows]):
+    rows: Rows
+
+    def __call__(self) -> Rows:
+        return self.rows
+
+
+class Band(NamedTuple, Generic[Rows]):
+    """Consecutive rows of a matrix, in memory or on disk."""
+
+    first_row: int
+    rows: int
+    nnz: int
+    load: Callable[[], Rows]
+    """Gives the rows in canonical form: sorted, with no duplicates, and every index in range."""
+
+
+def holding(first_row: int, rows: csr_array) -> Band[csr_array]:
+    """A band that stays in memory."""
+    return Band(first_row, rows.shape[0], rows.nnz, _Held(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class RowBands:
+    """Each rank has a run of the stored rows, in rank order. All but `bands` is the same on every rank."""
+
+    group: Group
+    shape: tuple[int, int]
+    nnz: int
+    dtype: np.dtype
+    bands: list[Band[csr_array]]
+    """This rank's, in order and without gaps. There may be none."""
+    starts: np.ndarray
+    """The first stored row of each rank, and then the number of rows."""
+    in_memory: bool
+    """False if some rank's rows wait on disk."""
+    serial: int
+    """A number by which the ranks can tell that they mean the same matrix."""
+    transposed: bool = False
+    """Whether the stored rows are the matrix's columns."""
+    is_dense: bool = False
+    """Whether it came from a dense file, so that its sums may be rounded in any order."""
+
+    ndim = 2
+
+    @staticmethod
+    def of(group: Group, columns: int, dtype: np.dtype, bands: Sequence[Band[csr_array]]) -> RowBands:
+        """The matrix of every rank's bands. Collective."""
+        held = all(isinstance(band.load, _Held) for band in bands)
+        own = sum(band.rows for band in bands), sum(band.nnz for band in bands), held, next(_serials)
+        rows, nnz, in_memory, serials = zip(*group.allgather(own), strict=True)
+        shape, starts = (int(sum(rows)), int(columns)), np.cumsum([0, *rows])
+        return RowBands(group, shape, int(sum(nnz)), np.dtype(dtype), list(bands), starts, all(in_memory), serials[0])
+
+    @staticmethod
+    def whole(rows: csr_array, group: Group = ALONE) -> RowBands:
+        """A lone rank's matrix."""
+        return RowBands.of(group, rows.shape[1], rows.dtype, [holding(0, rows)])
+
+    @property
+    def T(self) -> RowBands:
+        """The transpose, on the same bands."""
+        return replace(self, shape=self.shape[::-1], transposed=not self.transposed)
+
+    @property
+    def row_range(self) -> tuple[int, int]:
+        """The first of this rank's stored rows, and the one after its last."""
+        return self.starts.item(self.group.rank), self.starts.item(self.group.rank + 1)
+
+    def own_rows(self) -> csr_array:
+        """This rank's stored rows. They may be the matrix's own memory."""
+        if len(self.bands) == 1:
+            return self.bands[0].load()
+        (first, stop), nnz = self.row_range, sum(band.nnz for band in self.bands)
+        shape = stop - first, self.shape[not self.transposed]
+        return stacked((band.load() for band in self.bands), shape, nnz, self.dtype)
+
+
+def group_of(*matrices: object) -> Group:
+    """The ranks that the distributed ones among some matrices are on."""
+    groups = {matrix.group for matrix in matrices if isinstance(matrix, RowBands)}
+    if len(groups) > 1 and any(group.size > 1 for group in groups):
+        raise ValueError("the distributed operands are on different communicators")
+    return groups.pop() if groups else ALONE

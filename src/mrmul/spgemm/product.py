@@ -1,0 +1,160 @@
+"""One product's trip: validate, plan, execute."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mrmul.io.write import check_output, writing
+from mrmul.matrix.row_bands import RowBands
+from mrmul.matrix.row_block import RowBlock
+from mrmul.matrix.validate import Matrix
+from mrmul.model.grid import Grid
+from mrmul.model.planner import Planner
+from mrmul.runtime.checkpoint.store import Checkpoint, open_store
+from mrmul.runtime.comm import Group
+from mrmul.runtime.ledger import Ledger
+from mrmul.runtime.memory import format_size
+from mrmul.runtime.meter import Meter
+from mrmul.runtime.task import Task
+from mrmul.runtime.task_store import TaskStore
+from mrmul.runtime.workspace import Workspace
+from mrmul.spgemm import checkpoint
+from mrmul.spgemm.analysis.estimate_nnz import OperandStatistics, check_room
+from mrmul.spgemm.mapreduce import count_keys
+from mrmul.spgemm.mapreduce.passes import execute_plan
+from mrmul.spgemm.mapreduce.reducer import Blocks
+from mrmul.spgemm.mapreduce.scatter_plan import ScatterPlan
+from mrmul.spgemm.options import Options
+from mrmul.spgemm.plan import ProductPlan
+from mrmul.spgemm.problem import Problem, request_of, validate
+from mrmul.spgemm.same_arguments import check_same_product
+from mrmul.spgemm.sinks import RowSink, ToCheckpoint, ToFile, ToMemory
+from mrmul.spgemm.spmm import dense_product, has_dense_result
+
+Result: TypeAlias = RowBands | csr_array | np.ndarray | None
+"""On several ranks a sparse result is in row bands. None means that it went to a file."""
+# What arrays with an item for each row may take beside the budget, out of what the interpreter is allowed.
+_SLACK_FOR_ROWS = 2**26
+
+
+class KeptPlan(NamedTuple):
+    """What `prepare` does once. A product of one task needs no plan, and values that decide the pattern allow no more."""
+
+    plan: ProductPlan | None
+    stats: OperandStatistics | None
+    in_place: ScatterPlan | None
+
+
+def workspace_of(group: Group, options: Options) -> Workspace:
+    """The resources that a product's options ask for."""
+    if not (options.ledger is None or isinstance(options.ledger, Ledger)):
+        raise ValueError(f"ledger must be an mrmul.Ledger, not {type(options.ledger).__name__}")
+    return Workspace(group, options.threads, options.memory, options.scratch, options.progress)
+
+
+def multiply(a: Matrix, b: Matrix, options: Options, group: Group) -> Result:
+    """C = A·B. Collective."""
+    workspace = workspace_of(group, options)
+    check_same_product(group, a, b, options)
+    wants_array = has_dense_result(a, b, options) and options.out is None and options.checkpoint is None
+    if wants_array and request_of(options).is_automatic:
+        if (array := dense_product(a, b, workspace, options.ledger)) is not None:
+            return array
+    return execute_product(validate(a, b, options, workspace), options)
+
+
+def is_one_task(problem: Problem) -> bool:
+    """Whether a lone rank holds each input in one piece, and the planner would be left nothing to choose."""
+    if problem.workspace.group.size > 1 or not problem.request.is_automatic:
+        return False
+    return all(side.in_memory and len(side.stored) == 1 for side in problem.inputs)
+
+
+def execute_product(problem: Problem, options: Options, kept: KeptPlan | None = None) -> Result:
+    """Plan a product, unless a plan was kept, and run it into memory or into `options.out`. Collective."""
+    check_rows(problem)
+    out = None if options.out is None else Path(options.out)
+    if options.checkpoint is None and is_one_task(problem):
+        return _execute_in_place(problem, out, options.ledger, kept and kept.in_place)
+    workspace, kept = problem.workspace, kept if options.checkpoint is None else None
+    stats = kept.stats.with_values(problem) if kept and kept.stats else OperandStatistics(problem)
+    with ExitStack() as opened:
+        store = opened.enter_context(open_store(workspace, options.checkpoint, out, partial(checkpoint.identity, problem, options)))
+        sink = _open_sink(problem, out, store, opened)
+        plan = (kept and kept.plan) or _plan(stats, store, out)
+        if out is None or not store.keeps_tasks:
+            check_room(problem, out, stats.nnz_bound, lambda: stats.nnz_estimate)
+        execute_plan(plan, stats, sink, store, options.ledger)
+        if isinstance(store, Checkpoint):
+            return checkpoint.deliver(problem, store, out)
+    return sink.matrix() if isinstance(sink, ToMemory) else None
+
+
+def _open_sink(problem: Problem, out: Path | None, store: TaskStore, opened: ExitStack) -> RowSink:
+    """An output that cannot be written is refused here, before the work. Collective."""
+    if store.keeps_tasks:
+        if out is not None:
+            check_output(out, problem.workspace, store.token)
+        return ToCheckpoint(problem)
+    if out is None:
+        return ToMemory(problem)
+    return ToFile(problem, opened.enter_context(writing(out, problem.workspace, problem.shape, problem.types.dtype)))
+
+
+def _plan(stats: OperandStatistics, store: TaskStore, out: Path | None) -> ProductPlan:
+    """The plan that an earlier run left in the store, or else a new one. Collective."""
+    problem = stats.problem
+    for record in store.kept("plan").values():
+        return ProductPlan.from_record(record, problem.extent)
+    plan = ProductPlan(Planner(stats, problem.request, stats.ranks).choose())
+    if isinstance(store, Checkpoint):
+        for path in filter(None, [store.folder / "result.bands", out]):
+            check_room(problem, path, stats.nnz_bound, lambda: stats.nnz_estimate)
+        plan = plan.with_short_tasks(stats)
+        problem.workspace.group.on_first(lambda: store.keep("plan", plan.to_record()))
+    return plan
+
+
+def _execute_in_place(problem: Problem, out: Path | None, ledger: Ledger | None, scatter: ScatterPlan | None) -> csr_array | None:
+    """The one shortcut: the only reducer takes the operands where they lie, with no statistics and no shuffle."""
+    a, b, mask, workspace = problem.a, problem.b, problem.mask, problem.workspace
+    with ExitStack() as opened, workspace.progress("multiplying", 1) as progress:
+        sink, task = _open_sink(problem, out, TaskStore(workspace), opened), Task(0, meter := Meter(), progress)
+        with meter.phase("reduce"):
+            if scatter is None:
+                blocks = Blocks(0, left := a.whole(), left if b is a else b.whole(), mask and mask.whole())
+            else:
+                blocks = scatter.blocks(0, [side.stored[0].load().values for side in (a, b)])
+            product, made, blocks_made = blocks.multiply(problem, may_halve=sink.takes_at_once), 0, 0
+            check_room(problem, out, product.nnz_bound, lambda: OperandStatistics(problem).nnz_estimate)
+            for first_row, rows in product.row_blocks(sink.pacing(task, product.nnz_bound)):
+                made, blocks_made = made + rows.nnz, blocks_made + 1
+                sink.add(first_row, rows)
+                del rows
+    if ledger is not None:
+        keys, meter.longest_reduce = Grid.equal(problem.extent, (1, 1, 1)), meter.seconds("reduce")
+        meter.absorb(count_keys.count_partition(problem, 0, keys, "aware", blocks))
+        count_keys.count_rows(meter, problem, 0, keys, RowBlock(0, None, blocks.a), blocks, product.row_flops, made)
+        count_keys.settle(problem, meter, Meter())
+        ledger.record(workspace, [meter])
+        count_keys.describe(ledger, "banded", "aware", keys.bands, problem.shape, (a.nnz, b.nnz))
+        ledger.tasks.total = blocks_made
+    return sink.own_rows() if isinstance(sink, ToMemory) else None
+
+
+def check_rows(problem: Problem) -> None:
+    """Refuse a product whose rows alone, however empty, are more than the budget."""
+    a, b, budget, ranks = problem.a, problem.b, problem.workspace.budget, problem.workspace.group.size
+    # Each row has its flops and its place in the result. A transpose has all its rows on every rank.
+    size = a.shape[0] * (12 if a.transposed else 8 / ranks * a.in_memory) + b.shape[0] * 4 * b.transposed
+    if size > _SLACK_FOR_ROWS and not budget.fits(size - _SLACK_FOR_ROWS):
+        raise MemoryError(
+            f"the rows of A and B would take {format_size(size)} a rank even if they were empty, but the memory budget "
+            f"is {format_size(budget.limit)}. Number the rows without gaps, or use more memory"
+        )
