@@ -18,9 +18,9 @@ from mrmul.jobs.planning import Tasks
 from mrmul.jobs.reduce_task import ReduceTask
 from mrmul.jobs.sorting import Sorter
 from mrmul.runtime import nfs, stopping
+from mrmul.runtime.cuts import contiguous_owners
 from mrmul.runtime.executor import Pass, StoredMessage, run_pass
 from mrmul.runtime.meter import Meter
-from mrmul.runtime.placement import contiguous_owners
 from mrmul.runtime.progress import Progress
 from mrmul.runtime.shuffle import Buffers
 from mrmul.runtime.workspace import Workspace

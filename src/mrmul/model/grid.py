@@ -12,8 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mrmul.runtime.cuts import balanced_cuts, equal_cuts  # noqa: F401
+
 ALGORITHMS = ("auto", "naive", "banded", "two-pass", "blocked")
 MAPPINGS = ("oblivious", "aware")
+"""A key gets its whole blocks of A and B, or only the entries that meet one of the other block."""
 MOST_REDUCERS = 2**32
 
 Triple = tuple[int, int, int]
@@ -21,7 +24,7 @@ Triple = tuple[int, int, int]
 
 
 class Grid(NamedTuple):
-    """Where the bands start and end along each of the three axes."""
+    """The cuts between the bands of A's rows, of B's columns and of the inner index."""
 
     rows: np.ndarray
     columns: np.ndarray
@@ -29,11 +32,17 @@ class Grid(NamedTuple):
 
     @staticmethod
     def equal(extent: Triple, bands: Triple) -> Grid:
-        """The model's bands: equal, to within one."""
+        """The grid of the model, whose bands have equal sizes, to within one."""
         return Grid(*map(equal_cuts, extent, bands))
+
+    @staticmethod
+    def whole(extent: Triple) -> Grid:
+        """The grid of one key."""
+        return Grid(*(np.array([0, size]) for size in extent))
 
     @property
     def bands(self) -> Triple:
+        """(g1, g2, g3)."""
         return self.rows.size - 1, self.columns.size - 1, self.inner.size - 1
 
     @property
@@ -47,22 +56,23 @@ class Grid(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """A grid, its mapping, and its keys grouped into partitions that are dealt to ranks."""
+    """How a product runs: a grid, its mapping, and its keys grouped into partitions for the ranks."""
 
     algorithm: str
     mapping: str
     grid: Grid
     partitions: Grid
-    """A coarser grid, whose cuts are among `grid`'s. Boxes are numbered by z, then x, then y."""
+    """A coarser grid, whose cuts are among `grid`'s. Partitions are numbered by z, then x, then y."""
     ranks: int
 
     @cached_property
     def owners(self) -> np.ndarray:
-        """The rank of each partition: contiguous runs, which keeps rows near the ranks that hold them."""
+        """The rank of each partition. Consecutive ones share a rank, so that few rows of A move."""
         return np.arange(self.partitions.keys) * self.ranks // self.partitions.keys
 
     @property
     def passes(self) -> int:
+        """2 if a second pass sums the partial results of the inner bands, and otherwise 1."""
         return 2 if self.grid.bands[2] > 1 or self.algorithm == "two-pass" else 1
 
     @property
@@ -85,24 +95,10 @@ class Layout:
         return Grid(*parts)
 
 
-def equal_cuts(extent: int, bands: int) -> np.ndarray:
-    steps = np.arange(bands + 1)
-    return steps * (extent // bands) + steps * (extent % bands) // bands
-
-
-def balanced_cuts(edges: np.ndarray, before: np.ndarray, bands: int) -> np.ndarray:
-    """Up to `bands` bands of about equal weight, cut at some of `edges`. `before` is the weight up to each."""
-    if edges.size <= 2 or bands == 1:
-        return edges[[0, -1]]
-    bands = min(bands, edges.size - 1)
-    weight = before if before[-1] > 0 else edges
-    wanted = np.arange(1, bands) * (weight[-1] / bands)
-    above = weight.searchsorted(wanted).clip(1, edges.size - 1)
-    nearest = above - (wanted - weight[above - 1] < weight[above] - wanted)
-    # No band may be empty, so cuts that fall together are spread out.
-    order = np.arange(1, bands)
-    spread = np.maximum.accumulate((nearest - order).clip(0, edges.size - 1 - bands)) + order
-    return edges[np.concatenate([[0], spread, [edges.size - 1]])]
+def most_bands(extent: Triple) -> Triple:
+    """The finest grid's bands: one for each index, and one on an empty axis."""
+    m, p, n = extent
+    return max(m, 1), max(p, 1), max(n, 1)
 
 
 def parse_grid(grid: str | Sequence[int]) -> tuple[int, ...]:
@@ -120,8 +116,8 @@ def parse_grid(grid: str | Sequence[int]) -> tuple[int, ...]:
 
 
 def named_bands(algorithm: str, grid: tuple[int, ...] | None, extent: Triple) -> Triple | None:
-    """The bands that an algorithm and a grid fix, checked against the product. None leaves them open."""
-    m, p, n = most = tuple(max(size, 1) for size in extent)
+    """The bands that the user's algorithm and grid imply, checked, or None if the planner is to choose."""
+    m, p, n = most = most_bands(extent)
     fixed = {"naive": (m, p, 1), "two-pass": (1, 1, n)}.get(algorithm)
     bands = fixed if grid is None else (grid[0], grid[1], (*grid, 1)[2])
     if bands is None:
@@ -144,7 +140,7 @@ def named_bands(algorithm: str, grid: tuple[int, ...] | None, extent: Triple) ->
 
 
 def factorisations(count: int, most: Triple) -> list[Triple]:
-    """Every way to have `count` keys with at most `most` bands, or else as near under `count` as there is."""
+    """Every (g1, g2, g3) within `most` whose product is `count`, or else the nearest product under it."""
     for keys in range(min(count, math.prod(most)), 0, -1):
         small = [d for d in range(1, math.isqrt(keys) + 1) if keys % d == 0]
         divisors = sorted({*small, *(keys // d for d in small)})

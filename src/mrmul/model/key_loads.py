@@ -1,4 +1,4 @@
-"""What the keys of a grid receive and do. Reducers count it on their blocks, and the planner on a sample."""
+"""The size and workload of each reducer key: counted on a reducer's blocks, or on the planner's sample."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import empty, zeros
 from mrmul_kernels.spgemm import key_loads as loads
 
-_KEYS_PER_BATCH = 2**18
+_KEYS_PER_BATCH = 2**18  # 10 MiB of counts
 
 
 class Meeting(NamedTuple):
-    """Entries of A and B, by the inner indices at which they meet."""
+    """The patterns of A and B, with the bands of A's rows and of the inner index."""
 
     a_inner: np.ndarray
-    """For each entry of A, in row order, its row of `b`."""
+    """For each entry of A, in row order, the row of `b` that it multiplies."""
     a_starts: np.ndarray
     """Where each row band starts in `a_inner`, and where the last ends."""
     b: Csr
@@ -29,78 +29,87 @@ class Meeting(NamedTuple):
     """For a sample, how many inner indices each row of `b` stands for."""
 
 
-class Loads(NamedTuple):
-    """Arrays over (x, z, y), for a run of row bands."""
+class KeyLoads(NamedTuple):
+    """The measures of the keys of some consecutive row bands, as arrays over (x, z, y)."""
 
     from_a: np.ndarray
+    """The entries of A that a key receives. q is the greatest `from_a + from_b`."""
     from_b: np.ndarray
-    work: np.ndarray
+    flops: np.ndarray
     merge_work: np.ndarray
-    near_a: np.ndarray
-    near_b: np.ndarray
+    local_a: np.ndarray
+    """The entries of A that an aware mapper sends to a key on its own rank."""
+    local_b: np.ndarray
+
+    @property
+    def work(self) -> np.ndarray:
+        return self.flops
 
 
 def key_loads(
-    meeting: Meeting,
+    operands: Meeting,
     grid: Grid,
     mapping: str,
-    homes: np.ndarray | None = None,
+    holders: np.ndarray | None = None,
     owners: np.ndarray | None = None,
-) -> Iterator[Loads]:
-    """The loads of all keys, in batches. Given `homes` and `owners`, it also counts what need not travel."""
+) -> Iterator[KeyLoads]:
+    """The loads of all the keys, in batches of row bands.
+
+    `local_a` and `local_b` need `holders`, the rank of each row of `b`, and `owners`, the rank of each key.
+    """
     heights, widths = np.diff(grid.rows), np.diff(grid.columns)
     _, width, depth = grid.bands
-    by_rows = width == depth == 1 and meeting.weights is None
-    b = None if by_rows else _by_band(meeting.b, grid.columns)
-    times = zeros(meeting.b.rows, np.int32)
+    only_row_bands = width == depth == 1 and operands.weights is None
+    b = None if only_row_bands else _by_band(operands.b, grid.columns)
+    occurrences = zeros(operands.b.rows, np.int32)
     step = max(1, _KEYS_PER_BATCH // (width * depth))
     whole_b = None
     if mapping == "oblivious":
-        whole_b = np.array(meeting.b.nnz) if b is None else _whole_b(meeting, b, depth)
+        whole_b = np.array(operands.b.nnz) if b is None else _whole_b(operands, b, depth)
     for first in range(0, heights.size, step):
-        starts = meeting.a_starts[first : first + step + 1].astype(np.int64)
+        starts = operands.a_starts[first : first + step + 1].astype(np.int64)
         sums = np.zeros((starts.size - 1, depth, width, loads.MEASURES))
         if b is None:
-            loads.count_row_bands(meeting.a_inner, starts, meeting.b.indptr, times, sums)
+            loads.count_row_bands(operands.a_inner, starts, operands.b.indptr, occurrences, sums)
         else:
-            placed = np.empty(0, np.int64) if owners is None else owners[first : first + step].ravel()
-            known = meeting.inner_bands, meeting.weights, homes, placed
-            loads.count_partners(meeting.a_inner, starts, b, *known, times, sums)
-        from_a, from_b, work, near_a, near_b = np.moveaxis(sums, -1, 0)
+            ranks = np.empty(0, np.int64) if owners is None else owners[first : first + step].ravel()
+            by_index = operands.inner_bands, operands.weights, holders
+            loads.count_partners(operands.a_inner, starts, b, *by_index, ranks, occurrences, sums)
+        from_a, from_b, flops = sums[..., loads.FROM_A], sums[..., loads.FROM_B], sums[..., loads.WORK]
         if whole_b is not None:
-            from_a, from_b, _ = np.broadcast_arrays(
-                _whole_a(meeting, starts, depth)[..., None], whole_b, work
-            )
+            whole_a = _whole_a(operands, starts, depth)[..., None]
+            from_a, from_b, _ = np.broadcast_arrays(whole_a, whole_b, flops)
         merge_work = widths * from_a + heights[first : first + step, None, None] * from_b
-        yield Loads(from_a, from_b, work, merge_work, near_a, near_b)
+        yield KeyLoads(from_a, from_b, flops, merge_work, sums[..., loads.NEAR_A], sums[..., loads.NEAR_B])
 
 
 def _by_band(b: Csr, cuts: np.ndarray) -> Csr:
+    """counts[k, y] = the entries of row k of B in column band y."""
     size = min(b.nnz, b.rows * (cuts.size - 1))
     counts = Csr(empty(b.rows + 1, np.int64), empty(size, np.int32), empty(size, np.int64), cuts.size - 1)
     loads.count_by_band(b.indptr, b.indices, cuts, counts)
     return counts.trimmed()
 
 
-def _whole_a(meeting: Meeting, starts: np.ndarray, depth: int) -> np.ndarray:
+def _whole_a(operands: Meeting, starts: np.ndarray, depth: int) -> np.ndarray:
     """The entries of each block (x, z) of A."""
-    if meeting.inner_bands is None and meeting.weights is None:
+    if operands.inner_bands is None and operands.weights is None:
         return np.diff(starts)[:, None]
-    inner = meeting.a_inner[starts[0] : starts[-1]]
+    inner = operands.a_inner[starts[0] : starts[-1]]
     blocks = np.repeat(np.arange(starts.size - 1) * depth, np.diff(starts))
-    if meeting.inner_bands is not None:
-        blocks += meeting.inner_bands[inner]
-    weights = None if meeting.weights is None else meeting.weights[inner]
+    if operands.inner_bands is not None:
+        blocks += operands.inner_bands[inner]
+    weights = None if operands.weights is None else operands.weights[inner]
     return np.bincount(blocks, weights, (starts.size - 1) * depth).reshape(-1, depth)
 
 
-def _whole_b(meeting: Meeting, by_band: Csr, depth: int) -> np.ndarray:
+def _whole_b(operands: Meeting, by_band: Csr, depth: int) -> np.ndarray:
     """The entries of each block (z, y) of B."""
     blocks, counts, lengths = by_band.indices, by_band.values, np.diff(by_band.indptr)
-    if meeting.inner_bands is not None:
-        blocks = blocks + np.repeat(meeting.inner_bands, lengths) * by_band.columns
-    if meeting.weights is not None:
-        counts = counts * np.repeat(meeting.weights, lengths)
+    if operands.inner_bands is not None:
+        blocks = blocks + np.repeat(operands.inner_bands, lengths) * by_band.columns
+    if operands.weights is not None:
+        counts = counts * np.repeat(operands.weights, lengths)
     return np.bincount(blocks, counts, depth * by_band.columns).reshape(depth, -1)
 
 

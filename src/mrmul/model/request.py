@@ -1,4 +1,4 @@
-"""What a user may ask of the planner."""
+"""The options that steer the planner, and their validation."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from mrmul.model.grid import ALGORITHMS, MAPPINGS, parse_grid
 
 
 class Request(NamedTuple):
+    """The planning options of `matmul`. Checkpoints record them by these names."""
+
     algorithm: str = "auto"
     grid: tuple[int, ...] | None = None
     mapping: str = "aware"
@@ -33,21 +35,20 @@ class Request(NamedTuple):
             algorithm = "banded" if len(counts) == 2 else "blocked"
         if mapping is None:
             mapping = "aware" if algorithm == "auto" else "oblivious"
-        limits = positive_count("max_q", max_q), positive_count("max_w", max_w)
-        return Request(algorithm, counts, one_of("mapping", mapping, MAPPINGS), *limits, bool(reproducible))
+        max_q, max_w = positive_count("max_q", max_q), positive_count("max_w", max_w)
+        return Request(
+            algorithm, counts, one_of("mapping", mapping, MAPPINGS), max_q, max_w, bool(reproducible)
+        )
 
     @property
     def is_automatic(self) -> bool:
         """Whether every choice is left to the planner."""
-        return self[:-1] == _AUTOMATIC
+        return self == Request(reproducible=self.reproducible)
 
     @property
     def limits(self) -> dict[str, int]:
-        """The limit on each of q and w that has one."""
+        """The limits that were given, by measure: "q" or "w"."""
         return {name: limit for name, limit in (("q", self.max_q), ("w", self.max_w)) if limit is not None}
-
-
-_AUTOMATIC = Request()[:-1]
 
 
 def one_of(kind: str, name: object, known: Sequence[str]) -> str:
@@ -59,7 +60,7 @@ def one_of(kind: str, name: object, known: Sequence[str]) -> str:
 
 
 def positive_count(name: str, count: object) -> int | None:
-    """A whole number of at least 1, or None."""
+    """Validate the option `name`, which is None or a whole number of at least 1."""
     if count is None:
         return None
     if isinstance(count, bool) or not isinstance(count, numbers.Integral) or int(count) < 1:

@@ -8,16 +8,17 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from mrmul.model.grid import Grid, Triple, balanced_cuts
+from mrmul.model.grid import Grid, Triple
 from mrmul.model.key_loads import Meeting, band_of
+from mrmul.runtime.cuts import balanced_cuts
 from mrmul_kernels.csr.matrix import Csr
 
 
 class Side(NamedTuple):
-    """One operand, and where it lies."""
+    """An operand's size, and how it is spread over the ranks."""
 
     nnz: int
-    by_inner: bool
+    splits_inner: bool
     """Whether ranks hold bands of its inner index: B as stored, or A transposed."""
     starts: np.ndarray
     """Where each rank's band starts."""
@@ -25,23 +26,28 @@ class Side(NamedTuple):
 
 
 class RowCounts(NamedTuple):
-    """Exact running totals, at some rows of A."""
+    """Exact running totals over A's rows: `flops[i]` is the flops of the rows before row `edges[i]`."""
 
     edges: np.ndarray
     flops: np.ndarray
     entries: np.ndarray
     nnz_bound: np.ndarray
-    """An upper bound on the result's entries."""
+    """An upper bound on nnz(C)."""
+
+    def flops_before(self, rows: np.ndarray) -> np.ndarray:
+        """The running flops at any rows, interpolated between the edges."""
+        return np.interp(rows, self.edges, self.flops)
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Some inner indices, each with its whole column of A and row of B."""
+    """A sample of the inner indices, each with its whole column of A and row of B."""
 
     inner: np.ndarray
     weights: np.ndarray
+    """How many inner indices each of `inner` stands for."""
     a_rows: np.ndarray
-    """Sorted."""
+    """For each entry of A, its row, in ascending order."""
     a_inner: np.ndarray
     """For each entry of A, its place in `inner`."""
     b: Csr
@@ -50,7 +56,8 @@ class Sample:
     def is_complete(self) -> bool:
         return bool((self.weights == 1).all())
 
-    def meeting(self, grid: Grid) -> Meeting:
+    def on_grid(self, grid: Grid) -> Meeting:
+        """The sample as `key_loads` takes it."""
         bands = band_of(grid.inner, self.inner) if grid.bands[2] > 1 else None
         return Meeting(self.a_inner, self.a_rows.searchsorted(grid.rows), self.b, bands, self.weights)
 
@@ -60,32 +67,33 @@ class Sample:
 
     @cached_property
     def _by_column(self) -> tuple[np.ndarray, np.ndarray]:
+        """The column and the row of each entry of `b`, in column order."""
         order = np.argsort(self.b.indices)
         return self.b.indices[order], np.repeat(np.arange(self.inner.size), np.diff(self.b.indptr))[order]
 
-    def column_cuts(self, extent: int, bands: int, by_work: bool) -> np.ndarray:
-        """Bands of B's columns with about equal work, or equal entries."""
+    def column_cuts(self, extent: int, bands: int, by_flops: bool) -> np.ndarray:
+        """Cuts for bands of B's columns with about equal flops, or else equal entries."""
         columns, inner = self._by_column
-        return _cut(columns, (self.weights * (self._a_lengths if by_work else 1))[inner], extent, bands)
+        return _cut(columns, (self.weights * (self._a_lengths if by_flops else 1))[inner], extent, bands)
 
-    def inner_cuts(self, extent: int, bands: int, by_work: bool) -> np.ndarray:
-        """Likewise for the inner index."""
-        join = np.multiply if by_work else np.add
+    def inner_cuts(self, extent: int, bands: int, by_flops: bool) -> np.ndarray:
+        """Cuts for bands of the inner index with about equal flops, or else equal entries."""
+        join = np.multiply if by_flops else np.add
         return _cut(self.inner, self.weights * join(self._a_lengths, np.diff(self.b.indptr)), extent, bands)
 
 
 def _cut(positions: np.ndarray, weights: np.ndarray, extent: int, bands: int) -> np.ndarray:
+    """`balanced_cuts` of 0..extent, for weights at sorted positions, which may repeat."""
     firsts = np.flatnonzero(np.diff(positions)) + 1
-    before = np.concatenate([[0], np.cumsum(weights)])
-    edges = np.concatenate([[0], positions[firsts], [extent]])
-    return balanced_cuts(edges, before[np.concatenate([[0], firsts, [-1]])], bands)
+    before = np.append(0, np.cumsum(weights))[np.concatenate([[0], firsts, [-1]])]
+    return balanced_cuts(np.concatenate([[0], positions[firsts], [extent]]), before, bands)
 
 
 LEAST_PARTITION_SHARE = 0.25
 
 
 class Statistics(Protocol):
-    """On ranks the methods are collective, and give every rank the same answer."""
+    """What the planner asks about a product. Each answer is collective, and the same on every rank."""
 
     extent: Triple
     entry_bytes: int
@@ -121,7 +129,7 @@ class Statistics(Protocol):
         """The exact q and w_merge of an oblivious pass."""
 
     def result_entries(self) -> int:
-        """An estimate of the result's size."""
+        """An estimate of nnz(C)."""
 
     def is_exact(self) -> bool:
         """Whether the order of a sum cannot change its value."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from mrmul.model.grid import Grid, Layout, Triple, balanced_cuts, equal_cuts
 from mrmul.runtime.checkpoint.records import Record
-from mrmul.runtime.placement import contiguous_owners
+from mrmul.runtime.cuts import contiguous_owners
 from mrmul.spgemm.analysis.statistics import OperandStatistics
 
 _TASKS_PER_RANK, _ASSEMBLIES_PER_RANK = 8, 2
