@@ -1,4 +1,4 @@
-"""Saying where a job's own function failed."""
+"""Error reports for a job's own functions: the record at which one raised, and the user's traceback."""
 
 from __future__ import annotations
 
@@ -20,16 +20,16 @@ brief = _brief.repr
 
 @contextmanager
 def blaming(place: Callable[[], str]) -> Iterator[None]:
-    """Note `place()` on any exception, and make it one that reaches the other ranks whole."""
+    """Add `place()` and a traceback to any exception, in a form that can be pickled to the other ranks."""
     try:
         yield
     except (Exception, SystemExit) as error:
-        if report_of(error):
+        if report_of(error):  # an inner block has named a more exact place
             raise
         note = f"Raised in {place()}"
         error.add_note(note)
-        report = _format(error)
-        if _travels(error):
+        report = _user_traceback(error)
+        if _can_be_sent(error):
             setattr(error, REPORT, report)
             raise
         substitute = RuntimeError(f"{type(error).__name__}: {error}")
@@ -38,13 +38,13 @@ def blaming(place: Callable[[], str]) -> Iterator[None]:
         raise substitute from error
 
 
-def _format(error: BaseException) -> str:
+def _user_traceback(error: BaseException) -> str:
     trace = traceback.TracebackException.from_exception(error)
     trace.stack[:] = [frame for frame in trace.stack[1:] if _PACKAGE not in Path(frame.filename).parents]
     return "".join(trace.format())
 
 
-def _travels(error: BaseException) -> bool:
+def _can_be_sent(error: BaseException) -> bool:
     if isinstance(error, SystemExit | StopIteration):  # each would end one rank's work in silence
         return False
     try:

@@ -1,4 +1,4 @@
-"""A key's code: bytes that are equal where keys are equal, and sort as they do.
+"""Order-preserving encoding of keys: a key's code is bytes that compare as the key does.
 
 Text is its own code. Other kinds open with a byte that UTF-8 never uses, so text sorts first, and then
 bytes, numbers and tuples. Equal numbers have one code, whatever their types.
@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import numbers
 import struct
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -48,17 +47,15 @@ def encode_tuples(fields: list[pa.Array]) -> pa.Array:
 
 
 def _encode_floats(floats: np.ndarray) -> pa.Array:
+    """`_encode_one` of each float, in NumPy."""
     bits = np.where(np.isnan(floats), np.nan, floats + 0.0).view(np.uint64)  # one NaN, and one zero
     codes = np.empty(floats.size, [("tag", "S1"), ("bits", ">u8"), ("rest", "S1")])
-    codes["tag"], codes["bits"], codes["rest"] = (
-        _NUMBER,
-        np.where(bits < _SIGN, bits | _SIGN, ~bits),
-        _EXACTLY,
-    )
+    codes["tag"], codes["rest"] = _NUMBER, _EXACTLY
+    codes["bits"] = np.where(bits < _SIGN, bits | _SIGN, ~bits)
     return pack(np.arange(floats.size + 1) * codes.itemsize, codes.view(np.uint8), BYTES)
 
 
-def _encode_one(key: Any) -> bytes:
+def _encode_one(key: object) -> bytes:
     if isinstance(key, str):
         return key.encode(errors="surrogatepass")
     if isinstance(key, bytes):
@@ -74,7 +71,7 @@ def _encode_one(key: Any) -> bytes:
 
 
 def _encode_number(number: int | float) -> bytes:
-    """The nearest float, and then in the same way whatever that leaves of a large integer."""
+    """The nearest float's bits, flipped so that they sort, and then the code of a large integer's remainder."""
     (bits,) = struct.unpack(">Q", struct.pack(">d", float(number)))
     nearest = (bits ^ (_SIGN if bits < _SIGN else _ALL_BITS)).to_bytes(8)
     rest = number - int(float(number)) if isinstance(number, int) else 0

@@ -1,21 +1,23 @@
-"""Python objects as Arrow columns, and back, with nothing lost.
+"""Converting a job's keys and values between Python objects and Arrow columns, without loss.
 
 A tuple is a struct with the fields "0", "1", ... Objects that share no Arrow type are pickled.
 """
 
 from __future__ import annotations
 
-import marshal
 import pickle
 from collections.abc import Sequence
 from contextlib import suppress
 from operator import countOf
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from mrmul.jobs.strings import BYTES, TEXT, slices, take_strings
+
+Item: TypeAlias = Any
+"""A key or a value, of whatever type the user's job gives it."""
 
 PICKLED = pa.struct([("mrmul.pickle", BYTES)])
 _ARROW_TYPES = {
@@ -26,17 +28,16 @@ _ARROW_TYPES = {
     bool: pa.bool_(),
     type(None): pa.null(),
 }
-_MARSHALLED_INT = np.dtype([("tag", "u1"), ("value", "<i4")])
 _WIDER_TYPES = {pa.string(): TEXT, pa.string_view(): TEXT, pa.binary(): BYTES, pa.binary_view(): BYTES}
 
 
-def to_column(objects: list[Any]) -> pa.Array:
+def to_column(objects: Sequence[Item]) -> pa.Array:
     """The column from which `to_objects` gives these objects back."""
     kind = type(objects[0]) if objects else type(None)
-    if kind in _SHORTCUTS:
+    if kind is str:
         with suppress(TypeError, ValueError):
-            return _SHORTCUTS[kind](objects)
-    if countOf(map(type, objects), kind) == len(objects):
+            return _join_texts(objects)
+    if countOf(map(type, objects), kind) == len(objects):  # exact types, so that True does not become 1
         with suppress(OverflowError, UnicodeError):
             if kind in _ARROW_TYPES:
                 return pa.array(objects, _ARROW_TYPES[kind], from_pandas=False)
@@ -45,32 +46,20 @@ def to_column(objects: list[Any]) -> pa.Array:
     return _pickle(objects)
 
 
-def _from_plain_texts(objects: list[Any]) -> pa.Array:
-    """One join checks and copies them all. It raises unless all are texts without a NUL."""
-    data = np.frombuffer("\0".join(objects).encode(), np.uint8)
-    if (gaps := np.flatnonzero(data == 0)).size != len(objects) - 1:
+def _join_texts(texts: Sequence[str]) -> pa.Array:
+    """A column of texts, checked and copied by one `join`. It raises unless all are texts without a NUL."""
+    data = np.frombuffer("\0".join(texts).encode(), np.uint8)
+    if (gaps := np.flatnonzero(data == 0)).size != len(texts) - 1:
         raise ValueError("a text holds a NUL")
     return slices(data, np.append(0, gaps + 1), np.append(gaps, data.size))
 
 
-def _from_small_integers(objects: list[Any]) -> pa.Array:
-    """`marshal` lists each type and value in one quick pass. It raises unless all are ints of 32 bits."""
-    items = np.frombuffer(marshal.dumps(objects, 2), _MARSHALLED_INT)[1:]
-    if items.size != len(objects) or (items["tag"] != ord("i")).any():
-        raise ValueError("not all are small integers")
-    return pa.array(items["value"].astype(np.int64))
-
-
-# The most common columns, several times faster than by looking at each object's type and then converting it.
-_SHORTCUTS = {str: _from_plain_texts, int: _from_small_integers}
-
-
-def _pickle(objects: list[Any]) -> pa.Array:
+def _pickle(objects: Sequence[object]) -> pa.Array:
     return pa.StructArray.from_arrays([pa.array(map(pickle.dumps, objects), BYTES)], type=PICKLED)
 
 
 def pickled(column: pa.Array) -> pa.Array:
-    """The column in the one type that holds anything."""
+    """The column with every item pickled, so that its type agrees with any other such column's."""
     return column if column.type == PICKLED else _pickle(to_objects(column))
 
 
@@ -80,14 +69,14 @@ def tuples(fields: Sequence[pa.Array]) -> pa.Array:
 
 
 def holds_tuples(column: pa.Array) -> bool:
-    """Whether `tuples` could have made the column."""
+    """Whether the column's items are tuples."""
     kind = column.type
     named = pa.types.is_struct(kind) and [field.name for field in kind]
     return bool(named) and named == [str(at) for at in range(kind.num_fields)] and not column.null_count
 
 
-def to_objects(column: pa.Array) -> list[Any]:
-    """A column's items. Structs other than tuples become dicts."""
+def to_objects(column: pa.Array) -> list[Item]:
+    """A column's items as Python objects. Structs other than tuples become dicts."""
     kind = column.type
     if kind == PICKLED:
         return list(map(pickle.loads, to_objects(column.field(0))))
@@ -98,8 +87,8 @@ def to_objects(column: pa.Array) -> list[Any]:
     return column.to_pylist()
 
 
-def as_column(given: Any) -> pa.Array:
-    """One Arrow array with 64-bit offsets from a list, a tuple of columns, or NumPy's or Arrow's arrays."""
+def as_column(given: object) -> pa.Array:
+    """What a user gave as a column (a list, a tuple of columns, a table or an array), as one Arrow array."""
     if isinstance(given, tuple):
         return tuples([as_column(field) for field in given])
     if isinstance(given, list):
@@ -109,7 +98,7 @@ def as_column(given: Any) -> pa.Array:
     column = given if isinstance(given, pa.Array | pa.ChunkedArray) else pa.array(given)
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
-    if column.type in _WIDER_TYPES:
+    if column.type in _WIDER_TYPES:  # the kernels take 64-bit offsets
         column = column.cast(_WIDER_TYPES[column.type])
     if isinstance(column, pa.ChunkedArray):
         return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
@@ -117,7 +106,7 @@ def as_column(given: Any) -> pa.Array:
 
 
 def native(column: pa.Array) -> pa.Array:
-    """The column with nothing pickled, for a function over batches."""
+    """The column in Arrow's own types, with nothing pickled, as a function over batches gets it."""
     if holds_tuples(column):
         return tuples([native(field) for field in column.flatten()])
     return as_column(pa.array(to_objects(column))) if column.type == PICKLED else column
@@ -134,10 +123,9 @@ def concatenate(columns: Sequence[pa.Array]) -> pa.Array:
 
 def take(column: pa.Array, chosen: np.ndarray) -> pa.Array:
     """The items at these indices."""
-    if column.null_count:
-        return column.take(chosen)
-    if column.type in (TEXT, BYTES):
+    # Arrow's own take pads texts differently, and a resume compares the bytes of a saved Arrow part.
+    if column.type in (TEXT, BYTES) and not column.null_count:
         return take_strings(column, chosen)
-    if pa.types.is_struct(column.type) and column.type.num_fields:
+    if pa.types.is_struct(column.type) and column.type.num_fields and not column.null_count:
         return pa.StructArray.from_arrays([take(f, chosen) for f in column.flatten()], type=column.type)
     return column.take(chosen)

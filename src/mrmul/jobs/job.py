@@ -1,17 +1,18 @@
-"""What a job is."""
+"""The definition of a MapReduce job: its map, combine, partition and reduce functions."""
 
 from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from mrmul.jobs.inputs import InputFormat
+import pyarrow as pa
 
-PairFunction = Callable[[Any, Any], Iterable[tuple[Any, Any]] | None]
-BatchFunction = Callable[[Any, Any], Any]
+from mrmul.jobs.columns import Item
+from mrmul.jobs.inputs.base import InputFormat
+
+PairFunction = Callable[[Item, Item], Iterable[tuple[Item, Item]] | None]
+BatchFunction = Callable[[pa.Array, pa.Array], Iterable[object] | None]
 MOST_REDUCE_TASKS = 100_000
 _STEPS = ("map", "reduce", "combine", "partition")
 
@@ -30,7 +31,7 @@ class Job:
     """`reduce(key, values)` yields pairs. Keys come in sorted order, and `values` is an iterator."""
     combine: PairFunction | None = None
     """Like `reduce`, on some of a key's values, before the shuffle."""
-    partition: Callable[[Any, int], int] | None = None
+    partition: Callable[[Item, int], int] | None = None
     """`partition(key, reduce_tasks)` gives a key's reduce task. By default a fixed hash does."""
     reduce_tasks: int | None = None
     """How many parts the output has. By default it follows the size of the input."""
@@ -45,7 +46,7 @@ class Job:
     """Like `map_batches`, given distinct keys and a list array of each one's values."""
     combine_batches: BatchFunction | None = None
     """Like `reduce_batches`, before the shuffle."""
-    partition_batches: Callable[[Any, int], Any] | None = None
+    partition_batches: Callable[[pa.Array, int], object] | None = None
     """Like `partition`, from an Arrow array of keys to an array of reduce tasks."""
 
     def __post_init__(self) -> None:
@@ -56,12 +57,12 @@ class Job:
             check_count("reduce_tasks", self.reduce_tasks, MOST_REDUCE_TASKS)
 
 
-def check_count(name: str, count: Any, most: int) -> None:
-    """Refuse anything but a whole number from 1 to `most`."""
+def check_count(name: str, count: object, most: int) -> None:
+    """Validate the option `name`, which is a whole number from 1 to `most`."""
     if not isinstance(count, numbers.Integral) or not 1 <= int(count) <= most:
         raise ValueError(f"{name} must be a whole number from 1 to {most:,}, not {count!r}")
 
 
-def add_up(key: Any, values: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+def add_up(key: Item, values: Iterable[Item]) -> Iterator[tuple[Item, Item]]:
     """Yield the key with the sum of its values. As `reduce` or `combine` of integers, it runs compiled."""
     yield key, sum(values)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import cast
 
 from mrmul.jobs.blame import blaming
 from mrmul.jobs.builtin import BUILT_IN_JOBS
@@ -16,9 +16,10 @@ def load_job(name: str) -> Job | list[Job]:
         raise ValueError(
             f"there is no job {name!r}: choose from {', '.join(BUILT_IN_JOBS)}, or give FILE.py:NAME"
         )
-    return load_named(name, "job", _is_job, lambda path: blaming(lambda: f"{path}, while it was loaded"))
+    job = load_named(name, "job", _is_job, lambda path: blaming(lambda: f"{path}, while it was loaded"))
+    return cast(Job | list[Job], job)
 
 
-def _is_job(value: Any) -> bool:
+def _is_job(value: object) -> bool:
     chain = value if isinstance(value, list | tuple) else [value]
     return bool(chain) and all(isinstance(one, Job) for one in chain)

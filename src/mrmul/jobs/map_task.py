@@ -7,28 +7,27 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from operator import index
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from mrmul.jobs import strings
 from mrmul.jobs.blame import blaming, brief
 from mrmul.jobs.calls import Reduction, call_on_batch, call_per_record
-from mrmul.jobs.columns import as_column, native, to_objects
+from mrmul.jobs.columns import Item, as_column, native, to_objects
 from mrmul.jobs.combiner import combine
 from mrmul.jobs.inputs import InputFormat, Split
 from mrmul.jobs.job import Job
 from mrmul.jobs.pairs import Batch, Pairs, gather
+from mrmul.jobs.strings import hashes, order_by_bucket
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.shuffle import Buffers
 
-_RECORDS_A_PULSE = 32
+_RECORDS_PER_PULSE = 32  # few, since a user's function may be slow
 
 
 @dataclass
 class MapTask:
-    """What a split's pairs go through, `window` bytes at a time. It depends on nothing but its fields."""
+    """Maps one split, holding about `window` bytes of pairs at a time. Its output depends only on its fields."""
 
     job: Job
     source: InputFormat
@@ -40,17 +39,17 @@ class MapTask:
     _read = _mapped = 0
 
     def run(self, meter: Meter) -> Iterator[tuple[int, Buffers]]:
-        """Yield (partition, buffers), and count the task."""
-        pieces = self._map()
+        """Yield the task's pairs as (partition, buffers), and count them on the meter."""
+        chunks = self._map()
         if self.job.combine or self.job.combine_batches:
             step = Reduction("combine", self.job.combine, self.job.combine_batches)
-            pieces = self._encoded("combine", combine(step, pieces, self.window))
+            chunks = self._encoded("combine", combine(step, chunks, self.window))
         emitted = 0
-        while held := gather(pieces, self.window // 2)[0]:
+        while held := gather(chunks, self.window // 2)[0]:
             pairs = Pairs.concatenate(held)
             held.clear()
             emitted += len(pairs)
-            order, bounds = strings.order_by_bucket(self._partition(pairs), self.partitions)
+            order, bounds = order_by_bucket(self._partition(pairs), self.partitions)
             for partition, (start, end) in enumerate(pairwise(bounds.tolist())):
                 if start < end:
                     yield partition, pairs.take(order[start:end]).to_buffers()
@@ -81,7 +80,8 @@ class MapTask:
 
         if self.job.map_batches:
             with blaming(batch_place):
-                return call_on_batch(self.job.map_batches, (native(keys), native(values)), batch_place)
+                batch = native(keys), native(values)
+            return (mapped for mapped, _ in call_on_batch(self.job.map_batches, batch, batch_place))
         if self.job.map:
             records = zip(to_objects(keys), self.source.objects(values), strict=True)
             watched = _pulsing(records, self.pulse) if self.pulse else records
@@ -89,15 +89,16 @@ class MapTask:
         return [(keys, values)]
 
     def _encoded(self, step: str, batches: Iterable[Batch]) -> Iterator[Pairs]:
-        for keys, values, *_ in batches:
+        for keys, values in batches:
             with blaming(lambda: f"{step}, on {self.split.path}"):
                 pairs = Pairs.of(keys, values)
             yield pairs
 
     def _partition(self, pairs: Pairs) -> np.ndarray:
+        """The reduce task of each pair."""
         if not (self.job.partition or self.job.partition_batches):
             # The high bits, since the combiner's table uses the low ones.
-            return ((strings.hashes(pairs.codes) >> 32) * self.partitions >> 32).view(np.int64)
+            return ((hashes(pairs.codes) >> 32) * self.partitions >> 32).view(np.int64)
         chosen = self._call_partition(pairs.keys)
         if chosen.shape != (len(pairs),) or chosen.dtype.kind not in "iub":
             raise ValueError("the job's partition must give one whole number for each key")
@@ -121,7 +122,7 @@ class MapTask:
         return np.array(chosen)
 
 
-def _pulsing(records: Iterator[Any], pulse: Callable[[], None]) -> Iterator[Any]:
-    while some := list(islice(records, _RECORDS_A_PULSE)):
+def _pulsing(records: Iterator[Item], pulse: Callable[[], None]) -> Iterator[Item]:
+    while some := list(islice(records, _RECORDS_PER_PULSE)):
         pulse()
         yield from some

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,7 +22,7 @@ OutputFormat = Callable[[Path, Iterable[Batch]], None]
 
 
 def write_text(path: Path, batches: Iterable[Batch]) -> None:
-    """Lines of UTF-8: the key, a tab and the value. A value that is a tuple has a tab between its fields."""
+    """Write lines of UTF-8: the key, a tab and the value. A value that is a tuple has a tab between its fields."""
     with path.open("wb") as file:
         for keys, values in batches:
             file.write(content(paste([_field(keys), *_fields(values)], b"\t", b"\n")).data)
@@ -43,12 +42,12 @@ def _fields(values: pa.Array) -> list[pa.Array]:
 def _field(column: pa.Array) -> pa.Array:
     if pa.types.is_integer(column.type):
         return column.cast(TEXT).fill_null("")
-    return quote(
-        column.fill_null("") if column.type == TEXT else pa.array(map(_show, to_objects(column)), TEXT)
-    )
+    texts = column.fill_null("") if column.type == TEXT else pa.array(map(_show, to_objects(column)), TEXT)
+    return quote(texts)
 
 
-def _show(item: Any) -> str:
+def _show(item: object) -> str:
+    """A key or a field as text: JSON for a collection, and nothing for None."""
     if isinstance(item, bytes):
         return item.decode(errors="backslashreplace")
     if isinstance(item, tuple | list | dict | set | frozenset) or getattr(item, "ndim", 0) > 0:
@@ -59,14 +58,14 @@ def _show(item: Any) -> str:
     return "" if item is None else str(item)
 
 
-def _jsonable(item: Any) -> Any:
+def _jsonable(item: object) -> object:
     if isinstance(item, set | frozenset):
         return sorted(item, key=repr)  # a set's own order differs from process to process
     return item.tolist() if hasattr(item, "tolist") else _show(item)
 
 
 def write_arrow(path: Path, batches: Iterable[Batch]) -> None:
-    """An Arrow file with the columns `key` and `value`, which may hold any plain data."""
+    """Write an Arrow file with the columns `key` and `value`, which may hold any plain data."""
 
     def checked(batch: Batch) -> Batch:
         for column in batch:
@@ -105,7 +104,7 @@ def _write_while_alike(path: Path, first: Batch, rest: Iterator[Batch], is_mixed
 
 
 def _read_back(path: Path) -> Iterator[Batch]:
-    """A file's batches. Its name is free for another once the first has been read."""
+    """A file's batches. It is unlinked before the first is yielded, so that it can be rewritten."""
     with pa.OSFile(str(path)) as file:
         path.unlink()
         reader = pa.ipc.open_file(file)
@@ -114,7 +113,7 @@ def _read_back(path: Path) -> Iterator[Batch]:
 
 
 def write_nothing(path: Path, batches: Iterable[Batch]) -> None:
-    """No file, for a job that is run for its ledger or its side effects."""
+    """Consume the batches and write no file, for a job that is run for its ledger or its side effects."""
     deque(batches, maxlen=0)
 
 

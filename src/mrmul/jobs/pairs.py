@@ -8,45 +8,46 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from mrmul.jobs import columns
 from mrmul.jobs.codes import encode
+from mrmul.jobs.columns import concatenate, take
 from mrmul.jobs.strings import BYTES, TEXT
 from mrmul.runtime.shuffle import Buffers
 
 Batch = tuple[pa.Array, pa.Array]
 """A column of keys and a column of values."""
 
-# What sorting or grouping needs for each pair, beside the pair.
-_WORKSPACE_PER_PAIR = 40
+_SORTING_BYTES_PER_PAIR = 40  # the indices and words that sorting or grouping needs
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """Keys and values, with the keys' codes unless the keys are text, which is its own code."""
+    """A chunk of key-value pairs, with the codes by which the keys are hashed and sorted."""
 
-    arrays: tuple[pa.Array, ...]
+    keys: pa.Array
+    values: pa.Array
+    stored_codes: pa.Array | None = None
+    """None if the keys are text, which is its own code."""
 
     @classmethod
     def of(cls, keys: pa.Array, values: pa.Array) -> Pairs:
         """The pairs with these keys and values. It raises `TypeError` for what cannot be a key."""
-        is_text = keys.type == TEXT and not keys.null_count
-        return cls((keys, values) if is_text else (keys, values, encode(keys)))
+        return cls(keys, values, None if keys.type == TEXT and not keys.null_count else encode(keys))
 
     @classmethod
-    def concatenate(cls, pieces: Sequence[Pairs]) -> Pairs:
-        """The pieces end to end."""
-        all_text = all(piece.keys.type == TEXT for piece in pieces)
-        rows = [piece.arrays[:2] if all_text else (piece.keys, piece.values, piece.codes) for piece in pieces]
-        return cls(tuple(map(columns.concatenate, zip(*rows, strict=True))))
+    def concatenate(cls, chunks: Sequence[Pairs]) -> Pairs:
+        """The chunks end to end."""
+        all_text = all(chunk.keys.type == TEXT for chunk in chunks)
+        codes = None if all_text else concatenate([chunk.codes for chunk in chunks])
+        return cls(concatenate([c.keys for c in chunks]), concatenate([c.values for c in chunks]), codes)
 
     @classmethod
     def from_buffers(cls, buffers: Buffers) -> Pairs:
-        """The pairs in a buffers, uncopied."""
-        return cls(tuple(pa.ipc.open_stream(pa.py_buffer(buffers[0])).read_next_batch().columns))
+        """The inverse of `to_buffers`. It copies nothing."""
+        return cls(*pa.ipc.open_stream(pa.py_buffer(buffers[0])).read_next_batch().columns)
 
     def to_buffers(self) -> Buffers:
-        """One buffer, in Arrow's stream format."""
-        batch = pa.record_batch(list(self.arrays), ["key", "value", "code"][: len(self.arrays)])
+        """The pairs as they are shuffled and spilled: one buffer, in Arrow's stream format."""
+        batch = pa.record_batch(self.arrays, ["key", "value", "code"][: len(self.arrays)])
         schema = batch.schema.serialize()
         buffer = pa.allocate_buffer(schema.size + pa.ipc.get_record_batch_size(batch) + 8)
         with pa.ipc.new_stream(pa.FixedSizeBufferWriter(buffer), batch.schema) as stream:
@@ -54,39 +55,28 @@ class Pairs:
         return (np.frombuffer(buffer, np.uint8),)
 
     @property
-    def keys(self) -> pa.Array:
-        """The column of keys."""
-        return self.arrays[0]
-
-    @property
-    def values(self) -> pa.Array:
-        """The column of values."""
-        return self.arrays[1]
+    def arrays(self) -> list[pa.Array]:
+        """The columns that are stored."""
+        return [array for array in (self.keys, self.values, self.stored_codes) if array is not None]
 
     @property
     def codes(self) -> pa.Array:
-        """The bytes by which the keys are hashed and sorted."""
-        return self.arrays[2] if len(self.arrays) > 2 else self.keys.view(BYTES)
+        return self.keys.view(BYTES) if self.stored_codes is None else self.stored_codes
 
     @property
     def size(self) -> int:
         """The bytes that it takes to hold and sort the pairs."""
-        return sum(array.nbytes for array in self.arrays) + _WORKSPACE_PER_PAIR * len(self)
+        return sum(array.nbytes for array in self.arrays) + _SORTING_BYTES_PER_PAIR * len(self)
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def __getitem__(self, rows: slice) -> Pairs:
-        return Pairs(tuple(array[rows] for array in self.arrays))
+        return Pairs(*(array[rows] for array in self.arrays))
 
     def take(self, chosen: np.ndarray) -> Pairs:
         """The pairs at these indices."""
-        return Pairs(tuple(columns.take(array, chosen) for array in self.arrays))
-
-    def spans(self, size: int) -> Iterator[slice]:
-        """Runs of rows that take about `size` bytes each."""
-        step = max(1, len(self) * size // max(self.size, 1))
-        return (slice(start, start + step) for start in range(0, len(self), step))
+        return Pairs(*(take(array, chosen) for array in self.arrays))
 
 
 @dataclass(frozen=True)
@@ -98,12 +88,12 @@ class Groups:
     bounds: np.ndarray
 
 
-def gather(pieces: Iterator[Pairs], size: int) -> tuple[list[Pairs], bool]:
-    """Take pieces until they pass `size` bytes, and say whether they ran out first."""
+def gather(chunks: Iterator[Pairs], size: int) -> tuple[list[Pairs], bool]:
+    """The next chunks, until they pass `size` bytes, and whether they ran out before that."""
     held = []
-    for piece in pieces:
-        held.append(piece)
-        size -= piece.size
+    for chunk in chunks:
+        held.append(chunk)
+        size -= chunk.size
         if size < 0:
             return held, False
     return held, True

@@ -1,4 +1,4 @@
-"""Fields of key-tab-value text.
+"""Quoting the fields of a job's text output, so that a later job can read them back.
 
 A field with a tab or a line break is written as a JSON string. So is one that would be taken for such a
 string, or for a byte-order mark. All others, backslashes and quotes included, are written as they are.
@@ -19,12 +19,12 @@ _NEEDS_QUOTING = rf"[\t\n\r]|^\x{{feff}}|{_QUOTED}"
 
 
 def quote(fields: pa.Array) -> pa.Array:
-    """The fields as they are written."""
+    """The fields as they are written to a file."""
     return _rewrite(fields, b"\t\n\r\\\xef", _NEEDS_QUOTING, _to_json)
 
 
 def unquote(fields: pa.Array) -> pa.Array:
-    """The fields that `quote` was given."""
+    """The inverse of `quote`."""
     return _rewrite(fields, b"\\", _QUOTED, _from_json)
 
 
@@ -37,11 +37,10 @@ def _from_json(field: str) -> str:
 
 
 def _rewrite(fields: pa.Array, signs: bytes, pattern: str, change: Callable[[str], str]) -> pa.Array:
-    """Change the fields that match. They hold one of the bytes in `signs`, which are quicker to look for."""
+    """Apply `change` to the fields that match `pattern`. Every match holds one of the bytes in `signs`."""
     everything = content(fields).tobytes()
-    if not any(sign in everything for sign in signs):
+    if not any(sign in everything for sign in signs):  # much quicker than the pattern
         return fields
     matches = pc.match_substring_regex(fields, pattern)
-    return pc.replace_with_mask(
-        fields, matches, pa.array(map(change, fields.filter(matches).to_pylist()), TEXT)
-    )
+    changed = pa.array(map(change, fields.filter(matches).to_pylist()), TEXT)
+    return pc.replace_with_mask(fields, matches, changed)

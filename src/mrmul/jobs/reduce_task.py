@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import chain, groupby, pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from mrmul.jobs.calls import Reduction
-from mrmul.jobs.columns import take, to_objects
+from mrmul.jobs.columns import Item, take, to_objects
 from mrmul.jobs.job import Job
 from mrmul.jobs.pairs import Batch, Groups, Pairs, gather
 from mrmul.jobs.sorting import Sorter
@@ -19,75 +18,76 @@ from mrmul.runtime.meter import Meter
 
 
 class ReduceTask:
-    """Turns a partition's messages into its output, and counts the work."""
+    """Turns a partition's messages into its output, and counts each key's size and workload."""
 
     def __init__(self, job: Job, sorter: Sorter, meter: Meter) -> None:
         self._step = Reduction("reduce", job.reduce, job.reduce_batches)
         self._sorter, self._meter = sorter, meter
         self._received = 0
 
-    def run(self, deliveries: list[StoredMessage]) -> Iterator[Batch]:
-        """The output, in the order of the keys. `deliveries` is emptied, to free each buffers once read."""
+    def run(self, messages: list[StoredMessage]) -> Iterator[Batch]:
+        """The output, in the order of the keys. `messages` is emptied, so that each is freed once read."""
         emitted = 0
-        pieces = _cut_at_edge_keys(self._sorter.sort(self._open(deliveries)))
-        for _, alike in groupby(pieces, lambda piece: piece.codes[0].as_py()):
-            for batch in self._reduce(alike):
+        chunks = _cut_at_edge_keys(self._sorter.sort(self._open(messages)))
+        for _, same_first_key in groupby(chunks, lambda chunk: chunk.codes[0].as_py()):
+            for batch in self._reduce(same_first_key):
                 emitted += len(batch[0])
                 yield batch
         self._meter.count_reduce_task(self._received, emitted)
 
-    def _open(self, deliveries: list[StoredMessage]) -> Iterator[Pairs]:
-        deliveries.reverse()
-        while deliveries:
-            pairs = Pairs.from_buffers(deliveries.pop().load())
+    def _open(self, messages: list[StoredMessage]) -> Iterator[Pairs]:
+        messages.reverse()
+        while messages:
+            pairs = Pairs.from_buffers(messages.pop().load())
             self._received += len(pairs)
             yield pairs
 
-    def _reduce(self, pieces: Iterator[Pairs]) -> Iterator[Batch]:
-        """Reduce one piece of whole keys, or all the pieces of one key."""
-        first = next(pieces)
-        held, is_all = gather(pieces, self._sorter.room // 4)
-        if is_all or (self._step.batched and not self._step.per_key):
-            return self._reduce_whole_keys(Pairs.concatenate([first, *held, *pieces]))
-        return self._reduce_huge_key(to_objects(first.keys[:1])[0], chain([first], held, pieces))
+    def _reduce(self, chunks: Iterator[Pairs]) -> Iterator[Batch]:
+        """Reduce one chunk of whole keys, or all the chunks of one key."""
+        first = next(chunks)
+        held, is_everything = gather(chunks, self._sorter.memory // 4)
+        if is_everything or (self._step.batched and not self._step.per_key):
+            return self._reduce_whole_keys(Pairs.concatenate([first, *held, *chunks]))
+        return self._reduce_huge_key(to_objects(first.keys[:1])[0], chain([first], held, chunks))
 
     def _reduce_whole_keys(self, pairs: Pairs) -> Iterator[Batch]:
         bounds = _key_bounds(pairs)
         sizes = np.diff(bounds)
-        work = sizes.copy()
+        workloads = sizes.copy()
         if self._step.per_key or self._step.batched:
             keys = pairs.keys if sizes.size == len(pairs) else take(pairs.keys, bounds[:-1])
-            yield from self._step.apply(Groups(keys, pairs.values, bounds), work)
+            yield from self._step.apply(Groups(keys, pairs.values, bounds), workloads)
         else:
-            work += sizes
+            workloads += sizes
             yield pairs.keys, pairs.values
-        self._meter.count_keys(sizes, work)
+        self._meter.count_keys(sizes, workloads)
 
-    def _reduce_huge_key(self, key: Any, pieces: Iterator[Pairs]) -> Iterator[Batch]:
+    def _reduce_huge_key(self, key: Item, chunks: Iterator[Pairs]) -> Iterator[Batch]:
+        """Reduce a key whose values do not fit in memory, by streaming them."""
         size = consumed = 0
 
-        def values() -> Iterator[Any]:
+        def values() -> Iterator[Item]:
             nonlocal size, consumed
-            for piece in pieces:
-                size += len(piece)
-                for value in to_objects(piece.values):
+            for chunk in chunks:
+                size += len(chunk)
+                for value in to_objects(chunk.values):
                     consumed += 1
                     yield value
 
         totals: list[int] = []
         yield from self._step.stream([(key, values())], totals)
-        self._meter.count_keys(size + sum(map(len, pieces)), consumed + totals[0])
+        self._meter.count_keys(size + sum(map(len, chunks)), consumed + totals[0])
 
 
 def _key_bounds(pairs: Pairs) -> np.ndarray:
-    """Where each key starts among sorted pairs, and then their end."""
+    """Where each key starts among sorted pairs, and where the last ends."""
     changes = pc.not_equal(pairs.codes[1:], pairs.codes[:-1]).to_numpy(zero_copy_only=False)
     return np.flatnonzero(np.concatenate([[True], changes, [True]]))
 
 
-def _cut_at_edge_keys(blocks: Iterator[Pairs]) -> Iterator[Pairs]:
-    """Cut off each block's first and last key, which alone may have more values in other blocks."""
-    for block in blocks:
-        bounds = _key_bounds(block)
-        for start, end in pairwise(sorted({0, int(bounds[1]), int(bounds[-2]), len(block)})):
-            yield block[start:end]
+def _cut_at_edge_keys(chunks: Iterator[Pairs]) -> Iterator[Pairs]:
+    """Split off each chunk's first and last key, the only ones that can have more values in other chunks."""
+    for chunk in chunks:
+        bounds = _key_bounds(chunk)
+        for start, end in pairwise(sorted({0, int(bounds[1]), int(bounds[-2]), len(chunk)})):
+            yield chunk[start:end]

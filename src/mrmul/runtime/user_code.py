@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 _MODULE_NAME = "mrmul_user_code"
 REPORT = "mrmul_report"
@@ -22,10 +21,10 @@ def report_of(error: BaseException) -> str | None:
 def load_named(
     name: str,
     kind: str,
-    is_of_kind: Callable[[Any], bool],
-    running: Callable[[Path], AbstractContextManager[Any]] = nullcontext,
-) -> Any:
-    """What `FILE.py:NAME` names. `:NAME` may be left off if the file has only one value of the kind."""
+    is_of_kind: Callable[[object], bool],
+    running: Callable[[Path], AbstractContextManager[object]] = nullcontext,
+) -> object:
+    """Run the file of `FILE.py:NAME` inside `running`, and return NAME, which `is_of_kind` must accept."""
     file, _, wanted = name.rpartition(":") if not name.endswith(".py") else (name, "", "")
     path = Path(file)
     source = path.read_bytes()
@@ -35,7 +34,7 @@ def load_named(
     with running(path):
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     values = {found: value for found, value in vars(module).items() if is_of_kind(value)}
-    if not wanted and len(values) == 1:
+    if not wanted and len(values) == 1:  # the only one needs no name
         (wanted,) = values
     if wanted not in values:
         listed = f"its {kind}s are {', '.join(values)}" if values else f"it defines no mrmul.{kind.title()}"
