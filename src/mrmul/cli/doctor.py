@@ -1,4 +1,4 @@
-"""`mrmul doctor`."""
+"""`mrmul doctor`: check the machine and the MPI set-up."""
 
 from typer import Exit, Typer
 
@@ -21,9 +21,10 @@ def doctor(threads: Threads = None, memory: Memory = None) -> None:
     from mrmul.runtime.diagnosis import diagnose
 
     workspace = workspace_of(threads, memory, None)
-    findings = diagnose(workspace)
+    checks = diagnose(workspace)
     if workspace.group.rank == 0:
-        for topic, seen, verdict, fix in findings:
-            print(f"{verdict:<6} {topic:<10} {seen}" + (f"\n{'':<18}fix: {fix}" if fix else ""), flush=True)
-    if any(finding.verdict == "wrong" for finding in findings):
+        for check in checks:
+            fix = check.fix and f"\n{'':<18}fix: {check.fix}"
+            print(f"{check.verdict:<6} {check.topic:<10} {check.seen}{fix}", flush=True)
+    if any(check.verdict == "wrong" for check in checks):
         raise Exit(1)

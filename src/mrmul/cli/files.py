@@ -1,4 +1,4 @@
-"""`mrmul info` and `mrmul convert`."""
+"""`mrmul info` and `mrmul convert`: describe a matrix file, or change its format."""
 
 import json
 from pathlib import Path
@@ -9,6 +9,7 @@ from typer import Argument, Option, Typer
 from mrmul.cli.file_options import with_read_options
 from mrmul.cli.options import Memory, Scratch, Threads, workspace_of
 from mrmul.io.options import ReadOptions
+from mrmul.runtime.budget import format_size
 
 commands = Typer()
 
@@ -60,16 +61,13 @@ def info(
 
 
 def _describe(facts: dict[str, Any]) -> str:
-    from mrmul.runtime.budget import format_size
-
     rows, columns = facts["shape"]
     mean = facts["nnz"] / max(rows, 1)
+    zeros = f" ({facts['stored_zeros']} stored zeros)" if facts["stored_zeros"] else ""
     lines = {
         "format": facts["format"],
         "shape": f"{rows} x {columns}",
-        "entries": f"{facts['nnz']} ({facts['stored_zeros']} stored zeros)"
-        if facts["stored_zeros"]
-        else facts["nnz"],
+        "entries": f"{facts['nnz']}{zeros}",
         "values": facts["dtype"],
         "a row": f"mean {mean:.4g}, most {facts['longest_row']}, {facts['empty_rows']} empty",
         "in memory": format_size(facts["bytes"]),

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from types import ModuleType
+from typing import Annotated
 
 from typer import Option, Typer
 
@@ -22,7 +23,8 @@ Columns = Annotated[int | None, Option("--columns", "--cols", help="Default: as 
 Seed = Annotated[int, Option(help="The same seed gives the same matrix.")]
 
 
-def _write(output: Path, make: Callable[[Any], Any]) -> None:
+def _write(output: Path, make: Callable[[ModuleType], object]) -> None:
+    """On the first rank, write what `make` builds with the module `generate`, which is slow to import."""
     from mrmul.io.write import check_output, write
     from mrmul.matrix import generate
 

@@ -2,15 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from mrmul.runtime.launch import launched_rank
 from mrmul.runtime.tables import table
-
-if TYPE_CHECKING:
-    from mrmul.runtime.checkpoint.layout import Status
 
 commands = Typer()
 
@@ -27,21 +24,18 @@ def status(
       mrmul status saved/
       mrmul status saved/ --json
     """
-    from mrmul.runtime.checkpoint.layout import read_status
+    from mrmul.runtime.checkpoint.layout import STATES, read_status
 
     found = read_status(folder)
-    if launched_rank() == 0:
-        plain = {"kind": found.kind, "running": found.holder is not None, "phases": found.phases}
-        print(json.dumps(plain) if as_json else _describe(found))
-
-
-def _describe(found: "Status") -> str:
-    from mrmul.runtime.checkpoint.layout import STATES
-
+    if launched_rank() != 0:
+        return
+    if as_json:
+        print(json.dumps({"kind": found.kind, "running": found.holder is not None, "phases": found.phases}))
+        return
     state = "stopped: run the same command again to carry on"
     if found.holder:
         state = f"running: process {found.holder['pid']} on {found.holder['host']}"
     rows = [["phase", "tasks", *STATES]]
     for name, tasks in found.phases.items():
         rows.append([name, *(f"{count:,}" for count in (len(tasks), *map(tasks.count, STATES)))])
-    return f"{found.kind}, {state}\n{table(rows)}"
+    print(f"{found.kind}, {state}\n{table(rows)}")

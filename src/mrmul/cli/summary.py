@@ -1,4 +1,4 @@
-"""A ledger as a table for people."""
+"""The summary of a ledger that a command prints."""
 
 from __future__ import annotations
 
@@ -8,28 +8,32 @@ from mrmul.runtime.budget import format_size
 from mrmul.runtime.tables import table
 
 if TYPE_CHECKING:
-    from mrmul.runtime.ledger import Ledger
+    from mrmul.runtime.ledger import Ledger, PassRecord
+
+
+def _cells(number: int, record: PassRecord, is_product: bool) -> dict[str, str]:
+    """A pass's row of the table, by heading."""
+    return {
+        "pass": str(number),
+        "reducers": f"{record.reducers:,}",
+        "r": f"{record.r:,.3f}" if record.map_input else "-",
+        "q": f"{record.q:,}",
+        "w": f"{record.w:,}",
+        **({"w_merge": f"{record.w_merge:,}"} if is_product else {}),
+        "wire": format_size(record.wire_bytes),
+        **{phase: f"{seconds:.3f} s" for phase, seconds in record.seconds.items()},
+    }
 
 
 def describe(ledger: Ledger) -> str:
-    """A short table of r, q and w, with the bounds."""
+    """A table of each pass's r, q and w, then the costs of the whole run and the lower bounds."""
     grid = ledger.grid and " x ".join(map(str, ledger.grid))
     mapping = ledger.mapping and f"{ledger.mapping} mapping"
     ranks = f"{ledger.ranks} rank{'s' * (ledger.ranks > 1)}"
-    rows = [["pass", "reducers", "r", "q", "w", "w_merge", "wire", "map", "shuffle", "reduce"]]
-    for number, record in enumerate(ledger.passes, 1):
-        rows.append(
-            [
-                str(number),
-                f"{record.reducers:,}",
-                f"{record.r:,.3f}" if record.map_input else "-",
-                *(f"{count:,}" for count in (record.q, record.w, record.w_merge)),
-                format_size(record.wire_bytes),
-                *(f"{seconds:.3f} s" for seconds in record.seconds.values()),
-            ]
-        )
-    if ledger.grid is None:  # w_merge is a measure of products
-        rows = [row[:5] + row[6:] for row in rows]
+    passes = [
+        _cells(number, record, ledger.grid is not None) for number, record in enumerate(ledger.passes, 1)
+    ]
+    rows = [list(passes[0]), *(list(cells.values()) for cells in passes)]
     lines = [", ".join(part for part in (ledger.algorithm, grid, mapping, ranks) if part), table(rows)]
     if saved := sum(record.combiner_saved for record in ledger.passes):
         lines.append(f"the combiner saved {saved:,} pairs")

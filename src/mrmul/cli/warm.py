@@ -1,4 +1,4 @@
-"""`mrmul warm`."""
+"""`mrmul warm`: compile the kernels ahead of a run."""
 
 import os
 import sys
@@ -26,6 +26,7 @@ def warm(
     Example: mrmul warm --dtype float32 --semiring min_plus --filters
     """
     from mrmul.io.warm import warm as warm_formats
+    from mrmul.jobs import warm as warm_jobs
     from mrmul.spgemm.warm import warm as warm_product
     from mrmul_kernels.compiler.cache import cache_folder
 
@@ -40,7 +41,5 @@ def warm(
                     warm_product(kind, load_semiring(name), filters)
             warm_formats()
             if jobs:
-                from mrmul.jobs import warm as warm_jobs
-
                 warm_jobs()
             print(f"the kernels are in {folder}", file=sys.stderr)

@@ -13,10 +13,11 @@ from mrmul.matrix.csr import distinct
 from mrmul.matrix.scipy_csr import csr_of
 from mrmul.runtime.budget import default_budget, format_size
 
-_PEAK_BYTES_PER_ENTRY = 40
+_PEAK_BYTES_PER_ENTRY = 40  # the matrix, and the arrays from which it is drawn
 
 
 def _check_size(entries: float, **sizes: int) -> None:
+    """Refuse negative sizes, and more entries than the free memory holds."""
     for name, size in sizes.items():
         if size < 0:
             raise ValueError(f"{name.replace('_', ' ')} cannot be negative, and is {size}")
@@ -33,12 +34,12 @@ def _with_values(
 
 
 def uniform(rows: int, columns: int, per_row: int, seed: int = 0) -> csr_array:
-    """Exactly `per_row` entries in each row, at uniformly random columns."""
+    """A matrix with exactly `per_row` entries in each row, at uniformly random columns."""
     if per_row > columns:
         raise ValueError(f"a row of {columns:,} columns cannot have {per_row:,} entries")
     _check_size(rows * (per_row + 1), rows=rows, columns=columns, entries_a_row=per_row, seed=seed)
     random = np.random.default_rng(seed)
-    if 4 * per_row > columns:
+    if 4 * per_row > columns:  # redrawing the repeats would take many rounds
         picked = random.permuted(np.tile(np.arange(columns), (rows, 1)), axis=1)[:, :per_row]
     else:
         picked = random.integers(0, max(columns, 1), (rows, per_row))
@@ -50,12 +51,12 @@ def uniform(rows: int, columns: int, per_row: int, seed: int = 0) -> csr_array:
 
 
 def dense(rows: int, columns: int, seed: int = 0) -> csr_array:
-    """Every entry is stored."""
+    """A sparse matrix in which every entry is stored."""
     return uniform(rows, columns, columns, seed)
 
 
 def rmat(scale: int, per_row: int = 16, seed: int = 0) -> csr_array:
-    """A power-law graph on 2^scale vertices, from `per_row` draws a vertex with Graph500's quadrant odds."""
+    """An R-MAT power-law graph on 2^scale vertices: `per_row` edges drawn a vertex, with Graph500's odds."""
     if scale > 30:
         raise ValueError(f"the scale is the base-2 logarithm of the rows, at most 30, not {scale}")
     _check_size(2.0**scale * (per_row + 1), scale=scale, entries_a_row=per_row, seed=seed)

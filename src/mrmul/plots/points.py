@@ -1,4 +1,4 @@
-"""A sweep's points as CSV. This needs no Matplotlib."""
+"""Writing and reading a sweep's points as CSV. This needs no Matplotlib."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from mrmul.spgemm.sweep import Point
 
 
 def format_points(points: Sequence[Point]) -> str:
-    """A header, and a line for each point."""
+    """The points as CSV, with a header."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([Point._fields, *points])
     return text.getvalue()

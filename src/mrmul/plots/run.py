@@ -1,4 +1,4 @@
-"""What one run did, and how a series of runs scales."""
+"""Plots of ledgers: what one run did, and how a series of runs scales."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _COLOURS = {"map": "tab:blue", "shuffle": "tab:orange", "reduce": "tab:green"}
 
 
 def draw_run(ledger: Ledger) -> Figure:
-    """Each rank's phases in time, the load on the reducers, and who sent how much to whom."""
+    """Plot each rank's phases in time, the load on the reducers, and who sent how much to whom."""
     figure = Figure(figsize=(13, 4), dpi=100, layout="constrained")
     grid = ledger.grid and " × ".join(map(str, ledger.grid))
     parts = (ledger.algorithm, grid, ledger.mapping, f"{ledger.ranks} ranks", f"r = {ledger.passes[0].r:.3g}")
@@ -32,14 +32,12 @@ def _draw_phases(axes: Axes, ledger: Ledger) -> None:
     for record in ledger.passes:
         for rank, part in enumerate(record.by_rank):
             bars = [(start, end - start) for _, start, end in part.timeline]
-            axes.broken_barh(
-                bars, (rank - 0.4, 0.8), facecolors=[_COLOURS[span[0]] for span in part.timeline]
-            )
+            colours = [_COLOURS[phase] for phase, _, _ in part.timeline]
+            axes.broken_barh(bars, (rank - 0.4, 0.8), facecolors=colours)
     handles = [Patch(color=colour, label=name) for name, colour in _COLOURS.items()]
     axes.legend(handles=handles, ncols=3, fontsize="small", loc="upper right")
-    axes.set(
-        title="Phases", xlabel="seconds", ylabel="rank", ylim=(ledger.ranks - 0.5, -0.5 - 0.15 * ledger.ranks)
-    )
+    axes.set(title="Phases", xlabel="seconds", ylabel="rank")
+    axes.set_ylim(ledger.ranks - 0.5, -0.5 - 0.15 * ledger.ranks)  # with room for the legend on top
     axes.set_yticks(range(0, ledger.ranks, -(-ledger.ranks // 8)))
 
 
@@ -65,27 +63,22 @@ def _draw_traffic(figure: Figure, axes: Axes, ledger: Ledger) -> None:
         for sender, part in enumerate(record.by_rank):
             for receiver, size in part.sent:
                 sent[sender, receiver] += size
-    figure.colorbar(
-        axes.imshow(sent, cmap="Blues", vmin=0, vmax=max(sent.max(), 1)), format=EngFormatter("B")
-    )
+    image = axes.imshow(sent, cmap="Blues", vmin=0, vmax=max(sent.max(), 1))
+    figure.colorbar(image, format=EngFormatter("B"))
     axes.set(title="Bytes on the wire", xlabel="to rank", ylabel="from rank")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
 def draw_scaling(series: Sequence[str], ledgers: Sequence[Ledger]) -> Figure:
-    """The time in the passes against the ranks, with a line for each series."""
+    """Plot the time in the passes against the ranks, with a line for each series."""
     figure = Figure(figsize=(6, 4), dpi=110, layout="constrained")
     axes = figure.subplots()
     for name in dict.fromkeys(series):
         runs = [ledger for ledger, its_series in zip(ledgers, series, strict=True) if its_series == name]
-        times = sorted(
-            (run.ranks, sum(sum(record.seconds.values()) for record in run.passes)) for run in runs
-        )
+        times = sorted((run.ranks, sum(sum(p.seconds.values()) for p in run.passes)) for run in runs)
         axes.loglog(*zip(*times, strict=True), "o-", label=name.replace("$", r"\$"))
-    axes.set(
-        title="Scaling", xlabel="ranks", ylabel="seconds", xticks=sorted({ledger.ranks for ledger in ledgers})
-    )
+    axes.set(title="Scaling", xlabel="ranks", ylabel="seconds", xticks=sorted({run.ranks for run in ledgers}))
     axes.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
     axes.grid(alpha=0.3)
     axes.legend()

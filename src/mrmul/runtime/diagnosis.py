@@ -22,14 +22,14 @@ from mrmul.runtime.workspace import Workspace
 from mrmul_kernels.compiler import cpu
 from mrmul_kernels.compiler.cache import cache_folder
 
-_SMALL_BUDGET = 2**28
-_PROBE_BYTES = 2**25
+_SMALL_BUDGET = 2**28  # under this, ordinary products spill
+_PROBE_BYTES = 2**25  # what a rank sends to time the shuffle
 # Gigabit Ethernet's rate. A cluster's fast network gives each node many times more.
 _SLOW_BYTES_A_SECOND = 125e6
 
 
-class Finding(NamedTuple):
-    """What a check saw. A `note` costs speed or a feature; what is `wrong` needs its fix."""
+class Check(NamedTuple):
+    """One line of `mrmul doctor`. A `note` costs speed or a feature; what is `wrong` needs its fix."""
 
     topic: str
     seen: str
@@ -37,8 +37,8 @@ class Finding(NamedTuple):
     fix: str = ""
 
 
-class Seat(NamedTuple):
-    """Where a rank runs, and what it has there."""
+class _Resources(NamedTuple):
+    """A rank's node, and the cores, threads and memory budget that it has there."""
 
     node: str
     cores: set[int]
@@ -46,27 +46,27 @@ class Seat(NamedTuple):
     memory: int
 
 
-def diagnose(workspace: Workspace) -> list[Finding]:
-    """Every finding, the same on all ranks. Collective."""
+def diagnose(workspace: Workspace) -> list[Check]:
+    """Run every check. Collective, and every rank gets the same results."""
     group = workspace.group
     with group.together():
         node = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
-        seat = Seat(node, os.sched_getaffinity(0), workspace.threads, workspace.memory)
+        own = _Resources(node, os.sched_getaffinity(0), workspace.threads, workspace.memory)
         local = [*_check_mpi(group.size), _check_cpu(), _check_cache()]
-    seats = group.allgather(seat)
-    findings = _merge([seat.node for seat in seats], group.allgather(local))
-    return [*findings, *_check_nodes(seats), _check_memory(seats), _check_bandwidth(workspace, seats)]
+    resources = group.allgather(own)
+    checks = [*_merge([rank.node for rank in resources], group.allgather(local)), *_check_nodes(resources)]
+    return [*checks, _check_memory(resources), _check_bandwidth(workspace, resources)]
 
 
-def _merge(nodes: list[str], by_rank: list[list[Finding]]) -> Iterator[Finding]:
-    """Each finding once, with its nodes' names if some rank saw otherwise."""
-    witnesses: dict[Finding, list[str]] = defaultdict(list)
-    for node, findings in zip(nodes, by_rank, strict=True):
-        for finding in findings:
-            witnesses[finding].append(node)
-    for finding, names in witnesses.items():
+def _merge(nodes: list[str], by_rank: list[list[Check]]) -> Iterator[Check]:
+    """Each distinct result once, with the names of its nodes unless every rank had it."""
+    seen_on: dict[Check, list[str]] = defaultdict(list)
+    for node, checks in zip(nodes, by_rank, strict=True):
+        for check in checks:
+            seen_on[check].append(node)
+    for check, names in seen_on.items():
         where = "" if len(names) == len(nodes) else f" (on {_listed(names)})"
-        yield finding._replace(seen=finding.seen + where)
+        yield check._replace(seen=check.seen + where)
 
 
 def _listed(names: list[str]) -> str:
@@ -74,7 +74,7 @@ def _listed(names: list[str]) -> str:
     return ", ".join(distinct[:4]) + (f" and {len(distinct) - 4} more" if len(distinct) > 4 else "")
 
 
-def _check_mpi(ranks: int) -> Iterator[Finding]:
+def _check_mpi(ranks: int) -> Iterator[Check]:
     import mpi4py
 
     if ranks == 1:
@@ -83,11 +83,11 @@ def _check_mpi(ranks: int) -> Iterator[Finding]:
         from mpi4py import MPI
     except (ImportError, RuntimeError):
         fix = "for several ranks, load your cluster's MPI module, or install mrmul with its `mpich` extra"
-        yield Finding("MPI", "no library loads", "note", fix)
+        yield Check("MPI", "no library loads", "note", fix)
         return
     vendor, version = library_name(), MPI.get_vendor()[1]
-    yield Finding("MPI", f"{vendor} {'.'.join(map(str, version))}, {_loaded_library()}")
-    yield Finding("launcher", f"its {ranks} ranks share one world") if ranks > 1 else _check_mpiexec(vendor)
+    yield Check("MPI", f"{vendor} {'.'.join(map(str, version))}, {_loaded_library()}")
+    yield Check("launcher", f"its {ranks} ranks share one world") if ranks > 1 else _check_mpiexec(vendor)
 
 
 def _loaded_library() -> Path | str:
@@ -95,34 +95,34 @@ def _loaded_library() -> Path | str:
     return next((path for path in mapped if path.name.startswith("libmpi")), "linked in")
 
 
-def _check_mpiexec(vendor: str) -> Finding:
+def _check_mpiexec(vendor: str) -> Check:
     """Whether the mpiexec on the PATH is of the library's family. Nothing is launched."""
     is_open_mpi = vendor == "Open MPI"
     srun = matching_srun()
     fix = f"put the mpiexec of {vendor} first on the PATH, or use {srun}"
     if (mpiexec := shutil.which("mpiexec")) is None:
-        return Finding("launcher", "no mpiexec on the PATH", "note", fix)
+        return Check("launcher", "no mpiexec on the PATH", "note", fix)
     try:
         banner = subprocess.run([mpiexec, "--version"], capture_output=True, timeout=30).stdout
     except (OSError, subprocess.TimeoutExpired):
-        return Finding("launcher", f"{mpiexec} does not run", "wrong", fix)
+        return Check("launcher", f"{mpiexec} does not run", "wrong", fix)
     of_open_mpi = b"Open MPI" in banner or b"OpenRTE" in banner
     if not (of_open_mpi or b"HYDRA" in banner or b"Intel" in banner):
-        return Finding("launcher", f"{mpiexec} is of an unknown kind", "note", "run mrmul doctor under it")
+        return Check("launcher", f"{mpiexec} is of an unknown kind", "note", "run mrmul doctor under it")
     if of_open_mpi != is_open_mpi:
-        return Finding("launcher", f"{mpiexec} does not match {vendor}", "wrong", fix)
-    return Finding("launcher", f"{mpiexec} matches; under SLURM use {srun}")
+        return Check("launcher", f"{mpiexec} does not match {vendor}", "wrong", fix)
+    return Check("launcher", f"{mpiexec} matches; under SLURM use {srun}")
 
 
-def _check_cpu() -> Finding:
+def _check_cpu() -> Check:
     offered = {"AVX2": cpu.AVX2, "AVX-512": cpu.AVX512, "VBMI2": cpu.BYTE_COMPRESS}
     seen = f"{cpu.CPU_NAME}, with {', '.join(name for name in offered if offered[name]) or 'no AVX2'}"
     if forced := [name for name in ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES") if name in os.environ]:
-        return Finding("CPU", seen, "note", f"unset {' and '.join(forced)}, to compile for this very CPU")
-    return Finding("CPU", seen)
+        return Check("CPU", seen, "note", f"unset {' and '.join(forced)}, to compile for this very CPU")
+    return Check("CPU", seen)
 
 
-def _check_cache() -> Finding:
+def _check_cache() -> Check:
     folder = cache_folder()
     try:
         kernels = len(list(folder.glob("*.kernel")))
@@ -130,49 +130,49 @@ def _check_cache() -> Finding:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError:
         fix = "name a writable folder in MRMUL_CACHE_DIR, or each run compiles what it lacks"
-        return Finding("cache", f"{folder} is not writable", "wrong", fix)
+        return Check("cache", f"{folder} is not writable", "wrong", fix)
     if not kernels:
-        return Finding("cache", f"{folder} is empty", "note", "run `mrmul warm` on a compute node")
-    return Finding("cache", f"{folder} holds {kernels:,} kernels")
+        return Check("cache", f"{folder} is empty", "note", "run `mrmul warm` on a compute node")
+    return Check("cache", f"{folder} holds {kernels:,} kernels")
 
 
-def _check_nodes(seats: list[Seat]) -> Iterator[Finding]:
-    """One finding for each set of nodes that are used alike."""
-    by_node: dict[str, list[Seat]] = defaultdict(list)
-    for seat in seats:
-        by_node[seat.node].append(seat)
+def _check_nodes(resources: list[_Resources]) -> Iterator[Check]:
+    """Compare threads with cores, once for each set of nodes that have the same counts."""
+    by_node: dict[str, list[_Resources]] = defaultdict(list)
+    for rank in resources:
+        by_node[rank.node].append(rank)
     alike: dict[tuple[int, int, int], list[str]] = defaultdict(list)
     for node, here in by_node.items():
-        cores = set().union(*(seat.cores for seat in here))
-        alike[len(here), sum(seat.threads for seat in here), len(cores)].append(node)
+        cores = set().union(*(rank.cores for rank in here))
+        alike[len(here), sum(rank.threads for rank in here), len(cores)].append(node)
     for (ranks, threads, usable), nodes in alike.items():
         counts = ((ranks, "rank"), (threads, "thread"), (usable, "core"))
         seen = "{}: {}, {} in all, {}".format(
-            _listed(nodes), *(f"{count} {noun}{'s' * (count > 1)}" for count, noun in counts)
+            _listed(nodes), *(f"{n} {noun}{'s' * (n > 1)}" for n, noun in counts)
         )
         if threads > usable:
             fix = "start fewer ranks on a node, lower MRMUL_THREADS, or give each rank more cores"
-            yield Finding("nodes", seen, "wrong", fix)
+            yield Check("nodes", seen, "wrong", fix)
         elif "OMPI_COMM_WORLD_SIZE" in os.environ and usable < (os.cpu_count() or 0):
-            yield Finding("nodes", seen, "note", "for the node's other cores, add `--bind-to none`")
+            yield Check("nodes", seen, "note", "for the node's other cores, add `--bind-to none`")
         else:
-            yield Finding("nodes", seen)
+            yield Check("nodes", seen)
 
 
-def _check_memory(seats: list[Seat]) -> Finding:
-    least = min(seat.memory for seat in seats)
+def _check_memory(resources: list[_Resources]) -> Check:
+    least = min(rank.memory for rank in resources)
     seen = f"a budget of {format_size(least)} a rank"
     if least < _SMALL_BUDGET:
-        return Finding("memory", seen, "note", "ask for more (sbatch --mem), or start fewer ranks on a node")
-    return Finding("memory", seen)
+        return Check("memory", seen, "note", "ask for more (sbatch --mem), or start fewer ranks on a node")
+    return Check("memory", seen)
 
 
-def _check_bandwidth(workspace: Workspace, seats: list[Seat]) -> Finding:
+def _check_bandwidth(workspace: Workspace, resources: list[_Resources]) -> Check:
     """Time the real shuffle, as the best of three on the slowest rank."""
     group = workspace.group
     if group.size == 1:
-        return Finding("Alltoallv", "not measured: run mrmul doctor under mpiexec or srun")
-    each = min(_PROBE_BYTES, *(seat.memory // 4 for seat in seats)) // (group.size - 1)
+        return Check("Alltoallv", "not measured: run mrmul doctor under mpiexec or srun")
+    each = min(_PROBE_BYTES, *(rank.memory // 4 for rank in resources)) // (group.size - 1)
     outbox = [[Message(None, (np.ones(each, np.uint8),))]] * group.size
     timings = []
     for _ in range(3):
@@ -181,8 +181,8 @@ def _check_bandwidth(workspace: Workspace, seats: list[Seat]) -> Finding:
         timings.append(max(group.allgather(time.perf_counter() - began)))
     rate = each * (group.size - 1) / min(timings)
     seen = f"{format_size(rate)}/s out of each rank"
-    nodes = len({seat.node for seat in seats})
+    nodes = len({rank.node for rank in resources})
     if nodes > 1 and rate * group.size / nodes < _SLOW_BYTES_A_SECOND:
         fix = "use the cluster's own MPI, which knows its fast network, in place of the `mpich` extra"
-        return Finding("Alltoallv", seen, "note", fix)
-    return Finding("Alltoallv", seen)
+        return Check("Alltoallv", seen, "note", fix)
+    return Check("Alltoallv", seen)

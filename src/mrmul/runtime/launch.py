@@ -1,4 +1,4 @@
-"""Finding out whether a launcher started this process, without loading MPI when none did."""
+"""Finding this process's MPI world. The launchers' variables tell if it has one, without loading MPI."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 
-class _Launcher(NamedTuple):
+class _Variables(NamedTuple):
     """The names of the variables that a launcher sets. Some name no size, or only that of this node."""
 
     rank: str
@@ -33,20 +33,21 @@ class _Launch(NamedTuple):
 
 # Variables are inherited, so a launcher comes before those that it may run inside.
 _LAUNCHERS = (
-    _Launcher("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),  # Open MPI
-    _Launcher("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),  # MVAPICH
-    _Launcher("MPIRUN_RANK", "MPIRUN_NPROCS"),  # its mpirun_rsh
-    _Launcher("PMI_ID", size_on_node="MPI_LOCALNRANKS"),  # Hydra with -pmi-port
-    _Launcher("PMI_RANK", "PMI_SIZE"),  # Hydra, of MPICH and Intel MPI
-    _Launcher("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"),  # jsrun
-    _Launcher("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
-    _Launcher("PALS_RANKID", size_on_node="PALS_LOCAL_SIZE"),
-    _Launcher("ALPS_APP_PE"),  # aprun
-    _Launcher("PMIX_RANK"),
+    _Variables("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),  # Open MPI
+    _Variables("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),  # MVAPICH
+    _Variables("MPIRUN_RANK", "MPIRUN_NPROCS"),  # its mpirun_rsh
+    _Variables("PMI_ID", size_on_node="MPI_LOCALNRANKS"),  # Hydra with -pmi-port
+    _Variables("PMI_RANK", "PMI_SIZE"),  # Hydra, of MPICH and Intel MPI
+    _Variables("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"),  # jsrun
+    _Variables("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
+    _Variables("PALS_RANKID", size_on_node="PALS_LOCAL_SIZE"),
+    _Variables("ALPS_APP_PE"),  # aprun
+    _Variables("PMIX_RANK"),
     # SLURM_NTASKS is no guide: a plain `python` in a batch script sees it too.
-    _Launcher("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    _Variables("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
 _survivors: list[Intracomm] = []
+"""The world after each loss of ranks, the latest last."""
 
 
 def _number(variable: str) -> int | None:
@@ -66,7 +67,7 @@ def _launch() -> _Launch:
 
 
 def _is_misleading(rank_variable: str) -> bool:
-    """Whether SLURM set a variable, and it may not describe this process."""
+    """Whether a rank variable may be inherited from a SLURM step of which this process is not a task."""
     in_step = "SLURM_STEP_NUM_TASKS" in os.environ
     if rank_variable == "SLURM_PROCID":
         return not in_step or _is_in_slurm_shell()
@@ -175,14 +176,14 @@ def _load_world() -> Intracomm:
 
 
 def library_name() -> str:
-    """The name of the MPI library, which this loads."""
+    """The name of the MPI library. Asking for it loads the library."""
     from mpi4py import MPI
 
     return "Cray MPICH" if "CRAY MPICH" in MPI.Get_library_version() else MPI.get_vendor()[0]
 
 
 def matching_srun() -> str:
-    """How `srun` starts ranks of the MPI library, as words for a message."""
+    """The `srun` command that suits the MPI library, as it is quoted in a message."""
     return {
         "Open MPI": "`srun --mpi=pmix`",
         "Cray MPICH": "`srun --mpi=cray_shasta`",
@@ -196,5 +197,5 @@ def has_lost_ranks() -> bool:
 
 
 def replace_world(survivors: Intracomm) -> None:
-    """From now on, these are all the ranks."""
+    """Make `world` return the ranks that are left after others have died."""
     _survivors.append(survivors)
