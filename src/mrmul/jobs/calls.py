@@ -94,7 +94,7 @@ class Reduction:
         return self.per_key is add_up and self.batched is None
 
     def apply(self, groups: Groups, workloads: np.ndarray | None = None) -> Iterator[Batch]:
-        """Reduce each group. `workloads` holds each key's number of values, and becomes consumed + emitted."""
+        """Reduce each group. `workloads` goes from each key's number of values to consumed + emitted."""
         if self.batched is not None:
             yield from self._apply_batched(self.batched, groups, workloads)
         elif self.adds_up and largest_magnitude(groups.values) * len(groups.values) < 2**63:

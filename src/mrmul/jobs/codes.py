@@ -71,7 +71,7 @@ def _encode_one(key: object) -> bytes:
 
 
 def _encode_number(number: int | float) -> bytes:
-    """The nearest float's bits, flipped so that they sort, and then the code of a large integer's remainder."""
+    """The nearest float's bits, flipped to sort, and then the code of a large integer's remainder."""
     (bits,) = struct.unpack(">Q", struct.pack(">d", float(number)))
     nearest = (bits ^ (_SIGN if bits < _SIGN else _ALL_BITS)).to_bytes(8)
     rest = number - int(float(number)) if isinstance(number, int) else 0

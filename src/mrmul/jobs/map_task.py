@@ -27,7 +27,7 @@ _RECORDS_PER_PULSE = 32  # few, since a user's function may be slow
 
 @dataclass
 class MapTask:
-    """Maps one split, holding about `window` bytes of pairs at a time. Its output depends only on its fields."""
+    """Maps one split, about `window` bytes of pairs at a time. Its output depends only on its fields."""
 
     job: Job
     source: InputFormat

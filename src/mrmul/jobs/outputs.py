@@ -22,7 +22,7 @@ OutputFormat = Callable[[Path, Iterable[Batch]], None]
 
 
 def write_text(path: Path, batches: Iterable[Batch]) -> None:
-    """Write lines of UTF-8: the key, a tab and the value. A value that is a tuple has a tab between its fields."""
+    """Write lines of UTF-8: the key, a tab and the value. A tuple value has a tab between its fields."""
     with path.open("wb") as file:
         for keys, values in batches:
             file.write(content(paste([_field(keys), *_fields(values)], b"\t", b"\n")).data)

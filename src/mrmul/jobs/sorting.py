@@ -61,7 +61,7 @@ class Sorter:
                 yield pairs.take(order[start : start + step])
 
     def _merge(self, runs: list[_SortedRun]) -> Iterator[Pairs]:
-        """Merge sorted runs. Each round sorts the loaded pairs up to the least last key of any loaded chunk."""
+        """Merge sorted runs. Each round sorts the loaded pairs up to the least of the chunks' last keys."""
         cursors = [_Cursor(run, self._codes) for run in runs]
         while cursors := [cursor for cursor in cursors if cursor.refill()]:
             bound, first = min((cursor.codes[-1].as_py(), at) for at, cursor in enumerate(cursors))

@@ -70,7 +70,7 @@ def rmat(scale: int, per_row: int = 16, seed: int = 0) -> csr_array:
 
 
 def stencil(sides: Sequence[int], points: int | None = None) -> csr_array:
-    """The Laplacian of a mesh with these sides, on its nearest neighbours or on the whole box around a point.
+    """The Laplacian of a mesh with these sides, by a star stencil or a box stencil.
 
     That is 5 or 9 points in two dimensions, and 7 or 27 in three.
     """

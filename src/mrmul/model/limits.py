@@ -34,7 +34,7 @@ def coarsest_grids(
 def _bisect(
     request: Request, most: Triple, nnz: tuple[int, int], depth: int, estimate: _Estimator
 ) -> CostEstimate:
-    """The coarsest grid with g3 = `depth`, among those with nnz(A) / g1 = nnz(B) / g2, which meet the bounds."""
+    """The coarsest grid within the limits that has g3 = `depth` and the optimal nnz(A)/g1 = nnz(B)/g2."""
 
     def bands(entries: int) -> Triple:
         rows, columns = (min(most[axis], max(1, -(-nnz[axis] // entries))) for axis in (0, 1))
@@ -56,7 +56,7 @@ def _meets(request: Request, cost: CostEstimate) -> bool:
 
 
 def within_limits(request: Request, estimates: list[CostEstimate]) -> list[CostEstimate]:
-    """The estimates that meet the limits. If none does, a ValueError names the least limits that would work."""
+    """The estimates that meet the limits. If none does, a ValueError names the least feasible limits."""
     if met := [cost for cost in estimates if _meets(request, cost)]:
         return met
     limits = request.limits

@@ -188,7 +188,7 @@ class Planner:
         return self._allowed([self.predict(cost.layout) for cost in estimates], _handicapped_seconds)
 
     def _row_bands(self) -> Layout:
-        """The layout of one row band a rank. It keeps the bands that the ranks hold, if they are about even."""
+        """The layout of one row band a rank. It keeps the ranks' own bands, if they are about even."""
         grid = Grid.whole(self.stats.extent)
         if self.ranks > 1:
             a, counts = self.stats.a, self.stats.rows

@@ -151,8 +151,8 @@ def world() -> Intracomm | None:
         return None
     mismatch = (
         f"the launcher started {'' if launch.is_counted else 'at least '}{launch.ranks} processes, but each "
-        f"is alone in its MPI world: the launcher does not match the MPI library ({library_name()}). Use that "
-        f"library's own mpiexec, or {matching_srun()}, or name another library in MPI4PY_LIBMPI."
+        f"is alone in its MPI world: the launcher does not match the MPI library ({library_name()}). Use "
+        f"that library's own mpiexec, or {matching_srun()}, or name another library in MPI4PY_LIBMPI."
     )
     if launch.rank and not launch.is_counted:  # rank 0, which reports errors, may take itself to be alone
         print(f"mrmul: rank {launch.rank}: {mismatch}", file=sys.stderr, flush=True)
