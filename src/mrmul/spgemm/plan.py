@@ -11,7 +11,7 @@ import numpy as np
 from mrmul.matrix.redistribute import COPIES_WHILE_COMBINED
 from mrmul.model.grid import Grid, Layout, Triple, balanced_cuts, equal_cuts
 from mrmul.runtime.budget import Share
-from mrmul.runtime.placement import contiguous_owners
+from mrmul.runtime.cuts import contiguous_owners
 from mrmul.runtime.records import Record
 from mrmul.spgemm.analysis.statistics import OperandCounts
 from mrmul.spgemm.mapreduce.scatter_plan import ScatterPlan
