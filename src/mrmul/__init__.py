@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mrmul import jobs as jobs
     from mrmul.api.distmatrix import DistMatrix
+    from mrmul.api.files import read, write
     from mrmul.api.matmul import matmul
     from mrmul.api.plan import Plan, plan
     from mrmul.api.prepare import prepare
-    from mrmul.io.read import read
-    from mrmul.io.write import write
     from mrmul.jobs import Job, run
     from mrmul.runtime.launch import world
     from mrmul.runtime.ledger import Ledger
@@ -27,9 +26,8 @@ _NAMES_BY_MODULE = {
     "api.matmul": ("matmul",),
     "api.plan": ("Plan", "plan"),
     "api.prepare": ("prepare",),
-    "io.read": ("read",),
+    "api.files": ("read", "write"),
     "spgemm.semirings": ("Semiring",),
-    "io.write": ("write",),
     "runtime.launch": ("world",),
     "runtime.ledger": ("Ledger",),
 }

@@ -80,7 +80,7 @@ def multiply_with_a_straggler(comm, folder):
         attempt, deadline = arguments[-1], time.monotonic() + PATIENCE
         while comm.rank == 1:
             assert time.monotonic() < deadline
-            attempt.pulse()
+            attempt.heartbeat()
             time.sleep(0.01)
         return work(self, *arguments)
 

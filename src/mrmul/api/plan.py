@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
 
-from mrmul.api.distmatrix import collective, group_of
-from mrmul.model.cost import PEER, CostEstimate, PassEstimate
+from mrmul.api.operands import group_of, unwrapped
+from mrmul.api.options import with_options
+from mrmul.matrix.validate import as_matrix
+from mrmul.model.cost import PEER_SECONDS, CostEstimate, PassEstimate
 from mrmul.model.planner import THOROUGH_SAMPLE, Planner
-from mrmul.model.request import Request, positive_count
-from mrmul.runtime.memory import format_size
+from mrmul.model.request import positive_count
+from mrmul.runtime.comm import Group
 from mrmul.runtime.ledger import FORMAT
+from mrmul.runtime.memory import format_size
+from mrmul.runtime.records import Record
 from mrmul.runtime.tables import table
-from mrmul.runtime.workspace import Size, Workspace
-from mrmul.spgemm.analysis.estimate_nnz import estimate_entries, result_bytes
-from mrmul.spgemm.analysis.statistics import OperandStatistics
-from mrmul.spgemm.problem import Meaning, as_matrix, pose
+from mrmul.spgemm.analysis.estimate_nnz import OperandStatistics
+from mrmul.spgemm.options import PlanOptions
+from mrmul.spgemm.problem import validate
+from mrmul.spgemm.product import workspace_of
 from mrmul.spgemm.same_arguments import check_same_product
+from mrmul.spgemm.sinks import result_bytes
 
 MOST_RANKS = 2**20
 _RUNNERS_UP = 4
@@ -71,7 +74,7 @@ class Plan(Option):
     runners_up: list[Option]
     notes: list[str]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Record:
         """The plan as `mrmul plan --json` prints it."""
         return {"format": FORMAT, **asdict(self)}
 
@@ -94,41 +97,25 @@ class Plan(Option):
         )
 
 
-@collective
-def plan(
-    a: Any,
-    b: Any,
-    *,
-    ranks: int | None = None,
-    memory: Size | None = None,
-    algorithm: str = "auto",
-    grid: str | Sequence[int] | None = None,
-    mapping: str | None = None,
-    max_q: int | None = None,
-    max_w: int | None = None,
-    reproducible: bool = True,
-    threads: int | None = None,
-    **meaning: Any,
-) -> Plan:
-    """What `matmul` would run on `ranks` ranks with `memory` each, without running it.
+@with_options(PlanOptions)
+def plan(a: object, b: object, options: PlanOptions) -> Plan:
+    """What `matmul` would run on `ranks` ranks with `memory` each, without running it."""
+    with (group := group_of(a, b, options.mask)).together():
+        options.mask = unwrapped(options.mask)
+        return make_plan(unwrapped(a), unwrapped(b), options, group)
 
-    It takes `matmul`'s options. `ranks` is by default that of the operands, and may be any other number.
-    """
-    group = group_of(a, b, meaning.get("mask"))
-    with group.together():
-        workspace = Workspace(group, threads, memory)
-        request = Request.of(algorithm, grid, mapping, max_q, max_w, reproducible)
-        count = positive_count("ranks", ranks) or group.size
-        if count > MOST_RANKS:
-            raise ValueError(f"ranks is {count:,}, and the limit is {MOST_RANKS:,}")
-        left, right = as_matrix("A", a, vector_axis=1), as_matrix("B", b, vector_axis=0)
-        asked = Meaning(**meaning)
-    check_same_product(group, left, right, asked, request, memory, ranks=count)
-    problem = pose(left, right, asked, workspace)
-    stats = OperandStatistics(problem, workspace, estimate_entries, count, every_row=bool(request.limits))
+
+def make_plan(a: object, b: object, options: PlanOptions, group: Group) -> Plan:
+    """`plan`, for operands that are spread over a group. Collective."""
+    workspace, count = workspace_of(group, options), positive_count("ranks", options.ranks) or group.size
+    if count > MOST_RANKS:
+        raise ValueError(f"ranks is {count:,}, and the limit is {MOST_RANKS:,}")
+    left, right = as_matrix("A", a, vector_axis=1), as_matrix("B", b, vector_axis=0)
+    check_same_product(group, left, right, options, ranks=count)
+    problem = validate(left, right, options, workspace)
+    stats, request = OperandStatistics(problem, count), problem.request
     planner = Planner(stats, request, count)
-    layout = planner.choose()
-    size = result_bytes(stats, stats.result_entries())
+    layout, size = planner.choose(), result_bytes(problem, stats.result_entries())
 
     def option(cost: CostEstimate) -> Option:
         cost = planner.predict(cost.layout, stats.sample(THOROUGH_SAMPLE))
@@ -138,7 +125,7 @@ def plan(
             cost.assembly_bytes,
             2 * cost.partition_bytes + size // count,
             cost.balance,
-            cost.seconds + PEER * (count - 1),
+            cost.seconds + PEER_SECONDS * (count - 1),
         )
         return Option(how.algorithm, list(how.grid.bands), how.mapping, *figures, list(cost.exact))
 

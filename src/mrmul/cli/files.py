@@ -2,27 +2,30 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
 from mrmul.cli.file_options import with_read_options
-from mrmul.cli.options import Memory, Scratch, Threads, workspace_of
+from mrmul.cli.options import with_resources, workspace_of
 from mrmul.io.options import ReadOptions
-from mrmul.runtime.budget import format_size
+from mrmul.runtime.memory import format_size
+from mrmul.spgemm.options import Options
+
+if TYPE_CHECKING:
+    from mrmul.io.facts import FileFacts
 
 commands = Typer()
 
 
 @commands.command()
+@with_resources
 @with_read_options
 def convert(
     source: Annotated[Path, Argument(metavar="IN", help="A matrix in any format.")],
     target: Annotated[Path, Argument(metavar="OUT", help="Its suffix chooses the format.")],
-    threads: Threads = None,
-    memory: Memory = None,
-    scratch: Scratch = None,
     *,
+    options: Options,
     reading: ReadOptions,
 ) -> None:
     """Write a matrix in another format: .mtx, .npz, .bands, .npy, .csv, .tsv, .txt or .parquet.
@@ -32,20 +35,19 @@ def convert(
     from mrmul.io.read import read_bands
     from mrmul.io.write import check_output, write_bands
 
-    workspace = workspace_of(threads, memory, scratch)
+    workspace = workspace_of(options)
     check_output(target, workspace)
     write_bands(target, read_bands(source, workspace, reading), workspace)
 
 
 @commands.command()
+@with_resources
 @with_read_options
 def info(
     path: Annotated[Path, Argument(metavar="FILE", help="A matrix in any format.")],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
-    threads: Threads = None,
-    memory: Memory = None,
-    scratch: Scratch = None,
     *,
+    options: Options,
     reading: ReadOptions,
 ) -> None:
     """Check a matrix file, and print its format, shape, entries and value type.
@@ -54,22 +56,22 @@ def info(
     """
     from mrmul.io.facts import file_facts
 
-    workspace = workspace_of(threads, memory, scratch)
+    workspace = workspace_of(options)
     facts = file_facts(path, workspace, reading)
     if workspace.group.rank == 0:
-        print(json.dumps(facts) if as_json else _describe(facts))
+        print(json.dumps(facts._asdict()) if as_json else _describe(facts))
 
 
-def _describe(facts: dict[str, Any]) -> str:
-    rows, columns = facts["shape"]
-    mean = facts["nnz"] / max(rows, 1)
-    zeros = f" ({facts['stored_zeros']} stored zeros)" if facts["stored_zeros"] else ""
+def _describe(facts: "FileFacts") -> str:
+    rows, columns = facts.shape
+    mean = facts.nnz / max(rows, 1)
+    zeros = f" ({facts.stored_zeros} stored zeros)" if facts.stored_zeros else ""
     lines = {
-        "format": facts["format"],
+        "format": facts.format,
         "shape": f"{rows} x {columns}",
-        "entries": f"{facts['nnz']}{zeros}",
-        "values": facts["dtype"],
-        "a row": f"mean {mean:.4g}, most {facts['longest_row']}, {facts['empty_rows']} empty",
-        "in memory": format_size(facts["bytes"]),
+        "entries": f"{facts.nnz}{zeros}",
+        "values": facts.dtype,
+        "a row": f"mean {mean:.4g}, most {facts.longest_row}, {facts.empty_rows} empty",
+        "in memory": format_size(facts.bytes),
     }
     return "\n".join(f"{name:<11}{value}" for name, value in lines.items())

@@ -28,7 +28,7 @@ def _write(output: Path, make: Callable[[ModuleType], object]) -> None:
     from mrmul.io.write import check_output, write
     from mrmul.matrix import generate
 
-    workspace = workspace_of(None, None, None)
+    workspace = workspace_of()
     check_output(output, workspace)
     with workspace.group.together():
         if workspace.group.rank == 0:

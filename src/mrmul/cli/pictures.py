@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from mrmul.cli import product_options as product
 from mrmul.cli.file_options import with_read_options
-from mrmul.cli.options import Memory, Scratch, Threads, workspace_of
+from mrmul.cli.options import with_resources, workspace_of
+from mrmul.cli.product_options import OperandFiles, with_operand_files
 from mrmul.cli.side_outputs import refuse_overwriting, writing_on_first_rank
 from mrmul.cli.summary import describe
 from mrmul.io.options import ReadOptions
+from mrmul.spgemm.options import Options
 
 if TYPE_CHECKING:
     from mrmul.spgemm.sweep import Point
@@ -29,10 +30,12 @@ def _check_picture(path: Path) -> None:
 
 
 @commands.command()
+@with_operand_files
+@with_resources
 @with_read_options
 def sweep(
-    a: product.LeftFile,
-    b: product.RightFile,
+    *,
+    files: OperandFiles,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The picture, or a .csv alone.")],
     table: Annotated[
         Path | None, Option("--csv", metavar="FILE", help="Default: the picture's name.")
@@ -41,12 +44,7 @@ def sweep(
         list[str] | None, Option("--grid", metavar="G1xG2[xG3]", help="Repeat it. Default: doubling grids.")
     ] = None,
     max_reducers: Annotated[int, Option(min=1, help="How far the doubling grids go.")] = 4096,
-    transpose_a: product.TransposeA = False,
-    transpose_b: product.TransposeB = False,
-    threads: Threads = None,
-    memory: Memory = None,
-    scratch: Scratch = None,
-    *,
+    options: Options,
     reading: ReadOptions,
 ) -> None:
     """Run a range of grids, and draw the measured r against q and w_merge, beside the bounds.
@@ -59,14 +57,14 @@ def sweep(
     table = table or output.with_suffix(".csv")
     if picture is not None:
         _check_picture(picture)
-    refuse_overwriting("the CSV", table, [a, b, picture])
-    workspace = workspace_of(threads, memory, scratch)
+    refuse_overwriting("the CSV", table, [files.a, files.b, picture])
+    workspace = workspace_of(options)
     group = workspace.group
     with writing_on_first_rank(group, picture) as drawn, writing_on_first_rank(group, table) as listed:
-        left, right = product.read_matrices([a, b], (transpose_a, transpose_b), workspace, reading)
-        points = list(run_sweep(left, right, workspace, grids or (), max_reducers))
-        with group.together():
-            _save_sweep(points, f"{a.name} × {b.name}", listed, drawn)
+        points = list(
+            run_sweep(*files.read(options, workspace, reading), options, group, grids or (), max_reducers)
+        )
+        _save_sweep(points, f"{files.a.name} × {files.b.name}", listed, drawn)
     if group.rank == 0:
         print(f"{len(points)} runs: {table}", file=sys.stderr)
 
@@ -108,11 +106,10 @@ def report(
     if output is not None:
         _check_picture(output)
     refuse_overwriting("--csv", table, [*paths, output])
-    group = workspace_of(None, None, None).group
+    group = workspace_of().group
     with (
         writing_on_first_rank(group, output) as drawn,
         writing_on_first_rank(group, table) as listed,
-        group.together(),
     ):
         if group.rank == 0 and all(are_sweeps):
             _report_sweeps(paths, listed, drawn)

@@ -9,15 +9,17 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from mrmul.cli.options import CheckpointFolder, LedgerFile, Memory, Scratch
+from mrmul.cli.options import LedgerFile, options_of, with_options
 from mrmul.cli.side_outputs import refuse_overwriting, reporting
 from mrmul.runtime.launch import has_lost_ranks, world
 from mrmul.runtime.user_code import REPORT
+from mrmul.spgemm.options import Options
 
 commands = typer.Typer()
 
 
 @commands.command()
+@with_options("options", options_of(Options, "memory", "scratch", "checkpoint"))
 def run(
     job: Annotated[str, Argument(metavar="JOB", help="wordcount, ngrams, host-size, join, or FILE.py:NAME.")],
     inputs: Annotated[
@@ -49,9 +51,8 @@ def run(
     ] = None,
     no_header: Annotated[bool, Option("--no-header", help="CSV: the first row is data.")] = False,
     no_quotes: Annotated[bool, Option("--no-quotes", help="CSV: quotes are plain text.")] = False,
-    memory: Memory = None,
-    scratch: Scratch = None,
-    checkpoint: CheckpointFolder = None,
+    *,
+    options: Options,
     ledger_file: LedgerFile = None,
 ) -> None:
     """Run a MapReduce job: a built-in one, or your own.
@@ -71,8 +72,7 @@ def run(
     table = _given(delimiter="\t" if delimiter in ("tab", "\\t") else delimiter)
     table |= _given(header=False if no_header else None, quotes=False if no_quotes else None)
     with _plain_errors_if_built_in(job), reporting(group, ledger_file) as ledger:
-        with group.together():
-            chosen, source = _configure(job, input_format, _given(n=n, on=on or None), table)
+        chosen, source = _configure(job, input_format, _given(n=n, on=on or None), table)
         jobs.run(
             chosen,
             inputs,
@@ -84,9 +84,9 @@ def run(
             reduce_tasks=reduce_tasks,
             split_size=split_size,
             overwrite=overwrite or _is_ours(output),
-            memory=memory,
-            scratch=scratch,
-            checkpoint=checkpoint,
+            memory=options.memory,
+            scratch=options.scratch,
+            checkpoint=options.checkpoint,
             ledger=ledger,
         )
 

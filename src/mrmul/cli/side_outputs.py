@@ -25,7 +25,7 @@ def reporting(group: Group, path: Path | None) -> Iterator[Ledger]:
     if path is not None and not (path.is_char_device() or path.is_fifo()):
         group.on_first(lambda: _check_writable(path))
     yield ledger
-    with writing_on_first_rank(group, path) as draft, group.together():
+    with writing_on_first_rank(group, path) as draft:
         if group.rank == 0:
             print(describe(ledger), file=sys.stderr)
         if draft is not None:
@@ -47,11 +47,10 @@ def writing_on_first_rank(group: Group, path: Path | None) -> Iterator[Path | No
     from mrmul.io.atomic import replacing
 
     with ExitStack() as drafts:
-        with group.together():
-            draft = drafts.enter_context(replacing(path)) if path is not None and group.rank == 0 else None
+        draft = drafts.enter_context(replacing(path)) if path is not None and group.rank == 0 else None
+        group.barrier()  # where the others learn of a refusal
         yield draft
-        with group.together():
-            drafts.close()
+        group.barrier()  # and rank 0 of a failure elsewhere
 
 
 def refuse_overwriting(option: str, path: Path | None, others: Iterable[Path | None]) -> None:

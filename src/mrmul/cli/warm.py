@@ -25,12 +25,12 @@ def warm(
 
     Example: mrmul warm --dtype float32 --semiring min_plus --filters
     """
+    from mrmul.api.warm import warm as warm_product
     from mrmul.io.warm import warm as warm_formats
     from mrmul.jobs import warm as warm_jobs
-    from mrmul.api.warm import warm as warm_product
     from mrmul_kernels.compiler.cache import cache_folder
 
-    group, folder = workspace_of(None, None, None).group, cache_folder()
+    group, folder = workspace_of().group, cache_folder()
     with group.together():
         if group.rank == 0:
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from mrmul.api.distmatrix import Band, DistMatrix
 from mrmul.io.scan import ParsedChunk, Scan
 from mrmul.io.sources import Entries, Shape
-from mrmul.matrix.band_store import ROW_BYTES, BandStore
+from mrmul.matrix.band_store import BandStore
+from mrmul.matrix.row_bands import Band
 from mrmul.matrix.scipy_csr import bucket_sort, canonical, from_entries, mirror_image, repeats
-from mrmul.runtime.executor import Pass, StoredMessage, run_pass
+from mrmul.runtime.budget import Share
+from mrmul.runtime.cuts import weighted_cut
+from mrmul.runtime.executor import Pass, as_they_are, execute
 from mrmul.runtime.meter import Meter
-from mrmul.runtime.progress import Progress
-from mrmul.runtime.shuffle import Buffers
+from mrmul.runtime.task import Task
+from mrmul.runtime.task_store import Addressed, Mapper, Phase, StoredMessage
 from mrmul.runtime.workspace import Workspace
 from mrmul_kernels.memory import empty
 
@@ -25,26 +27,24 @@ _QUANTILES_A_BAND, _LEAST_QUANTILES = 32, 256
 _WORTH_TRIMMING = 2**23
 
 
-def coo_to_csr(scan: Scan, shape: Shape, workspace: Workspace) -> DistMatrix:
-    """The matrix of a scan, which is used up. `shape` may be larger than the scan's. Collective."""
-    dealer = _Dealer(scan, shape, workspace)
-    bands: list[Band] = []
+def coo_to_csr(scan: Scan, shape: Shape, workspace: Workspace) -> list[Band[csr_array]]:
+    """This rank's bands of a scan's matrix. The scan is used up, and `shape` may be larger than its own. Collective."""
+    sorting = _SortByRow(scan, shape, workspace)
+    bands: list[Band[csr_array]] = []
     repeated = []
 
     def keep(first_row: int, rows: csr_array) -> None:
         rows = canonical(scan.source.path, rows, scan.duplicates)
         repeated.append(scan.duplicates is None and not rows.has_canonical_format)
-        bands.append(
-            Band.holding(first_row, rows) if dealer.in_memory else dealer.store.spilled(first_row, rows)
-        )
+        bands.append(sorting.store.keep(first_row, rows, sorting.in_memory))
 
-    dealer.run(keep, numbered=False)
+    sorting.run(keep, numbered=False)
     if scan.entries > _WORTH_TRIMMING:
         _return_freed_memory()
     if any(workspace.group.allgather(any(repeated))):
         bands.clear()
         _refuse_first_repeat(Scan(scan.source, workspace), shape, workspace)
-    return DistMatrix(workspace.group, shape[1], scan.dtype, bands)
+    return bands
 
 
 def _return_freed_memory() -> None:
@@ -54,7 +54,7 @@ def _return_freed_memory() -> None:
 
 
 def _refuse_first_repeat(scan: Scan, shape: Shape, workspace: Workspace) -> None:
-    """Deal the entries again, with their places in the file for values, to name the earliest repeat."""
+    """Sort the entries again, with their places in the file for values, to name the earliest repeat."""
     found: list[tuple[int, int]] = []
 
     def search(_: int, rows: csr_array) -> None:
@@ -67,14 +67,14 @@ def _refuse_first_repeat(scan: Scan, shape: Shape, workspace: Workspace) -> None
             earliest = copies[rows.data[copies].argmin()]
             found.append((int(rows.data[earliest]), int(originals[earliest])))
 
-    _Dealer(scan, shape, workspace).run(search, numbered=True)
+    _SortByRow(scan, shape, workspace).run(search, numbered=True)
     second, first = min(pair for pairs in workspace.group.allgather(found) for pair in pairs)
-    with workspace.group.together():
-        if workspace.group.rank == 0:
-            raise scan.source.repeat_error(first, second)
+    if workspace.group.rank == 0:
+        raise scan.source.repeat_error(first, second)
+    workspace.group.barrier()  # where the others learn of it
 
 
-class _Dealer:
+class _SortByRow:
     """Cuts the rows into bands of about equal size, and brings each band's entries to its rank."""
 
     def __init__(self, scan: Scan, shape: Shape, workspace: Workspace) -> None:
@@ -82,8 +82,7 @@ class _Dealer:
         self.store, group = BandStore(workspace, shape, scan.dtype), workspace.group
         self._entries = scan.entries * (1 if scan.source.symmetry == "general" else 2)
         share = self.store.size(shape[0], self._entries) // group.size
-        with group.together():
-            self.store.check_rows(scan.source.path, self._entries)
+        self.store.check_rows(scan.source.path, self._entries)
         # Budgets may differ, and the ranks must cut alike.
         self._bands_a_rank = max(
             group.allgather(1 if self.store.fits(share) else share // self.store.band_bytes + 1)
@@ -99,17 +98,16 @@ class _Dealer:
             np.concatenate, zip(*self._workspace.group.allgather(self._quantiles()), strict=True)
         )
         order = np.argsort(rows, kind="stable")
-        # The size above a row rises steadily with the rows, and by a step at each sampled one.
-        knots = np.concatenate([[0], np.repeat(rows[order], 2) + np.tile([0, 1], rows.size), [height]])
-        knots = np.maximum.accumulate(knots)
-        steps = np.repeat(np.concatenate([[0], np.cumsum(weights[order])]), 2)
-        sizes = knots * float(ROW_BYTES) + steps * self.store.entry_bytes
-        inner = np.interp(np.arange(1, bands) * sizes[-1] / bands, sizes, knots)
-        return np.concatenate([[0], np.rint(inner).astype(np.int64), [height]])
+        rows, before = rows[order], np.append(0, np.cumsum(weights[order]))
+
+        def size_before(row: int) -> int:
+            return self.store.size(row, int(before[rows.searchsorted(row)]))
+
+        return np.array([weighted_cut(size_before, range(height), band, bands) for band in range(bands + 1)])
 
     def _quantiles(self) -> tuple[np.ndarray, np.ndarray]:
-        """A few rows of this rank's pieces, and how many entries each stands for."""
-        all_stats = [piece.stats for piece in self._scan.pieces if piece.stats.sample.size]
+        """A few rows of this rank's chunks, and how many entries each stands for."""
+        all_stats = [parsed.stats for parsed in self._scan.chunks if parsed.stats.sample.size]
         if not all_stats:
             return np.zeros(0, np.int64), np.zeros(0)
         rows = np.concatenate([stats.sample for stats in all_stats])
@@ -122,45 +120,47 @@ class _Dealer:
         """Give `take` each of this rank's bands, with every row in file order. Collective."""
         tasks, cuts = self._map_tasks(), self._cuts.tolist()
         dtype = np.dtype(np.int64) if numbered else self._scan.dtype
-        progress = Progress(f"sorting {self._scan.source.path.name}", len(tasks) + self._bands_a_rank)
 
-        def mapper(task: int) -> Iterator[tuple[int, Buffers]]:
-            yield from self._by_band(
-                [part for piece in tasks.pop(task) for part in self._parts(piece, numbered)], dtype
+        def mapper(task: Task) -> Iterator[Addressed]:
+            return self._by_band(
+                [part for parsed in tasks.pop(task.number) for part in self._parts(parsed, numbered)], dtype
             )
-            progress.advance(1)
 
-        def reducer(band: int, deliveries: list[StoredMessage]) -> None:
-            if height := cuts[band + 1] - cuts[band]:
-                pieces = [Entries(*delivery.load()) for delivery in deliveries]
-                deliveries.clear()
-                rows = from_entries(
-                    pieces, cuts[band], (height, self._shape[1]), dtype, self._workspace.threads
-                )
-                pieces.clear()
-                take(cuts[band], rows)
-            progress.advance(1)
+        def reducer(messages: list[StoredMessage], task: Task) -> Iterator[csr_array]:
+            if height := cuts[task.number + 1] - cuts[task.number]:
+                parts, shape = [Entries(*message.load()) for message in messages], (height, self._shape[1])
+                messages.clear()
+                rows = from_entries(parts, cuts[task.number], shape, dtype, self._workspace.threads)
+                parts.clear()
+                yield rows
+
+        def sink(task: Task, output: Iterable[csr_array]) -> None:
+            for rows in output:
+                take(cuts[task.number], rows)
 
         owners = [band // self._bands_a_rank for band in range(len(cuts) - 1)]
-        with progress:
-            run_pass(self._workspace, Pass(list(tasks), mapper, owners, reducer), Meter())
+        # Entries take more room than rows. Where one band is all, they are the partition that is being reduced.
+        mailbox = [Share.MESSAGES, *[Share.REDUCER, Share.BATCH] * self.in_memory]
+        activity = f"sorting {self._scan.source.path.name}"
+        plan = Pass(activity, Mapper(list(tasks), mapper), owners, as_they_are, reducer, mailbox=mailbox)
+        execute(plan, sink, Phase(self._workspace, len(owners)), Meter())
 
     def _map_tasks(self) -> dict[int, list[ParsedChunk]]:
-        """Consecutive pieces are mapped together when bands are many, or messages would be tiny."""
+        """Consecutive chunks are mapped together when bands are many, or messages would be tiny."""
         tasks: dict[int, list[ParsedChunk]] = {}
         room, follower = 0, None
-        for piece in self._scan.pieces:
-            if piece.number != follower or piece.size > room:
-                run = tasks[piece.number] = []
+        for parsed in self._scan.chunks:
+            if parsed.number != follower or parsed.size > room:
+                run = tasks[parsed.number] = []
                 room = 0 if self.in_memory else self.store.band_bytes // 2
-            run.append(piece)
-            room, follower = room - piece.size, self._scan.follower.get(piece.number)
-        self._scan.pieces.clear()
+            run.append(parsed)
+            room, follower = room - parsed.size, self._scan.follower.get(parsed.number)
+        self._scan.chunks.clear()
         return tasks
 
-    def _parts(self, piece: ParsedChunk, numbered: bool) -> list[Entries]:
-        source, before = self._scan.source, self._scan.entries_before[piece.number]
-        entries = source.positioned(Entries(*piece.load()), before)
+    def _parts(self, parsed: ParsedChunk, numbered: bool) -> list[Entries]:
+        source, before = self._scan.source, self._scan.entries_before[parsed.number]
+        entries = source.positioned(Entries(*parsed.load()), before)
         if numbered:
             entries = entries._replace(values=np.arange(before, before + entries.rows.size))
         if source.symmetry == "general":
@@ -172,7 +172,7 @@ class _Dealer:
         order = np.argsort(np.concatenate([np.arange(entries.rows.size), origins]), kind="stable")
         return [Entries.joined([entries, image]).take(order)]
 
-    def _by_band(self, parts: list[Entries], dtype: np.dtype) -> Iterator[tuple[int, Buffers]]:
+    def _by_band(self, parts: list[Entries], dtype: np.dtype) -> Iterator[Addressed]:
         parts = [part for part in parts if part.rows.size]
         if not parts:
             return

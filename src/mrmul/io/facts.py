@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,26 +12,33 @@ from mrmul.matrix.band_store import BandStore
 from mrmul.runtime.workspace import FilePath, Workspace
 
 
-def file_facts(path: FilePath, workspace: Workspace, options: ReadOptions) -> dict[str, Any]:
-    """Read all of a file, and count what it holds once mirrored and merged. Collective."""
+class FileFacts(NamedTuple):
+    """What a file holds once it is mirrored and merged."""
+
+    format: str
+    shape: tuple[int, int]
+    nnz: int
+    dtype: str
+    longest_row: int
+    empty_rows: int
+    stored_zeros: int
+    bytes: int
+
+
+def file_facts(path: FilePath, workspace: Workspace, options: ReadOptions) -> FileFacts:
+    """Read all of a file, and count. Collective."""
     file = MatrixFile(path, workspace, options)
     matrix = file.read()
     longest = empty = zeros = 0
-    with workspace.group.together():
-        for band in matrix.bands:
-            rows = band.load()
-            lengths = np.diff(rows.indptr)
-            longest = max(longest, int(lengths.max()))
-            empty += band.rows - int(np.count_nonzero(lengths))
-            zeros += band.nnz - int(np.count_nonzero(rows.data))
-    by_rank = np.array(workspace.group.allgather((longest, empty, zeros)))
-    return {
-        "format": file.description,
-        "shape": list(matrix.shape),
-        "nnz": matrix.nnz,
-        "dtype": matrix.dtype.name,
-        "longest_row": int(by_rank[:, 0].max()),
-        "empty_rows": int(by_rank[:, 1].sum()),
-        "stored_zeros": int(by_rank[:, 2].sum()),
-        "bytes": BandStore(workspace, matrix.shape, matrix.dtype).size(matrix.shape[0], matrix.nnz),
-    }
+    for band in matrix.bands:
+        rows = band.load()
+        lengths = np.diff(rows.indptr)
+        longest = max(longest, int(lengths.max()))
+        empty += band.rows - int(np.count_nonzero(lengths))
+        zeros += band.nnz - int(np.count_nonzero(rows.data))
+    longest = max(workspace.group.allgather(longest))
+    empty, zeros = workspace.group.sum(np.array([empty, zeros])).tolist()
+    size = BandStore(workspace, matrix.shape, matrix.dtype).size(matrix.shape[0], matrix.nnz)
+    return FileFacts(
+        file.description, matrix.shape, matrix.nnz, matrix.dtype.name, longest, empty, zeros, size
+    )

@@ -2,91 +2,42 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise, permutations
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from scipy.sparse import csr_array
 
-from mrmul.api.distmatrix import Band, DistMatrix
 from mrmul.io.catalog import open_source
 from mrmul.io.coo_to_csr import coo_to_csr
 from mrmul.io.formats.triplets import TripletSource
 from mrmul.io.options import ReadOptions
 from mrmul.io.scan import Scan
-from mrmul.io.sources import EntrySource, RowSource, Shape, Source
+from mrmul.io.sources import EntrySource, RowSource, Source
 from mrmul.matrix.band_store import BandStore
+from mrmul.matrix.row_bands import Band, RowBands
 from mrmul.runtime import nfs
-from mrmul.runtime.memory import format_size
 from mrmul.runtime.comm import Group
-from mrmul.runtime.progress import Progress
-from mrmul.runtime.workspace import FilePath, Size, Workspace
-
-if TYPE_CHECKING:
-    from mpi4py.MPI import Intracomm
+from mrmul.runtime.cuts import weighted_cut
+from mrmul.runtime.workspace import FilePath, Workspace
 
 _DEFAULTS = ReadOptions()
 
 
-def read(
-    path: FilePath,
-    comm: Intracomm | None = None,
-    *,
-    memory: Size | None = None,
-    scratch: FilePath | None = None,
-    threads: int | None = None,
-    base: int | None = None,
-    shape: Shape | None = None,
-    undirected: bool | None = None,
-    duplicates: str | None = None,
-    columns: Sequence[str | int] | None = None,
-    decimal_comma: bool = False,
-    dense_zeros: bool = False,
-    header: bool | None = None,
-    thousands: str | None = None,
-) -> Any:
-    """Read a matrix in any format: a canonical `csr_array`, or with `comm` a `DistMatrix` (collective).
-
-    A dense file is read as sparse too, without its zeros unless `dense_zeros`. A vector is one column.
-
-    Edge lists and Parquet triplets are read as they describe themselves, as KONECT's, SNAP's and Gephi's do.
-    Otherwise they are directed, count from 0 and are as large as their greatest ids. `base`, `shape` and
-    `undirected`, which adds each edge's reverse, override both; but a file that mrmul wrote keeps its base.
-    A repeated edge is an error unless `duplicates` is "sum", "min", "max" or "one". `columns` picks the
-    row id, the column id and any weight from a wider table, by name or counting from 1, as a list or as "a,b,c".
-    Where a file leaves it in doubt, `header` says whether a first line of bare numbers is a header, and
-    `thousands` gives the mark that groups digits, or "none".
-    """
-    group = Group.of(comm)
-    with group.together():
-        workspace = Workspace(group, threads, memory, scratch)
-        options = ReadOptions(
-            base, shape, undirected, duplicates, columns, decimal_comma, dense_zeros, header, thousands
-        )
-        matrix = read_bands(path, workspace, options)
-    return matrix if comm is not None else _in_memory(path, matrix, workspace)
-
-
-def _in_memory(path: FilePath, matrix: DistMatrix, workspace: Workspace) -> csr_array:
-    if len(matrix.bands) == 1:
-        return matrix.own_rows()
-    size = BandStore(workspace, matrix.shape, matrix.dtype).size(matrix.shape[0], matrix.nnz)
-    if not workspace.fits(size):
-        raise MemoryError(
-            f"{path} takes {format_size(size)}, over the budget of {format_size(workspace.memory)}: "
-            "read it with `comm`, which leaves it on disk"
-        )
-    return matrix.own_rows()
-
-
-def read_bands(path: FilePath, workspace: Workspace, options: ReadOptions = _DEFAULTS) -> DistMatrix:
-    """A file's matrix. A rank's share stays on disk if it is over a fifth of its budget. Collective."""
-    return MatrixFile(path, workspace, options).read()
+def read_bands(
+    path: FilePath, workspace: Workspace, options: ReadOptions = _DEFAULTS, square: bool = False
+) -> RowBands:
+    """A file's matrix. A rank's rows stay on disk if they are over the budget's share for operands. Collective."""
+    with workspace.group.together():
+        file = MatrixFile(path, workspace, options)
+        if square:
+            for axis in (0, 1):
+                file.widen(axis, max(file.shape))
+            if file.shape[0] != file.shape[1]:
+                raise ValueError(f"{path} must be square, but is {file.shape[0]} x {file.shape[1]}")
+        return file.read()
 
 
 def read_operands(
@@ -95,16 +46,15 @@ def read_operands(
     options: ReadOptions,
     transposes: tuple[bool, bool],
     structural: bool,
-) -> list[DistMatrix]:
+) -> list[RowBands]:
     """A and B as stored, and a mask if there is a third path. Edge lists are widened to fit. Collective.
 
     A dense operand stores its zeros, as a NumPy one does. If A and B are one file, it is read once.
     """
     for_operand = replace(options, dense_zeros=True)
     each = [for_operand, for_operand, replace(options, shape=None, dense_zeros=structural)]
-    if (
-        options.undirected
-    ):  # Beside another program's list, it is meant for that one, and not for an earlier result.
+    if options.undirected:
+        # Beside another program's list, it is meant for that one, and not for an earlier result.
         sources = [open_source(path, options) for path in paths]
         ours = [source.is_ours if isinstance(source, TripletSource) else None for source in sources]
         if False in ours:
@@ -143,8 +93,7 @@ class MatrixFile:
 
     def __init__(self, path: FilePath, workspace: Workspace, options: ReadOptions) -> None:
         self._workspace = workspace
-        with workspace.group.together():
-            source = open_source(Path(path), options)
+        source = open_source(Path(path), options)
         _verify_checksums(source, workspace.group)
         self.source, self.description = source, source.description
         self._content = source if isinstance(source, RowSource) else Scan(source, workspace)
@@ -157,62 +106,43 @@ class MatrixFile:
             rows, columns = (max(n, size) if k == axis or is_square else n for k, n in enumerate(self.shape))
             self.shape = rows, columns
 
-    def read(self) -> DistMatrix:
+    def read(self) -> RowBands:
         """The matrix. Call this once."""
         if isinstance(self._content, Scan):
-            matrix = coo_to_csr(self._content, self.shape, self._workspace)
+            bands = coo_to_csr(self._content, self.shape, self._workspace)
         else:
-            with self._workspace.group.together():
-                bands = _own_bands(self._content, self._workspace)
-            matrix = DistMatrix(self._workspace.group, self.shape[1], self._content.dtype, bands)
-        matrix.is_dense = self.source.is_dense
-        return matrix
+            bands = _own_bands(self._content, self._workspace)
+        matrix = RowBands.of(self._workspace.group, self.shape[1], self._content.dtype, bands)
+        return replace(matrix, is_dense=self.source.is_dense)
 
 
 def _verify_checksums(source: Source, group: Group) -> None:
     if source.unverified:
-        with group.together():
-            digests = [member.digest(group.rank, group.size) for member in source.unverified]
-        for member, shares in zip(
-            source.unverified, zip(*group.allgather(digests), strict=True), strict=True
-        ):
+        by_rank = group.allgather([member.digest(group.rank, group.size) for member in source.unverified])
+        for member, shares in zip(source.unverified, zip(*by_rank, strict=True), strict=True):
             member.verify(shares)
 
 
-def _own_bands(source: RowSource, workspace: Workspace) -> list[Band]:
+def _own_bands(source: RowSource, workspace: Workspace) -> list[Band[csr_array]]:
     """This rank's rows. Those that stay on disk are read once now, so that a fault shows before the work."""
     store, group, height = BandStore(workspace, source.shape, source.dtype), workspace.group, source.shape[0]
 
-    def size_above(row: int) -> int:
+    def size_before(row: int) -> int:
         return store.size(row, source.entries_before(row))
 
     store.check_rows(source.path, source.entries_before(height))
-    first, stop = _cuts(size_above, range(height), group.size, [group.rank, group.rank + 1])
-    share = size_above(stop) - size_above(first)
-    if store.fits(share):
-        return [Band.holding(first, source.rows(first, stop))] if first < stop else []
-    count, bands = share // store.band_bytes + 1, []
-    with Progress(f"reading {source.path.name}", stop - first) as progress:
-        for start, end in pairwise(
-            np.unique(_cuts(size_above, range(first, stop), count, range(count + 1))).tolist()
-        ):
+    first, stop = (weighted_cut(size_before, range(height), group.rank + k, group.size) for k in (0, 1))
+    size = size_before(stop) - size_before(first)
+    if store.fits(size):
+        return [store.keep(first, source.rows(first, stop), in_memory=True)] if first < stop else []
+    count, bands = size // store.band_bytes + 1, []
+    cuts = {weighted_cut(size_before, range(first, stop), k, count) for k in range(count + 1)}
+    with workspace.progress(f"reading {source.path.name}", stop - first) as progress:
+        for start, end in pairwise(sorted(cuts)):
             load = partial(source.rows, start, end)
-            bands.append(
-                Band(start, end - start, load().nnz, load)
-                if source.seeks_quickly
-                else store.spilled(start, load())
-            )
+            if source.seeks_quickly:
+                bands.append(Band(start, end - start, load().nnz, load))
+            else:
+                bands.append(store.keep(start, load(), in_memory=False))
             progress.advance(end - start)
     return bands
-
-
-def _cuts(size_above: Callable[[int], int], rows: range, parts: int, wanted: Sequence[int]) -> list[int]:
-    """Some of the boundaries, from 0 to `parts`, that divide rows into parts of about equal size."""
-    least, greatest = size_above(rows.start), size_above(rows.stop)
-    ends = {0: rows.start, parts: rows.stop}
-    return [
-        ends[k]
-        if k in ends
-        else rows.start + bisect_left(rows, least + (greatest - least) * k // parts, key=size_above)
-        for k in wanted
-    ]

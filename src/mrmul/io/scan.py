@@ -11,10 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mrmul.io.sources import Chunk, Entries, EntrySource, Shape, checked_shape
-from mrmul.matrix.band_store import OPERANDS
-from mrmul.runtime.progress import Progress
+from mrmul.runtime.budget import Share
 from mrmul.runtime.shuffle import buffer_bytes
-from mrmul.runtime.spill import Store
 from mrmul.runtime.workspace import Workspace
 from mrmul_kernels.threads import in_order
 
@@ -49,29 +47,23 @@ class Scan:
 
     def __init__(self, source: EntrySource, workspace: Workspace) -> None:
         self.source, self._workspace = source, workspace
-        self.pieces: list[ParsedChunk] = []
+        self.chunks: list[ParsedChunk] = []
         self._parse_together()
         group = workspace.group
-        facts = [(piece.number, piece.entries) for piece in self.pieces]
+        facts = [(parsed.number, parsed.entries) for parsed in self.chunks]
         numbers, counts = (
             np.array(sorted(f for told in group.allgather(facts) for f in told), np.int64).reshape(-1, 2).T
         )
-        with group.together():
-            source.check_counts(counts)
+        source.check_counts(counts)
         self.entries = int(counts.sum())
         self.entries_before = dict(zip(numbers.tolist(), (np.cumsum(counts) - counts).tolist(), strict=True))
         self.follower = dict(zip(numbers[:-1].tolist(), numbers[1:].tolist(), strict=True))
-        self._settle()
+        source.settle(_added(group.allgather(_added(parsed.stats.tally for parsed in self.chunks))))
         self._agree()
 
-    def _settle(self) -> None:
-        group = self._workspace.group
-        total = _added(group.allgather(_added(piece.stats.tally for piece in self.pieces)))
-        with group.together():
-            self.source.settle(total)
-
     def _agree(self) -> None:
-        all_stats = [(*piece.stats.extent, *piece.stats.triangles) for piece in self.pieces]
+        """Find the shape, the type and the rule for repeats from what all the ranks saw."""
+        all_stats = [(*parsed.stats.extent, *parsed.stats.triangles) for parsed in self.chunks]
         mine = np.max([(0, 0, 0, 0), *all_stats], axis=0), self.source.findings()
         peaks, findings = zip(*self._workspace.group.allgather(mine), strict=True)
         rows, columns, below, above = np.max(peaks, axis=0).tolist()
@@ -90,11 +82,11 @@ class Scan:
         except Exception as error:
             failure = error
         group = self._workspace.group
-        failed_at = [*started, np.inf][len(self.pieces)]
+        failed_at = [*started, np.inf][len(self.chunks)]
         first = min(group.allgather((failure is None, failed_at)))
-        with group.together():
-            if failure is not None and (False, failed_at) == first:
-                raise failure
+        if failure is not None and (False, failed_at) == first:
+            raise failure
+        group.barrier()  # where the others learn of it
 
     def _parse(self, started: list[int]) -> None:
         source, workspace = self.source, self._workspace
@@ -103,13 +95,15 @@ class Scan:
             started.append(chunk.number)
             return partial(_read, chunk, source)
 
-        threads = min(workspace.threads, 2 + workspace.memory // _BYTES_A_THREAD) if source.thread_safe else 1
+        threads = (
+            min(workspace.threads, 2 + workspace.budget.limit // _BYTES_A_THREAD) if source.thread_safe else 1
+        )
         results = in_order(map(task, source.chunks(workspace.group.rank, workspace.group.size)), threads)
-        store = Store(lambda size: workspace.fits(size * OPERANDS), workspace.scratch)
-        with closing(results), Progress(f"reading {source.path.name}", 1) as progress:
+        store = workspace.store(Share.MESSAGES)
+        with closing(results), workspace.progress(f"reading {source.path.name}", 1) as progress:
             for chunk, entries, stats in results:
                 size, (load,) = buffer_bytes(entries), store.put([entries])
-                self.pieces.append(ParsedChunk(chunk.number, entries.values.size, size, stats, load))
+                self.chunks.append(ParsedChunk(chunk.number, entries.values.size, size, stats, load))
                 progress.advance(chunk.share)
 
 

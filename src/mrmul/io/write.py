@@ -6,24 +6,22 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array
 
-from mrmul.api.distmatrix import DistMatrix, as_distributed
 from mrmul.io.atomic import Draft, blaming, drafting
 from mrmul.io.catalog import sink_for
 from mrmul.io.sinks import Sink, Target
-from mrmul.io.sources import Shape, checked_shape, value_type
-from mrmul.matrix.scipy_csr import from_dense, row_run
-from mrmul.runtime.comm import ALONE, Group
-from mrmul.runtime.progress import Progress
-from mrmul.runtime.workspace import FilePath, Size, Workspace
+from mrmul.io.sources import Shape, value_type
+from mrmul.matrix.row_bands import RowBands
+from mrmul.matrix.scipy_csr import row_run
+from mrmul.runtime.budget import Share
+from mrmul.runtime.comm import Group
+from mrmul.runtime.cuts import weighted_cuts
+from mrmul.runtime.workspace import FilePath, Workspace
 
-# The share of the budget in which written rows may wait for their place, before they wait on disk.
-_WAITING_SHARE = 1 / 8
 _BATCH_ENTRIES = 2**22
 
 
@@ -65,7 +63,7 @@ def writing(
     group, (kind, compression) = workspace.group, sink_for(path)
     shape, dtype = (int(shape[0]), int(shape[1])), value_type(path, np.dtype(dtype))
     with matrix_draft(path, group, token) as draft:
-        share = group.rank, group.size, workspace.threads, int(workspace.memory * _WAITING_SHARE)
+        share = group.rank, group.size, workspace.threads, workspace.budget.size(Share.WRITING)
         with blaming(path):
             sink = kind(Target(draft, shape, dtype, compression, *share, lasting))
         try:
@@ -108,48 +106,14 @@ def bytes_per_entry(path: FilePath, dtype: DTypeLike) -> int:
     return sink_for(Path(path))[0].bytes_per_entry(np.dtype(dtype))
 
 
-def write(path: FilePath, matrix: Any, *, memory: Size | None = None, threads: int | None = None) -> None:
-    """Write a SciPy sparse matrix, a NumPy array or a `DistMatrix` (collective), in the format of the suffix.
-
-    The file appears whole or not at all. A vector is written as one column.
-    """
-    group = matrix.group if isinstance(matrix, DistMatrix) else ALONE
-    with group.together():
-        workspace = Workspace(group, threads, memory)
-        if not isinstance(matrix, DistMatrix):
-            matrix = as_distributed(_as_rows(matrix, workspace.threads), group)
-        write_bands(path, matrix, workspace)
-
-
-def write_bands(path: FilePath, matrix: DistMatrix, workspace: Workspace, token: str | None = None) -> None:
-    """Write a distributed matrix within a workspace's budget. Collective."""
+def write_bands(path: FilePath, matrix: RowBands, workspace: Workspace, token: str | None = None) -> None:
+    """Write a matrix that is stored by rows, within a workspace's budget. Collective."""
     total = sum(band.nnz for band in matrix.bands)
     # One band must fit in memory to be loaded at all, so it can stay there.
     output = writing(Path(path), workspace, matrix.shape, matrix.dtype, len(matrix.bands) == 1, token)
-    with output as writer, Progress(f"writing {Path(path).name}", total) as progress:
+    with output as writer, workspace.progress(f"writing {Path(path).name}", total) as progress:
         for band in matrix.bands:
             rows = band.load()
-            inner = np.searchsorted(
-                rows.indptr, np.arange(_BATCH_ENTRIES, rows.nnz, _BATCH_ENTRIES, dtype=rows.indptr.dtype)
-            )
-            for first, stop in pairwise([0, *inner.tolist(), band.rows]):
+            for first, stop in pairwise(weighted_cuts(rows.indptr, rows.nnz // _BATCH_ENTRIES + 1).tolist()):
                 writer.add(band.first_row + first, batch := row_run(rows, first, stop))
                 progress.advance(batch.nnz)
-
-
-def _as_rows(matrix: Any, threads: int) -> csr_array:
-    """A caller's matrix as canonical rows of its own type. The matrix is not changed."""
-    from mrmul.matrix.validate import as_csr_array, from_sparse  # `convert` can do without Numba
-
-    where = "the matrix to write"
-    matrix = matrix if issparse(matrix) else np.asarray(matrix)
-    shape, dtype = checked_shape(where, matrix.shape), value_type(where, matrix.dtype)
-    if not issparse(matrix):
-        return from_dense(matrix.reshape(shape).astype(dtype, copy=False), keep_zeros=False)
-    block, transposed = from_sparse(where, matrix if matrix.ndim == 2 else matrix.reshape(shape), threads)
-    rows = as_csr_array(block).T.tocsr() if transposed else as_csr_array(block)
-    # Narrow integers were widened, in case repeated entries had to be added up.
-    sums, rows.data = rows.data, rows.data.astype(dtype, copy=False)
-    if sums.dtype != dtype and not np.array_equal(sums, rows.data):
-        raise OverflowError(f"{where}: repeated entries add up to more than {dtype} holds")
-    return rows

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from mrmul.jobs.blame import blaming, brief
 from mrmul.jobs.columns import Item, as_column, native, to_column, to_objects
 from mrmul.jobs.job import BatchFunction, PairFunction, add_up
-from mrmul.jobs.pairs import Batch, Groups
+from mrmul.jobs.pairs import Batch, KeyGroups
 
 # Few enough that the objects are still in the cache when they become columns.
 _PAIRS_AT_ONCE = 2**14
@@ -93,7 +93,7 @@ class Reduction:
         """Whether the step is a plain sum."""
         return self.per_key is add_up and self.batched is None
 
-    def apply(self, groups: Groups, workloads: np.ndarray | None = None) -> Iterator[Batch]:
+    def apply(self, groups: KeyGroups, workloads: np.ndarray | None = None) -> Iterator[Batch]:
         """Reduce each group. `workloads` goes from each key's number of values to consumed + emitted."""
         if self.batched is not None:
             yield from self._apply_batched(self.batched, groups, workloads)
@@ -111,7 +111,7 @@ class Reduction:
         function = self.per_key or _pass_through
         return call_per_record(function, records, lambda key: f"{self.name}, at the key {brief(key)}", totals)
 
-    def _apply_per_key(self, groups: Groups, workloads: np.ndarray | None) -> Iterator[Batch]:
+    def _apply_per_key(self, groups: KeyGroups, workloads: np.ndarray | None) -> Iterator[Batch]:
         totals = None if workloads is None else [0]
         unread: list[int] = []
 
@@ -129,7 +129,7 @@ class Reduction:
             workloads += np.diff(np.array(totals)) - unread
 
     def _apply_batched(
-        self, function: BatchFunction, groups: Groups, workloads: np.ndarray | None
+        self, function: BatchFunction, groups: KeyGroups, workloads: np.ndarray | None
     ) -> Iterator[Batch]:
         def place() -> str:
             first, last = (brief(to_objects(edge)[0]) for edge in (groups.keys[:1], groups.keys[-1:]))

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mrmul.jobs import columns, strings
 from mrmul.jobs.calls import Reduction, largest_magnitude
-from mrmul.jobs.pairs import Batch, Groups, Pairs
+from mrmul.jobs.pairs import Batch, KeyGroups, Pairs
 from mrmul.jobs.strings import BYTES, SPARE_BYTES, TEXT, frozen
 from mrmul_kernels.strings import hashing
 
@@ -125,7 +125,7 @@ class Combiner:
         if self._values:
             order, bounds = strings.order_by_bucket(np.concatenate(self._numbers), len(keys))
             values = columns.take(columns.concatenate(self._values), order)
-            yield from self._step.apply(Groups(keys, values, bounds))
+            yield from self._step.apply(KeyGroups(keys, values, bounds))
         elif len(keys):
             yield keys, pa.array(self._totals[: len(keys)])
 

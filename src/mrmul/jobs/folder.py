@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import errno
 import re
-import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from mrmul.io.atomic import Draft, blaming, drafting
-from mrmul.io.commit import HIDDEN, FolderFormat, sync
-from mrmul.jobs.outputs import OutputFormat
-from mrmul.jobs.pairs import Batch
+from mrmul.io.commit import HIDDEN, FolderFormat
 from mrmul.runtime.comm import Group
 
 SUCCESS = "_SUCCESS"
@@ -26,22 +23,6 @@ _OF_AN_OUTPUT = re.compile(rf"{_PART}|{SUCCESS}|\.({_PART}|{SUCCESS})\.crc")
 def part_name(number: int) -> str:
     """The name of a reduce task's part in the output."""
     return f"part-{number:05d}"
-
-
-def write_part(
-    folder: Path, number: int, write: OutputFormat, batches: Iterable[Batch], durable: bool
-) -> None:
-    """Write a reduce task's part under a name of its own, and then rename it, so that the task can repeat."""
-    part = folder / part_name(number)
-    draft = folder / f"_{part.name}.{uuid.uuid4().hex}"
-    try:
-        write(draft, batches)
-        if draft.exists():
-            if durable:
-                sync(draft)
-            draft.replace(part)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from mrmul.jobs.strings import hashes, order_by_bucket
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.shuffle import Buffers
 
-_RECORDS_PER_PULSE = 32  # few, since a user's function may be slow
+_RECORDS_PER_HEARTBEAT = 32  # few, since a user's function may be slow
 
 
 @dataclass
@@ -34,7 +34,7 @@ class MapTask:
     split: Split
     partitions: int
     window: int
-    pulse: Callable[[], None] | None = None
+    heartbeat: Callable[[], None] | None = None
     """Called every so often, to let the caller end the task by raising."""
     _read = _mapped = 0
 
@@ -59,8 +59,8 @@ class MapTask:
     def _map(self) -> Iterator[Pairs]:
         for keys, values in self._batches():
             self._read += len(keys)
-            if self.pulse:
-                self.pulse()
+            if self.heartbeat:
+                self.heartbeat()
             for pairs in self._encoded("map", self._call_map(keys, values) if len(keys) else ()):
                 self._mapped += len(pairs)
                 yield pairs
@@ -84,7 +84,7 @@ class MapTask:
             return (mapped for mapped, _ in call_on_batch(self.job.map_batches, batch, batch_place))
         if self.job.map:
             records = zip(to_objects(keys), self.source.objects(values), strict=True)
-            watched = _pulsing(records, self.pulse) if self.pulse else records
+            watched = _with_heartbeat(records, self.heartbeat) if self.heartbeat else records
             return call_per_record(self.job.map, watched, lambda key: f"map, at {place(key)}")
         return [(keys, values)]
 
@@ -122,7 +122,7 @@ class MapTask:
         return np.array(chosen)
 
 
-def _pulsing(records: Iterator[Item], pulse: Callable[[], None]) -> Iterator[Item]:
-    while some := list(islice(records, _RECORDS_PER_PULSE)):
-        pulse()
+def _with_heartbeat(records: Iterator[Item], heartbeat: Callable[[], None]) -> Iterator[Item]:
+    while some := list(islice(records, _RECORDS_PER_HEARTBEAT)):
+        heartbeat()
         yield from some

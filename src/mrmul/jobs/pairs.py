@@ -80,7 +80,7 @@ class Pairs:
 
 
 @dataclass(frozen=True)
-class Groups:
+class KeyGroups:
     """Distinct keys with all their values: those of key i are `values[bounds[i]:bounds[i + 1]]`."""
 
     keys: pa.Array

@@ -1,104 +1,120 @@
-"""One job of a chain, as map tasks and reduce tasks."""
+"""One job of a chain, as a pass of the executor."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, NamedTuple
+from functools import partial
 
 import numpy as np
 
-from mrmul.jobs.folder import write_part
+from mrmul.jobs.checkpoint import PartsInCheckpoint, check_plain_pairs, pairs_digest
+from mrmul.jobs.columns import Item
 from mrmul.jobs.job import Job, add_up
 from mrmul.jobs.map_task import MapTask
-from mrmul.jobs.outputs import OutputFormat
 from mrmul.jobs.pairs import Batch
-from mrmul.jobs.planning import Tasks
+from mrmul.jobs.planning import InputSplits, Settings
 from mrmul.jobs.reduce_task import ReduceTask
-from mrmul.jobs.sorting import Sorter
-from mrmul.runtime import nfs, stopping
+from mrmul.jobs.sorting import ExternalSorter
+from mrmul.runtime.budget import Share
+from mrmul.runtime.checkpoint.store import Checkpoint, of_another_run
 from mrmul.runtime.cuts import contiguous_owners
-from mrmul.runtime.executor import Pass, StoredMessage, run_pass
+from mrmul.runtime.executor import Pass, Sink, as_they_are, execute, run_map_tasks
 from mrmul.runtime.meter import Meter
-from mrmul.runtime.progress import Progress
 from mrmul.runtime.shuffle import Buffers
-from mrmul.runtime.workspace import Workspace
+from mrmul.runtime.task import Task
+from mrmul.runtime.task_store import Addressed, Mapper, Phase, StoredMessage, TaskStore
 
-SHARES_OF_BUDGET = 8
-"""The budget holds this many of a map task's windows, or of a reduce task's sorted runs."""
 _LARGEST_RUN = 2**27
 
 
-class Settings(NamedTuple):
-    """A run's options, checked."""
-
-    workspace: Workspace
-    output: Path | None
-    overwrite: bool
-    write: OutputFormat
-    encoding: str
-    reduce_tasks: int | None
-    split_size: int | None
-    window: int
-
-
 class JobPass:
-    """A job on its input."""
+    """A job on its input. `suffix` tells its phases from those of the other jobs in a chain."""
 
-    def __init__(self, job: Job, tasks: Tasks, settings: Settings) -> None:
-        self.job, self.tasks, self.meter = job, tasks, Meter()
-        self.partitions = int(settings.reduce_tasks or job.reduce_tasks or tasks.usual_reduce_tasks)
-        self._workspace, self._window = settings.workspace, settings.window
+    def __init__(
+        self, job: Job, source: InputSplits, settings: Settings, store: TaskStore, suffix: str
+    ) -> None:
+        self._job, self._source, self._store, self._suffix = job, source, store, suffix
+        self._workspace, self._window, self.meter = store.workspace, settings.window, Meter()
+        self._partitions = int(settings.reduce_tasks or job.reduce_tasks or source.usual_reduce_tasks)
+        # Ctrl-C needs no help to reach a lone process's Python code.
+        self._is_watched = store.keeps_tasks or store.workspace.group.size > 1
 
-    def own_maps(self, among: Sequence[int]) -> list[int]:
+    @property
+    def tasks(self) -> int:
+        """The map tasks and the reduce tasks."""
+        return len(self._source.splits) + self._partitions
+
+    def run(self, sink: Sink[Batch], basis: str) -> None:
+        """Give each reduce task's output to `sink`. Collective."""
+        store, ranks = self._store, self._workspace.group.size
+        if isinstance(store, Checkpoint):
+            mapper, phase = self._resume(store, sink, basis)
+        else:
+            mapper = Mapper(self._own(range(len(self._source.splits))), self._map)
+            phase = store.phase("reduce", self._partitions, basis)
+        owners = np.zeros(phase.count, int)
+        owners[phase.missing] = np.arange(len(phase.missing)) % ranks
+        execute(Pass("running", mapper, owners.tolist(), as_they_are, self._reduce), sink, phase, self.meter)
+
+    def _resume(self, checkpoint: Checkpoint, sink: Sink[Batch], basis: str) -> tuple[Mapper, Phase]:
+        """Save the output of the map tasks that are left. It gives a mapper that replays all, and the reduce phase."""
+        # The saved pairs are partitioned, whatever default a later release has.
+        self._partitions = checkpoint.tasks_listed(f"reduce{self._suffix}", basis) or self._partitions
+        maps = checkpoint.phase(f"map{self._suffix}", len(self._source.splits), basis)
+        reduces = checkpoint.phase(f"reduce{self._suffix}", self._partitions, basis)
+        backlog = maps.backlog([np.uint8])
+
+        def save(task: Task) -> None:
+            backlog(task, ((partition, check_plain_pairs(buffers)) for partition, buffers in self._map(task)))
+
+        if not maps.repeats_alike(save, partial(pairs_digest, self._partitions)):
+            raise of_another_run(
+                checkpoint.folder,
+                "a map task that it holds now gives other pairs, so something that the job reads has changed, or "
+                "its output depends on more than its input, such as the time or random numbers",
+            )
+        run_map_tasks("mapping", self._own(maps.missing), save, maps, self.meter)
+        # An output format may well write other bytes each time, such as a date, so this is no reason to refuse.
+        content = sink.content if isinstance(sink, PartsInCheckpoint) else None
+        if not reduces.repeats_alike(
+            lambda task: sink(task, self._reduce(backlog.saved_for(task.number), task)), content
+        ):
+            reduces.start_afresh()
+        return backlog.mapper(reduces.missing), reduces
+
+    def _own(self, map_tasks: Sequence[int]) -> list[int]:
         """This rank's share of some map tasks."""
-        group, numbers = self._workspace.group, np.array(among, np.int64)
-        return numbers[contiguous_owners(self.tasks.weights[numbers], group.size) == group.rank].tolist()
+        group, numbers = self._workspace.group, np.array(map_tasks, np.int64)
+        return numbers[contiguous_owners(self._source.weights[numbers], group.size) == group.rank].tolist()
 
-    def map(
-        self, task: int, meter: Meter, pulse: Callable[[], None] | None = None
-    ) -> Iterator[tuple[int, Buffers]]:
-        """A map task's (partition, buffers) pairs."""
-        split = self.tasks.splits[task]
-        return MapTask(self.job, self.tasks.source, split, self.partitions, self._window, pulse).run(meter)
+    def _map(self, task: Task) -> Iterator[Addressed]:
+        split, heartbeat = self._source.splits[task.number], task.heartbeat if self._is_watched else None
+        return MapTask(self._job, self._source.format, split, self._partitions, self._window, heartbeat).run(
+            task.meter
+        )
 
-    def reduce(
-        self, deliveries: list[StoredMessage], meter: Meter, pulse: Callable[[], None] | None = None
-    ) -> Iterator[Batch]:
-        """A reduce task's output."""
-        room = min(self._workspace.memory // SHARES_OF_BUDGET, _LARGEST_RUN)
-        sorter = Sorter(room, self.job.sort_values, self._workspace.spill_file)
-        job = self.job if pulse is None else _pulsing_at_each_key(self.job, pulse)
-        return ReduceTask(job, sorter, meter).run(deliveries)
+    def _reduce(self, messages: list[StoredMessage], task: Task) -> Iterator[Batch]:
+        def checked(load: Callable[[], Buffers]) -> Buffers:
+            task.heartbeat()
+            return check_plain_pairs(load())
 
-    def run(self, folder: Path, write: OutputFormat, durable: bool = False) -> None:
-        """All the tasks, with the shuffle between them. Collective."""
-        group = self._workspace.group
-        group.on_first(lambda: folder.mkdir(exist_ok=True))
-        nfs.refresh(folder)
-        pulse = stopping.stop_if_asked if group.size > 1 else None
-        mine = self.own_maps(range(len(self.tasks.splits)))
-        owners = [partition % group.size for partition in range(self.partitions)]
-
-        def mapper(task: int) -> Iterator[tuple[int, Buffers]]:
-            yield from self.map(task, self.meter, pulse)
-            progress.advance(1 / len(mine))
-
-        def reducer(partition: int, deliveries: list[StoredMessage]) -> None:
-            write_part(folder, partition, write, self.reduce(deliveries, self.meter, pulse), durable)
-            progress.advance(group.size / self.partitions)
-
-        with Progress("map and reduce", total=2) as progress:
-            run_pass(self._workspace, Pass(mine, mapper, owners, reducer), self.meter)
+        if self._store.keeps_tasks:
+            messages[:] = [message._replace(load=partial(checked, message.load)) for message in messages]
+        memory = min(self._workspace.budget.size(Share.BATCH), _LARGEST_RUN)
+        sorter = ExternalSorter(memory, self._job.sort_values, self._workspace.spill_file)
+        job = _with_heartbeat(self._job, task.heartbeat) if self._is_watched else self._job
+        for batch in ReduceTask(job, sorter, task.meter).run(messages):
+            task.heartbeat()
+            yield batch
 
 
-def _pulsing_at_each_key(job: Job, pulse: Callable[[], None]) -> Job:
+def _with_heartbeat(job: Job, heartbeat: Callable[[], None]) -> Job:
     if (reduce := job.reduce) is None or reduce is add_up:  # which runs compiled
         return job
 
-    def watched(key: Any, values: Any) -> Any:
-        pulse()
+    def watched(key: Item, values: Iterator[Item]) -> Item:
+        heartbeat()
         return reduce(key, values)
 
     return replace(job, reduce=watched)

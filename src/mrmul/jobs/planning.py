@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from mrmul.jobs.folder import parts_in
 from mrmul.jobs.inputs import InputFile, InputFormat, Split
 from mrmul.jobs.inputs.finding import find_files
+from mrmul.jobs.outputs import OutputFormat
 from mrmul.runtime import nfs
 from mrmul.runtime.comm import Group
 from mrmul.runtime.workspace import FilePath
@@ -21,11 +23,24 @@ _SMALLEST_SPLIT, _USUAL_SPLITS, _MOST_SPLITS = 2**18, 16, 10**6
 _BYTES_PER_REDUCE_TASK, _USUAL_MOST_REDUCE_TASKS = 2**23, 512
 
 
-@dataclass(frozen=True)
-class Tasks:
-    """A map task's id is the index of its split."""
+class Settings(NamedTuple):
+    """A run's options, checked."""
 
-    source: InputFormat
+    output: Path | None
+    overwrite: bool
+    write: OutputFormat
+    encoding: str
+    reduce_tasks: int | None
+    split_size: int | None
+    window: int
+    """The bytes of pairs that a map task combines at a time."""
+
+
+@dataclass(frozen=True)
+class InputSplits:
+    """A job's input. A map task's number is the index of its split."""
+
+    format: InputFormat
     splits: list[Split]
     weights: np.ndarray
     """About how many bytes each split holds."""
@@ -44,7 +59,7 @@ def plan(
     encoding: str,
     size: int | None,
     output: Path | None = None,
-) -> Tasks:
+) -> InputSplits:
     """Find the files, and cut them into splits of `size` bytes, each rank taking some files. Collective."""
 
     def find() -> list[list[InputFile]]:
@@ -58,12 +73,10 @@ def plan(
     for folder in {file.path.parent for file in files}:
         nfs.refresh(folder)
     size = _split_size(sum(file.weight for file in files), size)
-    with group.together():
-        source = source.prepare(by_input)
-        mine = [list(source.splits(file, size)) for file in files[group.rank :: group.size]]
-    by_rank = group.allgather(mine)
+    source = source.prepare(by_input)
+    by_rank = group.allgather([list(source.splits(file, size)) for file in files[group.rank :: group.size]])
     splits = [split for at in range(len(files)) for split in by_rank[at % group.size][at // group.size]]
-    return Tasks(source, splits, _weights(splits))
+    return InputSplits(source, splits, _weights(splits))
 
 
 def _files_of(given: FilePath, output: Path | None) -> list[Path]:

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from mrmul.jobs.calls import Reduction
 from mrmul.jobs.columns import Item, take, to_objects
 from mrmul.jobs.job import Job
-from mrmul.jobs.pairs import Batch, Groups, Pairs, gather
-from mrmul.jobs.sorting import Sorter
+from mrmul.jobs.pairs import Batch, KeyGroups, Pairs, gather
+from mrmul.jobs.sorting import ExternalSorter
 from mrmul.runtime.executor import StoredMessage
 from mrmul.runtime.meter import Meter
 
@@ -20,7 +20,7 @@ from mrmul.runtime.meter import Meter
 class ReduceTask:
     """Turns a partition's messages into its output, and counts each key's size and workload."""
 
-    def __init__(self, job: Job, sorter: Sorter, meter: Meter) -> None:
+    def __init__(self, job: Job, sorter: ExternalSorter, meter: Meter) -> None:
         self._step = Reduction("reduce", job.reduce, job.reduce_batches)
         self._sorter, self._meter = sorter, meter
         self._received = 0
@@ -56,7 +56,7 @@ class ReduceTask:
         workloads = sizes.copy()
         if self._step.per_key or self._step.batched:
             keys = pairs.keys if sizes.size == len(pairs) else take(pairs.keys, bounds[:-1])
-            yield from self._step.apply(Groups(keys, pairs.values, bounds), workloads)
+            yield from self._step.apply(KeyGroups(keys, pairs.values, bounds), workloads)
         else:
             workloads += sizes
             yield pairs.keys, pairs.values

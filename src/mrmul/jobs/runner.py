@@ -3,31 +3,35 @@
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import pyarrow as pa
 
 from mrmul.jobs.builtin.near_misses import report_near_misses
 from mrmul.jobs.builtin.relations import Relations
+from mrmul.jobs.checkpoint import PartsInCheckpoint, identity
 from mrmul.jobs.folder import staging
-from mrmul.jobs.inputs import INPUT_FORMATS, Binary, InputFormat
+from mrmul.jobs.inputs import INPUT_FORMATS, InputFormat
 from mrmul.jobs.inputs.files import canonical_encoding
 from mrmul.jobs.job import MOST_REDUCE_TASKS, Job, check_count
-from mrmul.jobs.outputs import OUTPUT_FORMATS, OutputFormat, write_any_arrow
-from mrmul.jobs.passes import SHARES_OF_BUDGET, JobPass, Settings
-from mrmul.jobs.planning import Tasks, plan
-from mrmul.jobs.resumable import run_checkpointed
-from mrmul.runtime.memory import parse_size
-from mrmul.runtime.checkpoint.store import check_folder
+from mrmul.jobs.outputs import OUTPUT_FORMATS, OutputFormat
+from mrmul.jobs.parts import PartsInDraft
+from mrmul.jobs.passes import JobPass
+from mrmul.jobs.planning import InputSplits, Settings, plan
+from mrmul.runtime.budget import Budget, Share, Size
+from mrmul.runtime.checkpoint.fingerprint import fingerprint
+from mrmul.runtime.checkpoint.store import Checkpoint, open_store
 from mrmul.runtime.comm import Group
 from mrmul.runtime.launch import launched_rank
 from mrmul.runtime.ledger import Ledger
-from mrmul.runtime.workspace import FilePath, Size, Workspace
+from mrmul.runtime.memory import parse_size
+from mrmul.runtime.task_store import TaskStore
+from mrmul.runtime.workspace import FilePath, Workspace
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -53,6 +57,7 @@ def run(
     scratch: FilePath | None = None,
     checkpoint: FilePath | None = None,
     ledger: Ledger | None = None,
+    progress: bool | None = None,
 ) -> None:
     """Run a job, or a list of them as a chain, on files, folders or globs. Collective over `comm`.
 
@@ -72,41 +77,53 @@ def run(
     group = Group.of(None if comm is ... else comm)
     with group.together():
         jobs, paths = _chain(job), _paths(inputs)
-        source = input_format_of(jobs, input_format)
+        reader = input_format_of(jobs, input_format)
         write = _named("output format", output_format, OUTPUT_FORMATS)
         _check_options(output, output_format, reduce_tasks)
         encoding, size = canonical_encoding(encoding), None if split_size is None else parse_size(split_size)
-        workspace = Workspace(group, memory=memory, scratch=scratch)
+        workspace = Workspace(group, None, memory, scratch, progress)
         folder = None if output is None else Path(output).absolute()
         count = None if reduce_tasks is None else int(reduce_tasks)
-        settings = Settings(workspace, folder, overwrite, write, encoding, count, size, _window(memory))
-        saved = None if checkpoint is None else check_folder(checkpoint, output)
-        ledger = Ledger() if ledger is None else ledger
-        tasks = plan(group, source, paths, encoding, size, folder)
-        with _thrift(workspace):
-            if saved is None:
-                _run_chain(jobs, tasks, settings, ledger)
-            else:
-                run_checkpointed(jobs, tasks, settings, saved, ledger)
-        if isinstance(tasks.source, Relations):
-            group.on_first(lambda: report_near_misses(tasks, ledger))
+        settings = Settings(folder, overwrite, write, encoding, count, size, _window(workspace.budget))
+        source, ledger = plan(group, reader, paths, encoding, size, folder), ledger or Ledger()
+        with (
+            _thrift(workspace.budget),
+            open_store(
+                workspace, checkpoint, output, partial(identity, jobs, source, settings, group)
+            ) as store,
+        ):
+            _run_chain(jobs, source, settings, store, ledger)
+        if isinstance(source.format, Relations):
+            group.on_first(lambda: report_near_misses(source, ledger))
 
 
-def _run_chain(jobs: list[Job], tasks: Tasks, settings: Settings, ledger: Ledger | None) -> None:
-    group, passes = settings.workspace.group, list[JobPass]()
-    with staging(group, settings.output, settings.overwrite) as draft:
-        for number, current in enumerate(jobs, 1):
-            passes.append(JobPass(current, tasks, settings))
-            if number == len(jobs):
-                passes[-1].run(draft.whole, settings.write, draft.is_durable)
-            else:
-                passes[-1].run(between := draft.folder / f"pass-{number}", write_any_arrow)
-                tasks = plan(group, Binary(trusted=True), [between], settings.encoding, settings.split_size)
-            if group.rank == 0 and number > 1:
-                shutil.rmtree(draft.folder / f"pass-{number - 1}", ignore_errors=True)
-    if ledger is not None:
-        ledger.record(group, [done.meter for done in passes])
-        ledger.tasks.total = sum(len(done.tasks.splits) + done.partitions for done in passes)
+def _run_chain(
+    jobs: list[Job], source: InputSplits, settings: Settings, store: TaskStore, ledger: Ledger
+) -> None:
+    """Each job's parts are the next one's input, and the last one's are the output. Collective."""
+    chosen = store.kept("plan").get("plan", {"window": settings.window})
+    store.workspace.group.on_first(lambda: store.keep("plan", chosen))
+    settings, basis, passes = settings._replace(window=chosen["window"]), fingerprint(chosen), []
+    with _open_parts(store, settings) as parts:
+        for number, job in enumerate(jobs, 1):
+            if number > 1:
+                source, basis = parts.as_input(basis)
+            parts.begin_job(number, is_last=number == len(jobs))
+            passes.append(JobPass(job, source, settings, store, f"-{number}" * (len(jobs) > 1)))
+            passes[-1].run(parts, basis)
+    ledger.record(store.workspace, [done.meter for done in passes])
+    ledger.tasks = store.count_tasks(sum(done.tasks for done in passes))
+
+
+@contextmanager
+def _open_parts(store: TaskStore, settings: Settings) -> Iterator[PartsInDraft | PartsInCheckpoint]:
+    """The sink of the reduce tasks. The output appears when the block ends well. Collective."""
+    if isinstance(store, Checkpoint):
+        yield (parts := PartsInCheckpoint(store, settings))
+        parts.publish()
+    else:
+        with staging(store.workspace.group, settings.output, settings.overwrite) as draft:
+            yield PartsInDraft(draft, settings, store.workspace.group)
 
 
 def input_format_of(job: Job | Sequence[Job], chosen: InputFormat | str | None) -> InputFormat:
@@ -122,18 +139,18 @@ def input_format_of(job: Job | Sequence[Job], chosen: InputFormat | str | None) 
     return source
 
 
-def _window(memory: Size | None) -> int:
+def _window(budget: Budget) -> int:
     """A combiner's windows can show in the output, so they ignore the default budget, which varies."""
-    if memory is None:
+    if not budget.is_set:
         return _LARGEST_WINDOW
-    return min(max(parse_size(memory) // SHARES_OF_BUDGET, _SMALLEST_WINDOW), _LARGEST_WINDOW)
+    return min(max(budget.size(Share.BATCH), _SMALLEST_WINDOW), _LARGEST_WINDOW)
 
 
 @contextmanager
-def _thrift(workspace: Workspace) -> Iterator[None]:
+def _thrift(budget: Budget) -> Iterator[None]:
     """In a tight budget, leave Arrow's own allocator, which is faster but keeps much that was freed."""
     usual = pa.default_memory_pool()
-    pa.set_memory_pool(usual if workspace.fits(_ROOMY_BUDGET) else pa.system_memory_pool())
+    pa.set_memory_pool(usual if budget.fits(_ROOMY_BUDGET) else pa.system_memory_pool())
     try:
         yield
     finally:
@@ -141,7 +158,7 @@ def _thrift(workspace: Workspace) -> Iterator[None]:
 
 
 def _chain(job: Job | Sequence[Job]) -> list[Job]:
-    jobs: list[Any] = list(job) if isinstance(job, list | tuple) else [job]
+    jobs: list[Job] = list(job) if isinstance(job, list | tuple) else [job]  # type: ignore[list-item]
     if not jobs or not all(isinstance(one, Job) for one in jobs):
         raise TypeError(f"a job is an mrmul.Job or a list of them, not {job!r}")
     if any(later.input_format is not None for later in jobs[1:]):

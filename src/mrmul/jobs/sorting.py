@@ -21,7 +21,7 @@ _SortedRun = list[Callable[[], Buffers]]
 
 
 @dataclass(frozen=True)
-class Sorter:
+class ExternalSorter:
     """A stable sort by key, or by key and value, that holds about `memory` bytes of pairs at a time."""
 
     memory: int

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 
 from mrmul.io.sources import index_type
 from mrmul.matrix.band_store import BandStore
 from mrmul.matrix.csr import transpose
-from mrmul.matrix.row_bands import RowBands
+from mrmul.matrix.row_bands import RowBands, holding
 from mrmul.matrix.row_block import RowBlock, bands_meeting, join
-from mrmul.matrix.validate import MOST_ROWS, as_block, as_csr_array
-from mrmul.model.grid import balanced_cuts, equal_cuts
+from mrmul.matrix.validate import MOST_ROWS, as_block, as_csr_array, as_matrix, from_sparse
 from mrmul.runtime.budget import Share
+from mrmul.runtime.comm import Group
+from mrmul.runtime.cuts import balanced_cuts, equal_cuts
 from mrmul.runtime.executor import Pass, Sink, as_they_are, execute
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.shuffle import Mail, Message, shuffle
@@ -79,7 +80,9 @@ class RowExchange:
         """Bands of about equal bytes: one a rank, or as many more as the tightest budget needs."""
         group, before = workspace.group, workspace.group.sum(self._bytes_before)
         size = int(before[-1]) * COPIES_WHILE_COMBINED // group.size
-        bands = 1 if workspace.budget.is_negligible(size) else size // workspace.budget.size(Share.REDUCER) + 1
+        bands = (
+            1 if workspace.budget.is_negligible(size) else size // workspace.budget.size(Share.REDUCER) + 1
+        )
         return balanced_cuts(self._edges, before, group.size * max(group.allgather(bands)))
 
 
@@ -102,7 +105,9 @@ def stored_by_rows(matrix: RowBands) -> RowBands:
     band_store = BandStore(workspace, matrix.shape, matrix.dtype)
 
     def keep(_: Task, blocks: Iterable[RowBlock]) -> None:
-        bands.extend(band_store.keep(block.first_row, as_csr_array(block.csr), matrix.in_memory) for block in blocks)
+        bands.extend(
+            band_store.keep(block.first_row, as_csr_array(block.csr), matrix.in_memory) for block in blocks
+        )
 
     exchange.run(joining(columns, matrix.dtype), keep, store, "", Meter())
     return RowBands.of(group, columns, matrix.dtype, bands)
@@ -117,5 +122,26 @@ def fetch_rows(matrix: RowBands, wanted: Sequence[tuple[int, int]]) -> csr_array
         for messages, (first, stop) in zip(outbox, wanted, strict=True):
             if (part := block.between(first, stop)).csr.nnz:
                 messages.append(Message((), part.pack()))
-    blocks = [RowBlock.unpack(message.buffers, columns) for sent in shuffle(group, outbox) for message in sent]
+    blocks = [
+        RowBlock.unpack(message.buffers, columns) for sent in shuffle(group, outbox) for message in sent
+    ]
     return as_csr_array(join(blocks, *wanted[group.rank], columns, matrix.dtype))
+
+
+def from_rows(rows: object, group: Group) -> RowBands:
+    """A copy of each rank's rows, given as any SciPy matrix or a NumPy array, in a type that holds all. Collective."""
+    matrix = as_matrix("rows", rows, vector_axis=1)
+    csr, transposed = from_sparse(
+        f"rank {group.rank}'s band of rows", matrix if issparse(matrix) else csr_array(matrix), 1
+    )
+    csr = transpose(csr) if transposed else csr
+    heights, widths, dtypes = zip(*group.allgather((csr.rows, csr.columns, csr.values.dtype)), strict=True)
+    if len(set(widths)) > 1:
+        raise ValueError(
+            f"the ranks' bands must have the same number of columns, but have {sorted(set(widths))}"
+        )
+    dtype = np.result_type(
+        *([kind for kind, height in zip(dtypes, heights, strict=True) if height] or dtypes)
+    )
+    own = as_csr_array(csr._replace(values=csr.values.astype(dtype, copy=False))).copy()
+    return RowBands.of(group, csr.columns, dtype, [holding(sum(heights[: group.rank]), own)])

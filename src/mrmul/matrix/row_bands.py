@@ -70,7 +70,9 @@ class RowBands:
         own = sum(band.rows for band in bands), sum(band.nnz for band in bands), held, next(_serials)
         rows, nnz, in_memory, serials = zip(*group.allgather(own), strict=True)
         shape, starts = (int(sum(rows)), int(columns)), np.cumsum([0, *rows])
-        return RowBands(group, shape, int(sum(nnz)), np.dtype(dtype), list(bands), starts, all(in_memory), serials[0])
+        return RowBands(
+            group, shape, int(sum(nnz)), np.dtype(dtype), list(bands), starts, all(in_memory), serials[0]
+        )
 
     @staticmethod
     def whole(rows: csr_array, group: Group = ALONE) -> RowBands:
@@ -94,11 +96,3 @@ class RowBands:
         (first, stop), nnz = self.row_range, sum(band.nnz for band in self.bands)
         shape = stop - first, self.shape[not self.transposed]
         return stacked((band.load() for band in self.bands), shape, nnz, self.dtype)
-
-
-def group_of(*matrices: object) -> Group:
-    """The ranks that the distributed ones among some matrices are on."""
-    groups = {matrix.group for matrix in matrices if isinstance(matrix, RowBands)}
-    if len(groups) > 1 and any(group.size > 1 for group in groups):
-        raise ValueError("the distributed operands are on different communicators")
-    return groups.pop() if groups else ALONE

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from types import SimpleNamespace
 from functools import cache
+from types import SimpleNamespace
 from typing import TypeAlias, cast
-from numpy.typing import DTypeLike
-from mrmul.matrix.row_bands import RowBands
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.sparse import csr_array, issparse, sparray
 
 from mrmul.io.sources import Entries, index_type
 from mrmul.matrix.csr import by_pieces
+from mrmul.matrix.row_bands import RowBands
 from mrmul.matrix.scipy_csr import canonical, check_indices, check_indptr, csr_of, every_entry, from_entries
 from mrmul_kernels.csr.matrix import BAD_INDEX, BAD_INDPTR, CANONICAL, Csr, inspect_rows
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from mrmul.model.grid import Layout
 from mrmul.model.key_loads import KeyLoads, band_of, key_loads
-from mrmul.model.statistics import Sample, Side, Statistics
+from mrmul.model.statistics import Distribution, Sample, Statistics
 
 # Seconds on one core of a current server. They rank layouts; as times they are good to a factor of 2 or 3.
 FLOP_SECONDS = 0.5e-9
 WIRE_BYTE_SECONDS = 0.3e-9
-PEER = 3e-6  # for each other rank, whatever the layout
+PEER_SECONDS = 3e-6  # for each other rank, whatever the layout
 _RESULT_ENTRY_SECONDS = 1.2e-9
 _COPIED_BYTE_SECONDS = 0.1e-9
 _SPILLED_BYTE_SECONDS = 1e-9
@@ -115,7 +115,12 @@ def estimate_cost(
 
 
 def _local_entries(
-    operand: Side, received: np.ndarray, counted: np.ndarray, layout: Layout, owners: np.ndarray, axis: int
+    operand: Distribution,
+    received: np.ndarray,
+    counted: np.ndarray,
+    layout: Layout,
+    owners: np.ndarray,
+    axis: int,
 ) -> np.ndarray:
     """How many of the entries of A (axis 0) or B (1) that each partition receives are on its rank already."""
     if operand.splits_inner and layout.mapping == "aware":
@@ -140,7 +145,7 @@ def _first_pass(
     for loads in key_loads(sample.on_grid(grid), grid, layout.mapping) if is_grouped else [by_partition]:
         sizes = loads.from_a + loads.from_b
         emitted, q = emitted + round(sizes.sum()), max(q, round(sizes.max()))
-        w, w_merge = max(w, round(loads.flops.max())), max(w_merge, round(loads.merge_work.max()))
+        w, w_merge = max(w, round(loads.flops.max())), max(w_merge, round(loads.w_merge.max()))
     exact: tuple[str, ...] = ("r", "q", "w", "w_merge") if sample.is_complete else ()
     if layout.mapping == "oblivious" and not exact:  # each entry of A goes to g2 keys, and each of B to g1
         emitted, exact = stats.a.nnz * grid.bands[1] + stats.b.nnz * grid.bands[0], ("r",)

@@ -15,7 +15,7 @@ from mrmul_kernels.spgemm import key_loads as loads
 _KEYS_PER_BATCH = 2**18  # 10 MiB of counts
 
 
-class Meeting(NamedTuple):
+class BandedOperands(NamedTuple):
     """The patterns of A and B, with the bands of A's rows and of the inner index."""
 
     a_inner: np.ndarray
@@ -36,7 +36,7 @@ class KeyLoads(NamedTuple):
     """The entries of A that a key receives. q is the greatest `from_a + from_b`."""
     from_b: np.ndarray
     flops: np.ndarray
-    merge_work: np.ndarray
+    w_merge: np.ndarray
     local_a: np.ndarray
     """The entries of A that an aware mapper sends to a key on its own rank."""
     local_b: np.ndarray
@@ -47,7 +47,7 @@ class KeyLoads(NamedTuple):
 
 
 def key_loads(
-    operands: Meeting,
+    operands: BandedOperands,
     grid: Grid,
     mapping: str,
     holders: np.ndarray | None = None,
@@ -79,8 +79,8 @@ def key_loads(
         if whole_b is not None:
             whole_a = _whole_a(operands, starts, depth)[..., None]
             from_a, from_b, _ = np.broadcast_arrays(whole_a, whole_b, flops)
-        merge_work = widths * from_a + heights[first : first + step, None, None] * from_b
-        yield KeyLoads(from_a, from_b, flops, merge_work, sums[..., loads.NEAR_A], sums[..., loads.NEAR_B])
+        w_merge = widths * from_a + heights[first : first + step, None, None] * from_b
+        yield KeyLoads(from_a, from_b, flops, w_merge, sums[..., loads.NEAR_A], sums[..., loads.NEAR_B])
 
 
 def _by_band(b: Csr, cuts: np.ndarray) -> Csr:
@@ -91,7 +91,7 @@ def _by_band(b: Csr, cuts: np.ndarray) -> Csr:
     return counts.trimmed()
 
 
-def _whole_a(operands: Meeting, starts: np.ndarray, depth: int) -> np.ndarray:
+def _whole_a(operands: BandedOperands, starts: np.ndarray, depth: int) -> np.ndarray:
     """The entries of each block (x, z) of A."""
     if operands.inner_bands is None and operands.weights is None:
         return np.diff(starts)[:, None]
@@ -103,7 +103,7 @@ def _whole_a(operands: Meeting, starts: np.ndarray, depth: int) -> np.ndarray:
     return np.bincount(blocks, weights, (starts.size - 1) * depth).reshape(-1, depth)
 
 
-def _whole_b(operands: Meeting, by_band: Csr, depth: int) -> np.ndarray:
+def _whole_b(operands: BandedOperands, by_band: Csr, depth: int) -> np.ndarray:
     """The entries of each block (z, y) of B."""
     blocks, counts, lengths = by_band.indices, by_band.values, np.diff(by_band.indptr)
     if operands.inner_bands is not None:

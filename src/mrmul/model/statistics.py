@@ -9,12 +9,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from mrmul.model.grid import Grid, Triple
-from mrmul.model.key_loads import Meeting, band_of
+from mrmul.model.key_loads import BandedOperands, band_of
 from mrmul.runtime.cuts import balanced_cuts
 from mrmul_kernels.csr.matrix import Csr
 
 
-class Side(NamedTuple):
+class Distribution(NamedTuple):
     """An operand's size, and how it is spread over the ranks."""
 
     nnz: int
@@ -56,10 +56,10 @@ class Sample:
     def is_complete(self) -> bool:
         return bool((self.weights == 1).all())
 
-    def on_grid(self, grid: Grid) -> Meeting:
+    def on_grid(self, grid: Grid) -> BandedOperands:
         """The sample as `key_loads` takes it."""
         bands = band_of(grid.inner, self.inner) if grid.bands[2] > 1 else None
-        return Meeting(self.a_inner, self.a_rows.searchsorted(grid.rows), self.b, bands, self.weights)
+        return BandedOperands(self.a_inner, self.a_rows.searchsorted(grid.rows), self.b, bands, self.weights)
 
     @cached_property
     def _a_lengths(self) -> np.ndarray:
@@ -102,10 +102,10 @@ class Statistics(Protocol):
     def rows(self) -> RowCounts: ...
 
     @property
-    def a(self) -> Side: ...
+    def a(self) -> Distribution: ...
 
     @property
-    def b(self) -> Side: ...
+    def b(self) -> Distribution: ...
 
     @property
     def memory(self) -> int:

@@ -15,8 +15,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from mrmul.runtime.memory import format_size
 from mrmul.runtime.launch import library_name, matching_srun
+from mrmul.runtime.memory import format_size
 from mrmul.runtime.shuffle import Message, shuffle
 from mrmul.runtime.workspace import Workspace
 from mrmul_kernels.compiler import cpu

@@ -7,13 +7,12 @@ of a task the executor reports progress and honours a stop. A `Phase` from the t
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from operator import attrgetter
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Generic, TypeVar
 
 from mrmul.runtime.budget import Share
@@ -74,7 +73,10 @@ def execute(plan: Pass[Input, Output], sink: Sink[Output], phase: Phase, meter: 
         return facts
 
     inbox = _map_and_shuffle(plan, tasks, workspace, meter)
-    with meter.phase("reduce"), workspace.progress(plan.activity, sum(len(tasks[at]) for at in own)) as progress:
+    with (
+        meter.phase("reduce"),
+        workspace.progress(plan.activity, sum(len(tasks[at]) for at in own)) as progress,
+    ):
         for partition in own:
             received = plan.receive(partition, sorted(inbox.pop(partition, []), key=attrgetter("map_task")))
             with phase.offering(partition, partial(plan.lend, received)) if plan.lend else nullcontext():
@@ -82,7 +84,11 @@ def execute(plan: Pass[Input, Output], sink: Sink[Output], phase: Phase, meter: 
                     phase.do(task, partial(reduce, received), meter, progress)
             del received
         if saved_for is not None:
-            phase.help_with(phase.missing, lambda task: reduce(plan.receive(task.number, saved_for(task.number)), task), meter)
+            phase.help_with(
+                phase.missing,
+                lambda task: reduce(plan.receive(task.number, saved_for(task.number)), task),
+                meter,
+            )
         elif plan.lend is not None:
             for partition, messages in phase.borrow(tasks):
                 phase.help_with(tasks[partition], partial(reduce, plan.receive(partition, messages)), meter)
@@ -167,7 +173,7 @@ def _emit(mapper: Mapper, meter: Meter, progress: Progress) -> Iterator[Message]
         for partition, buffers in mapper.run(task):
             spent += working_time() - began
             yield Message((int(partition), number), buffers)
-            task.pulse()
+            task.heartbeat()
             began = working_time()
         meter.longest_map = max(meter.longest_map, spent + working_time() - began)
         task.advance(1 - task.share_done)

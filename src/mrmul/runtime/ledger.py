@@ -98,7 +98,9 @@ class Ledger:
     def record(self, workspace: Workspace, passes: Sequence[Meter], assembly: Meter | None = None) -> None:
         """Start afresh from this rank's meters: one a pass, and one for the traffic outside. Collective."""
         group, compiling = workspace.group, seconds_compiling() - workspace.compiled_before
-        *by_pass, outside, compiled = zip(*group.allgather((*passes, assembly or Meter(), compiling)), strict=True)
+        *by_pass, outside, compiled = zip(
+            *group.allgather((*passes, assembly or Meter(), compiling)), strict=True
+        )
         began = min((span[1] for meters in by_pass for m in meters for span in m.timeline), default=0.0)
         vars(self).update(vars(Ledger(group.size, compile_seconds=max(compiled))))
         self.passes = [_merge(meters, began) for meters in by_pass]

@@ -46,7 +46,9 @@ class Progress:
         self._last_shown, share = now, self._done / self._total
         state = f"{share:.0%}, {timedelta(seconds=round((now - self._began) * (1 - share) / share))} left"
         if redraws:
-            line = f"{self._activity} [{'#' * round(share * _BAR_WIDTH):{_BAR_WIDTH}}] {state}".ljust(self._drawn)
+            line = f"{self._activity} [{'#' * round(share * _BAR_WIDTH):{_BAR_WIDTH}}] {state}".ljust(
+                self._drawn
+            )
             self._drawn = len(line)
             print(f"\r{line}", end="", file=sys.stderr, flush=True)
         else:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from mrmul.runtime.memory import parse_size
 from mrmul.runtime.comm import Group
+from mrmul.runtime.memory import parse_size
 from mrmul_kernels.memory import empty
 
 if TYPE_CHECKING:
@@ -56,7 +56,9 @@ def shuffle(group: Group, outbox: Sequence[Sequence[Message]]) -> Mail:
     return shuffle_some(group, [list(messages) for messages in outbox], lambda _: math.inf, has_more=False)[0]
 
 
-def shuffle_some(group: Group, outbox: Mail, room: Callable[[int], float], has_more: bool) -> tuple[Mail, bool]:
+def shuffle_some(
+    group: Group, outbox: Mail, room: Callable[[int], float], has_more: bool
+) -> tuple[Mail, bool]:
     """Like `shuffle`, but each rank accepts only the bytes that it has `room` for, or else one message. Collective.
 
     `room` is given the bytes on offer. What was not accepted stays in `outbox`.
@@ -70,7 +72,9 @@ def shuffle_some(group: Group, outbox: Mail, room: Callable[[int], float], has_m
     accepted = _accept(offers, room(offered) / _UNIT, group.rank)
     receiving = np.array([sum(offer.units for offer in taken) for taken in accepted])
     state = int(receiving.max()), has_more or accepted != offers
-    counts, longest, unfinished = zip(*group.alltoall([(len(taken), *state) for taken in accepted]), strict=True)
+    counts, longest, unfinished = zip(
+        *group.alltoall([(len(taken), *state) for taken in accepted]), strict=True
+    )
 
     streams = []
     for messages, count in zip(outbox, counts, strict=True):
@@ -79,7 +83,10 @@ def shuffle_some(group: Group, outbox: Mail, room: Callable[[int], float], has_m
     arrived = empty(int(receiving.sum()) * _UNIT, np.uint8)
     _run_rounds(group, streams, arrived, receiving, max(longest))
     arrays = _unpack(arrived, [shape for taken in accepted for offer in taken for shape in offer.shapes])
-    inbox = [[Message(label, tuple(islice(arrays, len(shapes)))) for label, shapes, _ in taken] for taken in accepted]
+    inbox = [
+        [Message(label, tuple(islice(arrays, len(shapes)))) for label, shapes, _ in taken]
+        for taken in accepted
+    ]
     inbox[group.rank] = own
     return inbox, any(unfinished)
 

@@ -25,16 +25,16 @@ class Task:
         self.number, self.meter, self._progress = number, meter, progress
         self.share_done = 0.0
 
-    def pulse(self) -> None:
+    def heartbeat(self) -> None:
         """Call this often. It raises if the run is stopping, or the task is no longer needed."""
         stop_if_asked()
 
     def advance(self, share: float) -> None:
-        """Like `pulse`, when another share of the task is done."""
+        """Like `heartbeat`, when another share of the task is done."""
         self.share_done += share
         if self._progress is not None:
             self._progress.advance(share)
-        self.pulse()
+        self.heartbeat()
 
     def file(self, suffix: str) -> Path:
         """The path for one of the task's files in a checkpoint."""
@@ -56,7 +56,7 @@ class Attempt(Task):
         self._stem, self._next_look = f"{number:06}-{secrets.token_hex(6)}", time.monotonic() + pause
         self._checksums: dict[Path, int | None] = {}
 
-    def pulse(self) -> None:
+    def heartbeat(self) -> None:
         stop_if_asked()
         if (now := time.monotonic()) >= self._next_look:
             self._next_look = now + self._pause

@@ -96,7 +96,9 @@ class Phase:
     def help_with(self, tasks: Sequence[int], work: Work, meter: Meter) -> None:
         """On an idle rank, take over some tasks of slower ones. Only a checkpoint can tell whose result counts."""
 
-    def offering(self, partition: int, messages: Callable[[], dict[int, Buffers]]) -> AbstractContextManager[None]:
+    def offering(
+        self, partition: int, messages: Callable[[], dict[int, Buffers]]
+    ) -> AbstractContextManager[None]:
         """While this rank works on a partition, let idle ranks borrow its input: buffers by map task."""
         return nullcontext()
 

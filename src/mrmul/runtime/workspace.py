@@ -7,7 +7,6 @@ import os
 from functools import cached_property
 from pathlib import Path
 
-from mrmul.runtime.memory import LEAST_BUDGET, default_budget, format_size, parse_size
 from mrmul.runtime.budget import Budget, Share, Size
 from mrmul.runtime.comm import Group
 from mrmul.runtime.progress import Progress
@@ -31,11 +30,16 @@ class Workspace:
     ) -> None:
         self.group, self.budget = group, Budget(memory, group.ranks_on_node)
         self.scratch = None if scratch is None else Path(scratch)
-        self._shows_progress, self.compiled_before = progress, seconds_compiling()
+        self._shows_progress = progress
+        self.begin_run()
         if threads is not None:
             self.threads = _checked_threads(threads)
         if self.scratch is not None and not (self.scratch.is_dir() and os.access(self.scratch, os.W_OK)):
             raise OSError(f"the scratch folder {self.scratch} does not exist or is not writable")
+
+    def begin_run(self) -> None:
+        """From now on, compiling is booked to this workspace's run."""
+        self.compiled_before = seconds_compiling()
 
     @cached_property
     def threads(self) -> int:

@@ -76,13 +76,17 @@ class TypePromotion(NamedTuple):
         least, most = int128.LIMITS if self.semiring.is_wide else (limits.min, limits.max)
         if self.semiring.dtype == BYTE and number < 0 and self.semiring.prefers_small:
             raise ValueError(f"a threshold of {threshold} would keep nothing of a boolean result")
-        bar = (math.floor if self.semiring.prefers_small else math.ceil)(Fraction(min(max(number, least), most)))
+        bar = (math.floor if self.semiring.prefers_small else math.ceil)(
+            Fraction(min(max(number, least), most))
+        )
         return int128.from_int(bar) if self.semiring.is_wide else self.semiring.dtype.type(bar)
 
 
 @cache
 def _with_multiply(semiring: TypedSemiring, multiply: str) -> TypedSemiring:
-    return TypedSemiring(semiring.add, multiply, semiring.dtype, semiring.drops_zeros, semiring.prefers_small, semiring.is_wide)
+    return TypedSemiring(
+        semiring.add, multiply, semiring.dtype, semiring.drops_zeros, semiring.prefers_small, semiring.is_wide
+    )
 
 
 def value_type_named(name: str) -> np.dtype:

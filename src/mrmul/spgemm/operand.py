@@ -95,17 +95,26 @@ class Operand(NamedTuple):
         if not self.transposed:
             return self.stored
         rows, columns = self.shape
-        turned = [_changed(band, partial(transpose, first_row=band.first_row, all_rows=columns), now=False) for band in self.stored]
+        turned = [
+            _changed(band, partial(transpose, first_row=band.first_row, all_rows=columns), now=False)
+            for band in self.stored
+        ]
         return [Band(0, rows, band.nnz, cache(band.load) if self.in_memory else band.load) for band in turned]
 
     def whole(self) -> Csr:
         """The operand as one matrix, where it is at most one band of one process."""
-        csr = self.stored[0].load() if self.stored else no_entries(0, self.shape[not self.transposed], self.dtype)
+        csr = (
+            self.stored[0].load()
+            if self.stored
+            else no_entries(0, self.shape[not self.transposed], self.dtype)
+        )
         return transpose(csr) if self.transposed else csr
 
     def largest_magnitude(self) -> int:
         """The largest absolute value, of integers."""
-        extremes = [int(pick(csr.values, initial=0)) for csr in self.stored_rows() for pick in (np.min, np.max)]
+        extremes = [
+            int(pick(csr.values, initial=0)) for csr in self.stored_rows() for pick in (np.min, np.max)
+        ]
         return max(self.group.allgather(max(map(abs, extremes), default=0)))
 
     def longest_row(self) -> int:
@@ -128,6 +137,10 @@ def without_unused_inner(a: Operand, b: Operand) -> tuple[Operand, Operand]:
     if a.transposed or not b.transposed or not is_mostly_unused(a.shape[1], a.nnz + b.nnz):
         return a, b
     own = [distinct(stored_columns(csr)) for side in (a, b) for csr in side.stored_rows()]
-    used = distinct(np.concatenate([np.empty(0, np.int32), *(part for theirs in a.group.allgather(own) for part in theirs)]))
+    used = distinct(
+        np.concatenate(
+            [np.empty(0, np.int32), *(part for theirs in a.group.allgather(own) for part in theirs)]
+        )
+    )
     a, b = (side.mapped(partial(renumbered, kept=used)) for side in (a, b))
     return a._replace(shape=(a.shape[0], used.size)), b._replace(shape=(used.size, b.shape[1]))

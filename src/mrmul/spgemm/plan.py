@@ -45,7 +45,11 @@ class ProductPlan:
         """A task's partition, its first row, and the row after its last."""
         z, block, y = map(int, np.unravel_index(task, self.numbers.shape))
         first, stop = self.cuts[block : block + 2].tolist()
-        x = block if self.task_cuts is None else int(self.layout.partitions.rows.searchsorted(first, "right")) - 1
+        x = (
+            block
+            if self.task_cuts is None
+            else int(self.layout.partitions.rows.searchsorted(first, "right")) - 1
+        )
         return self.layout.partition_number(x, y, z), first, stop
 
     def tasks_by_partition(self, layout: Layout) -> list[list[int]]:
@@ -53,12 +57,16 @@ class ProductPlan:
         if self.task_cuts is None:
             return self.numbers.reshape(-1, 1).tolist()
         inner = self.cuts.searchsorted(layout.partitions.rows[1:-1])
-        return [tasks.tolist() for plane in self.numbers for band in np.split(plane, inner) for tasks in band.T]
+        return [
+            tasks.tolist() for plane in self.numbers for band in np.split(plane, inner) for tasks in band.T
+        ]
 
     def with_short_tasks(self, stats: OperandCounts) -> ProductPlan:
         """Several tasks to a rank, bounded in flops, so that little is lost with one. Collective."""
         layout, counts, (_, width, depth) = self.layout, stats.rows, self.layout.partitions.bands
-        wanted = max(_TASKS_PER_RANK * layout.ranks, int(counts.flops[-1]) // _FLOPS_PER_TASK) // (width * depth)
+        wanted = max(_TASKS_PER_RANK * layout.ranks, int(counts.flops[-1]) // _FLOPS_PER_TASK) // (
+            width * depth
+        )
         cuts = balanced_cuts(counts.edges, counts.flops + counts.entries, max(wanted, 1))
         if layout.needs_assembly:  # a row block's partial results must fit in memory at once
             entries = np.diff(counts.flops).clip(0, np.diff(counts.nnz_bound) * layout.grid.bands[2] * width)
@@ -80,8 +88,13 @@ class ProductPlan:
         rows, is_missing = planned.partitions.rows, np.isin(numbers, missing)
         if may_cut and missing:
             before = np.concatenate([[0], is_missing.sum(axis=(0, 2)).cumsum()])
-            rows = np.union1d(rows, balanced_cuts(self.cuts, before, -(-ranks * numbers.shape[1] // numbers.size)))
-        grid, partitions = planned.grid._replace(rows=np.union1d(planned.grid.rows, rows)), planned.partitions._replace(rows=rows)
+            rows = np.union1d(
+                rows, balanced_cuts(self.cuts, before, -(-ranks * numbers.shape[1] // numbers.size))
+            )
+        grid, partitions = (
+            planned.grid._replace(rows=np.union1d(planned.grid.rows, rows)),
+            planned.partitions._replace(rows=rows),
+        )
         layout = Layout(planned.algorithm, planned.mapping, grid, partitions, ranks)
         left = [is_missing.ravel()[tasks].sum() for tasks in self.tasks_by_partition(layout)]
         vars(layout)["owners"] = contiguous_owners(np.array(left), ranks)

@@ -58,7 +58,14 @@ class Problem(NamedTuple):
 
 def request_of(options: Options) -> Request:
     """The options that the planner takes, checked."""
-    planning = options.algorithm, options.grid, options.mapping, options.max_q, options.max_w, options.reproducible
+    planning = (
+        options.algorithm,
+        options.grid,
+        options.mapping,
+        options.max_q,
+        options.max_w,
+        options.reproducible,
+    )
     is_default = options.grid is None and planning == ("auto", None, None, None, None, True)
     return _AUTOMATIC if is_default else Request.of(*planning)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -44,11 +45,15 @@ _SLACK_FOR_ROWS = 2**26
 
 
 class KeptPlan(NamedTuple):
-    """What `prepare` does once. A product of one task needs no plan, and values that decide the pattern allow no more."""
+    """What `prepare` does once. A product of one task needs no plan."""
 
-    plan: ProductPlan | None
-    stats: OperandStatistics | None
-    in_place: ScatterPlan | None
+    plan: ProductPlan | None = None
+    stats: OperandStatistics | None = None
+    scatter: ScatterPlan | None = None
+    """Not where the values decide the pattern, nor for operands on disk."""
+
+
+_NOTHING_KEPT = KeptPlan()
 
 
 def workspace_of(group: Group, options: Options) -> Workspace:
@@ -76,18 +81,40 @@ def is_one_task(problem: Problem) -> bool:
     return all(side.in_memory and len(side.stored) == 1 for side in problem.inputs)
 
 
-def execute_product(problem: Problem, options: Options, kept: KeptPlan | None = None) -> Result:
+def keep_plan(problem: Problem) -> KeptPlan:
+    """Do what depends only on the patterns of the operands. Collective."""
+    check_rows(problem)
+    # Stored zeros count as absent in some semirings, so there the values decide the pattern.
+    is_reusable = problem.a.in_memory and problem.b.in_memory and not problem.types.ignores_values
+    # Two passes must not be chosen because these particular values happen to sum exactly.
+    stats = OperandStatistics(problem, any_values=True)
+    if is_one_task(problem):
+        if not is_reusable:
+            return _NOTHING_KEPT
+        check_room(problem, None, stats.nnz_bound, lambda: stats.nnz_estimate)
+        (scatter := ScatterPlan(problem, None)).in_place(problem).multiply(problem)  # the symbolic phase
+        return KeptPlan(scatter=scatter)
+    layout = Planner(stats, problem.request, stats.ranks).choose()
+    return KeptPlan(ProductPlan(layout), stats, ScatterPlan(problem, layout) if is_reusable else None)
+
+
+def execute_product(problem: Problem, options: Options, kept: KeptPlan = _NOTHING_KEPT) -> Result:
     """Plan a product, unless a plan was kept, and run it into memory or into `options.out`. Collective."""
     check_rows(problem)
     out = None if options.out is None else Path(options.out)
-    if options.checkpoint is None and is_one_task(problem):
-        return _execute_in_place(problem, out, options.ledger, kept and kept.in_place)
-    workspace, kept = problem.workspace, kept if options.checkpoint is None else None
-    stats = kept.stats.with_values(problem) if kept and kept.stats else OperandStatistics(problem)
+    if options.checkpoint is not None:
+        kept = _NOTHING_KEPT
+    scatter, workspace = None if problem.types.ignores_values else kept.scatter, problem.workspace
+    if options.checkpoint is None and kept.plan is None and is_one_task(problem):
+        return _execute_in_place(problem, out, options.ledger, scatter)
+    scatter = kept.plan and scatter
+    stats = kept.stats.with_values(problem) if kept.stats and scatter else OperandStatistics(problem)
     with ExitStack() as opened:
-        store = opened.enter_context(open_store(workspace, options.checkpoint, out, partial(checkpoint.identity, problem, options)))
+        store = opened.enter_context(
+            open_store(workspace, options.checkpoint, out, partial(checkpoint.identity, problem, options))
+        )
         sink = _open_sink(problem, out, store, opened)
-        plan = (kept and kept.plan) or _plan(stats, store, out)
+        plan = replace(kept.plan, scatter=scatter) if kept.plan else _plan(stats, store, out)
         if out is None or not store.keeps_tasks:
             check_room(problem, out, stats.nnz_bound, lambda: stats.nnz_estimate)
         execute_plan(plan, stats, sink, store, options.ledger)
@@ -104,7 +131,9 @@ def _open_sink(problem: Problem, out: Path | None, store: TaskStore, opened: Exi
         return ToCheckpoint(problem)
     if out is None:
         return ToMemory(problem)
-    return ToFile(problem, opened.enter_context(writing(out, problem.workspace, problem.shape, problem.types.dtype)))
+    return ToFile(
+        problem, opened.enter_context(writing(out, problem.workspace, problem.shape, problem.types.dtype))
+    )
 
 
 def _plan(stats: OperandStatistics, store: TaskStore, out: Path | None) -> ProductPlan:
@@ -121,16 +150,21 @@ def _plan(stats: OperandStatistics, store: TaskStore, out: Path | None) -> Produ
     return plan
 
 
-def _execute_in_place(problem: Problem, out: Path | None, ledger: Ledger | None, scatter: ScatterPlan | None) -> csr_array | None:
+def _execute_in_place(
+    problem: Problem, out: Path | None, ledger: Ledger | None, scatter: ScatterPlan | None
+) -> csr_array | None:
     """The one shortcut: the only reducer takes the operands where they lie, with no statistics and no shuffle."""
     a, b, mask, workspace = problem.a, problem.b, problem.mask, problem.workspace
     with ExitStack() as opened, workspace.progress("multiplying", 1) as progress:
-        sink, task = _open_sink(problem, out, TaskStore(workspace), opened), Task(0, meter := Meter(), progress)
+        sink, task = (
+            _open_sink(problem, out, TaskStore(workspace), opened),
+            Task(0, meter := Meter(), progress),
+        )
         with meter.phase("reduce"):
             if scatter is None:
                 blocks = Blocks(0, left := a.whole(), left if b is a else b.whole(), mask and mask.whole())
             else:
-                blocks = scatter.blocks(0, [side.stored[0].load().values for side in (a, b)])
+                blocks = scatter.in_place(problem)
             product, made, blocks_made = blocks.multiply(problem, may_halve=sink.takes_at_once), 0, 0
             check_room(problem, out, product.nnz_bound, lambda: OperandStatistics(problem).nnz_estimate)
             for first_row, rows in product.row_blocks(sink.pacing(task, product.nnz_bound)):
@@ -140,7 +174,9 @@ def _execute_in_place(problem: Problem, out: Path | None, ledger: Ledger | None,
     if ledger is not None:
         keys, meter.longest_reduce = Grid.equal(problem.extent, (1, 1, 1)), meter.seconds("reduce")
         meter.absorb(count_keys.count_partition(problem, 0, keys, "aware", blocks))
-        count_keys.count_rows(meter, problem, 0, keys, RowBlock(0, None, blocks.a), blocks, product.row_flops, made)
+        count_keys.count_rows(
+            meter, problem, 0, keys, RowBlock(0, None, blocks.a), blocks, product.row_flops, made
+        )
         count_keys.settle(problem, meter, Meter())
         ledger.record(workspace, [meter])
         count_keys.describe(ledger, "banded", "aware", keys.bands, problem.shape, (a.nnz, b.nnz))

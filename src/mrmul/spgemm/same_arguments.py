@@ -42,7 +42,10 @@ def check_same_product(group: Group, a: object, b: object, options: Options, **m
     """Like `check_same_arguments`, for a product. Budgets may differ, if all the ranks set one or none does."""
     if group.size > 1:
         given = {name: getattr(options, name) for name in _SHARED} | request_of(options)._asdict()
-        given |= {"semiring": checked_semiring(options.semiring), "whether memory is set": options.memory is not None}
+        given |= {
+            "semiring": checked_semiring(options.semiring),
+            "whether memory is set": options.memory is not None,
+        }
         if isinstance(options.mask, list | tuple):
             given["mask"] = np.asarray(options.mask)
         check_same_arguments(group, A=a, B=b, **given, **more)
@@ -76,9 +79,7 @@ def _option_summary(value: object) -> Hashable:
 def _matrix_summary(name: str, matrix: Matrix) -> str:
     size = f"{' x '.join(map(str, matrix.shape))}, {matrix.dtype}"
     if isinstance(matrix, RowBands):
-        return (
-            f"DistMatrix number {matrix.serial}{', transposed' * matrix.transposed} ({size})"
-        )
+        return f"DistMatrix number {matrix.serial}{', transposed' * matrix.transposed} ({size})"
     promoted(matrix.dtype, matrix.dtype)  # which refuses types whose bytes are not their values
     if isinstance(matrix, np.ndarray):
         return f"a dense array ({size}, checksum {_checksum(matrix)})"

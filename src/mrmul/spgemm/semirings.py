@@ -64,7 +64,9 @@ def users_semiring(semiring: Semiring, dtype: np.dtype) -> TypedSemiring:
         functions = [_compiled(function) for function in (semiring.add, semiring.multiply)]
         while (widest := np.result_type(*(_returned(function, dtype) for function in functions))) != dtype:
             dtype = widest
-        _compiled_semirings[key] = TypedSemiring(functions[0], functions[1], dtype, prefers_small=semiring.prefers_small)
+        _compiled_semirings[key] = TypedSemiring(
+            functions[0], functions[1], dtype, prefers_small=semiring.prefers_small
+        )
     return _compiled_semirings[key]
 
 

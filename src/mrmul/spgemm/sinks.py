@@ -71,7 +71,9 @@ class RowSink:
     def finished(self, rows: Csr) -> csr_array:
         """Rows that a kernel made, in the result's type."""
         rows = rows.trimmed()
-        return csr_of(self.problem.types.result(rows.values), rows.indices, rows.indptr, (rows.rows, rows.columns))
+        return csr_of(
+            self.problem.types.result(rows.values), rows.indices, rows.indptr, (rows.rows, rows.columns)
+        )
 
 
 class ToMemory(RowSink):
@@ -118,7 +120,9 @@ class ToMemory(RowSink):
                 yield parts.pop(0)
 
         rows = sum(part.rows for part in parts)
-        return self.finished(parts.pop() if len(parts) == 1 else stack_in_turn(handed_over(), rows, self._entries))
+        return self.finished(
+            parts.pop() if len(parts) == 1 else stack_in_turn(handed_over(), rows, self._entries)
+        )
 
     def matrix(self) -> RowBands:
         """The whole result. Call this once. Collective."""
@@ -142,7 +146,9 @@ class ToCheckpoint(RowSink):
 
     def __call__(self, task: Task, blocks: Iterable[RowBlock]) -> Record:
         problem = self.problem
-        with closing(BandWriter(task.file, problem.shape, problem.types.dtype, problem.workspace.threads)) as writer:
+        with closing(
+            BandWriter(task.file, problem.shape, problem.types.dtype, problem.workspace.threads)
+        ) as writer:
             for block in blocks:
                 writer.add(self.finished(block.csr))
                 del block

@@ -36,7 +36,9 @@ def dense_product(a: Matrix, b: Matrix, workspace: Workspace, ledger: Ledger | N
     group, threads, budget, meter = workspace.group, workspace.threads, workspace.budget, Meter()
     turned = not isinstance(b, np.ndarray)  # AB = (BᵀAᵀ)ᵀ
     right, given = (np.asarray(a).T, b) if turned else (b, a)
-    left = given if isinstance(given, np.ndarray) else Operand.of("B" if turned else "A", given, group, threads)
+    left = (
+        given if isinstance(given, np.ndarray) else Operand.of("B" if turned else "A", given, group, threads)
+    )
     if turned and isinstance(left, Operand):
         left = left._replace(shape=left.shape[::-1], transposed=not left.transposed)
 
@@ -86,15 +88,21 @@ def _magnitude(operand: Operand | np.ndarray) -> int:
 
 
 def _record(
-    ledger: Ledger, left: Operand | np.ndarray, right: np.ndarray, turned: bool, size: int, workspace: Workspace, meter: Meter
+    ledger: Ledger,
+    left: Operand | np.ndarray,
+    right: np.ndarray,
+    turned: bool,
+    size: int,
+    workspace: Workspace,
+    meter: Meter,
 ) -> None:
     """Each rank is one key. It has its rows of `left` and all of `right`, or of a transpose, an inner band of both."""
     ranks, (m, n), p = workspace.group.size, left.shape, right.shape[1]
-    nnz, own, stored_rows, by_inner = m * n, m * n, m, False
+    nnz, own, stored_rows, splits_inner = m * n, m * n, m, False
     if isinstance(left, Operand):
         own, stored_rows = sum(band.nnz for band in left.stored), sum(band.rows for band in left.stored)
-        nnz, by_inner = left.nnz, left.transposed and ranks > 1
-    height, depth = (m, stored_rows) if by_inner else (stored_rows if ranks > 1 else m, n)
+        nnz, splits_inner = left.nnz, left.transposed and ranks > 1
+    height, depth = (m, stored_rows) if splits_inner else (stored_rows if ranks > 1 else m, n)
     meter.count_map_task(own + n * p * (workspace.group.rank == 0), own + depth * p)
     meter.count_keys(own + depth * p, own * p, p * own + height * depth * p)
     meter.count_reduce_task(own + depth * p, height * p)
@@ -104,8 +112,8 @@ def _record(
     if workspace.group.rank == 0:
         summing.count_keys(ranks, ranks, alike=np.array([m * p]))
         summing.count_reduce_task(ranks * m * p, m * p)
-    ledger.record(workspace, [meter, summing][: 1 + by_inner], None if by_inner else summing)
-    bands = (1, 1, ranks) if by_inner else (1, ranks, 1) if turned else (ranks, 1, 1)
+    ledger.record(workspace, [meter, summing][: 1 + splits_inner], None if splits_inner else summing)
+    bands = (1, 1, ranks) if splits_inner else (1, ranks, 1) if turned else (ranks, 1, 1)
     sizes = ((p, m), (n * p, nnz)) if turned else ((m, p), (nnz, n * p))
-    describe(ledger, "blocked" if by_inner else "banded", "oblivious", bands, *sizes)
+    describe(ledger, "blocked" if splits_inner else "banded", "oblivious", bands, *sizes)
     ledger.tasks.total = ranks

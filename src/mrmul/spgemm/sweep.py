@@ -84,5 +84,7 @@ def sweep(
                 request = request._replace(algorithm="banded")
             ledger, began = Ledger(), working_time()
             plan = ProductPlan(Planner(stats, request, group.size).choose())
-            execute_plan(plan, stats.with_values(problem), RowSink(problem), TaskStore(problem.workspace), ledger)
+            execute_plan(
+                plan, stats.with_values(problem), RowSink(problem), TaskStore(problem.workspace), ledger
+            )
             yield Point.of(ledger, working_time() - began)

@@ -8,14 +8,14 @@ from itertools import islice
 
 from mrmul.jobs.blame import brief
 from mrmul.jobs.columns import to_objects
-from mrmul.jobs.planning import Tasks
+from mrmul.jobs.planning import InputSplits
 from mrmul.runtime.ledger import Ledger
 
 # The rows of each table to compare. An empty result is worth a longer search for its cause.
 _ROWS, _ROWS_IF_EMPTY = 10**4, 10**6
 
 
-def report_near_misses(tasks: Tasks, ledger: Ledger) -> None:
+def report_near_misses(tasks: InputSplits, ledger: Ledger) -> None:
     """Print at most one line on standard error, after a join. Call it on one rank."""
     is_empty = not (ledger.passes[0].reduce_output or ledger.tasks.uncounted)
     r, s = (_first_keys(tasks, side, _ROWS_IF_EMPTY if is_empty else _ROWS) for side in (0, 1))
@@ -29,10 +29,10 @@ def report_near_misses(tasks: Tasks, ledger: Ledger) -> None:
         print(f"mrmul: {': '.join(remarks)}", file=sys.stderr, flush=True)
 
 
-def _first_keys(tasks: Tasks, side: int, rows: int) -> dict[Hashable, None]:
+def _first_keys(tasks: InputSplits, side: int, rows: int) -> dict[Hashable, None]:
     splits = (split for split in tasks.splits if split.file.source == side)
     keys = (
-        key for split in splits for batch, _ in tasks.source.read(split) for key in to_objects(batch[:rows])
+        key for split in splits for batch, _ in tasks.format.read(split) for key in to_objects(batch[:rows])
     )
     return dict.fromkeys(islice(keys, rows))
 

@@ -70,7 +70,9 @@ class PhaseWithBackups(SavedPhase):
         def answer() -> None:
             with suppress(OSError):  # the owner then does the tasks itself
                 while not nfs.exists(mark(self.folder, partition, ASKED)):
-                    if withdrawn.wait(min(max(self.pause / 2, (time.monotonic() - began) / 64), _LONGEST_PAUSE)):
+                    if withdrawn.wait(
+                        min(max(self.pause / 2, (time.monotonic() - began) / 64), _LONGEST_PAUSE)
+                    ):
                         return
                 _save(mark(self.folder, partition, LENT), messages())
 
@@ -90,7 +92,9 @@ class PhaseWithBackups(SavedPhase):
         late = set(self._stragglers([task for at in others for task in tasks[at]]))
         yield from self._ask_for([at for at in others if late.intersection(tasks[at])], tasks)
 
-    def _ask_for(self, wanted: list[int], tasks: Sequence[Sequence[int]]) -> Iterator[tuple[int, list[StoredMessage]]]:
+    def _ask_for(
+        self, wanted: list[int], tasks: Sequence[Sequence[int]]
+    ) -> Iterator[tuple[int, list[StoredMessage]]]:
         for partition in wanted:
             claim(mark(self.folder, partition, ASKED))
         began = time.monotonic()
@@ -115,5 +119,7 @@ def _save(path: Path, messages: dict[int, Buffers]) -> None:
 
 def _load(path: Path) -> list[StoredMessage]:
     with path.open("rb") as file:
-        loaded = [(task, tuple(np.load(file) for _ in range(count))) for task, count in np.load(file).tolist()]
+        loaded = [
+            (task, tuple(np.load(file) for _ in range(count))) for task, count in np.load(file).tolist()
+        ]
     return [StoredMessage(task, buffer_bytes(buffers), partial(tuple, buffers)) for task, buffers in loaded]

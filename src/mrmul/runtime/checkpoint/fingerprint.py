@@ -21,8 +21,8 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from mrmul.runtime import stopping
-from mrmul.runtime.records import file_checksum, joined_checksum
 from mrmul.runtime.comm import Group
+from mrmul.runtime.records import file_checksum, joined_checksum
 
 _BYTES_AT_ONCE = 2**26
 _LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), f"{Path(__file__).parents[2]}/")
@@ -39,7 +39,9 @@ def files_fingerprint(group: Group, files: Sequence[tuple[Path, int]]) -> str:
         for start in range(0, size, _BYTES_AT_ONCE)
     ]
     own = []
-    for path, start, size in runs[len(runs) * group.rank // group.size : len(runs) * (group.rank + 1) // group.size]:
+    for path, start, size in runs[
+        len(runs) * group.rank // group.size : len(runs) * (group.rank + 1) // group.size
+    ]:
         stopping.stop_if_asked()
         own.append((file_checksum(path, start, size), size))
     content = joined_checksum(run for theirs in group.allgather(own) for run in theirs)

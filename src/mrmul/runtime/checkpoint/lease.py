@@ -14,8 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from mrmul.runtime import nfs
-from mrmul.runtime.records import Record, create_record, read_record
 from mrmul.runtime.process import Process
+from mrmul.runtime.records import Record, create_record, read_record
 
 SECONDS_TO_LAPSE = 30.0
 _SECONDS_A_BEAT = 1.0

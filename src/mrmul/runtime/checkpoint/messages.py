@@ -40,7 +40,7 @@ class SavedBacklog(Backlog):
                 for array in arrays:
                     file.write(data := array.view(np.uint8).data)
                     checksum = crc32(data, checksum)
-                task.pulse()
+                task.heartbeat()
         (index_path := task.file(_INDEX)).write_bytes(listed := np.array(index, "<i8").tobytes())
         task.note_checksums({path: checksum, index_path: crc32(listed)})
 
@@ -51,14 +51,15 @@ class SavedBacklog(Backlog):
             listed = saved_messages(partial(self._file_of, task.number), self._types, needed)
             return ((partition, load()) for partition, _, load in listed)
 
-        def saved_for(partition: int) -> list[StoredMessage]:
-            return [
-                StoredMessage(task, size, load)
-                for task in range(self._count)
-                for _, size, load in saved_messages(partial(self._file_of, task), self._types, {partition})
-            ]
+        return Mapper(self._own_tasks(), replay, saved_for=self.saved_for)
 
-        return Mapper(self._own_tasks(), replay, saved_for=saved_for)
+    def saved_for(self, partition: int) -> list[StoredMessage]:
+        """One partition's messages, straight from every task's files: for a backup task, which no shuffle serves."""
+        return [
+            StoredMessage(task, size, load)
+            for task in range(self._count)
+            for _, size, load in saved_messages(partial(self._file_of, task), self._types, {partition})
+        ]
 
 
 def saved_messages(
@@ -68,10 +69,15 @@ def saved_messages(
     path, index_path, dtypes = file_of(_BYTES), file_of(_INDEX), list(map(np.dtype, types))
     assert path is not None and index_path is not None
     start = 0
-    for partition, *sizes in np.frombuffer(index_path.read_bytes(), "<i8").reshape(-1, 1 + len(dtypes)).tolist():
+    for partition, *sizes in (
+        np.frombuffer(index_path.read_bytes(), "<i8").reshape(-1, 1 + len(dtypes)).tolist()
+    ):
         if partition in partitions:
             starts = accumulate(sizes, initial=start)
-            layout = [(at, dtype, size // dtype.itemsize) for at, dtype, size in zip(starts, dtypes, sizes, strict=False)]
+            layout = [
+                (at, dtype, size // dtype.itemsize)
+                for at, dtype, size in zip(starts, dtypes, sizes, strict=False)
+            ]
             yield partition, sum(sizes), partial(_load, path, layout)
         start += sum(sizes)
 

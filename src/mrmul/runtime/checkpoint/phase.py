@@ -21,7 +21,7 @@ from mrmul.runtime.progress import Progress
 from mrmul.runtime.records import Record, claim, create_record, file_checksum, read_record
 from mrmul.runtime.stopping import stop_if_asked
 from mrmul.runtime.task import Abandoned, Attempt, Work
-from mrmul.runtime.task_store import Backlog, Phase
+from mrmul.runtime.task_store import Phase
 from mrmul.runtime.workspace import Workspace
 
 
@@ -72,7 +72,9 @@ class SavedPhase(Phase):
         """Remove every file that no receipt names. Collective."""
         if self._group.rank == 0:
             wanted = {TASK_LIST, *(mark(self.folder, task, DONE).name for task in self.receipts)}
-            wanted |= {file["name"] for receipt in self.receipts.values() for file in receipt["files"].values()}
+            wanted |= {
+                file["name"] for receipt in self.receipts.values() for file in receipt["files"].values()
+            }
             for path in self.folder.iterdir():
                 if path.name not in wanted:
                     path.unlink(missing_ok=True)
@@ -99,7 +101,7 @@ class SavedPhase(Phase):
         records = (self.receipts[task].get("meter") or self.receipts[task]["facts"] for task in self.resumed)
         return [Meter.from_record(record) for record in records if record and "counts" in record]
 
-    def backlog(self, types: Sequence[type]) -> Backlog:
+    def backlog(self, types: Sequence[type]) -> SavedBacklog:
         return SavedBacklog(types, self.count, self.file, lambda: self.own)
 
     def do(self, task: int, work: Work, meter: Meter, progress: Progress | None, kind: str = STARTED) -> None:
@@ -111,7 +113,12 @@ class SavedPhase(Phase):
             if claim(mark(self.folder, task, kind)):
                 self.backups += kind != STARTED
                 facts = work(attempt)
-                receipt = {"task": task, "facts": facts, "files": attempt.files(), "meter": attempt.meter.to_record()}
+                receipt = {
+                    "task": task,
+                    "facts": facts,
+                    "files": attempt.files(),
+                    "meter": attempt.meter.to_record(),
+                }
                 check_still_held(self.folder.parent, self._lease)
                 if create_record(done, receipt):
                     self.won[task] = receipt
@@ -132,7 +139,9 @@ class SavedPhase(Phase):
         if self.missing:
             raise OSError(f"the checkpoint {self.folder.parents[1]} was changed while the job ran")
 
-    def repeats_alike(self, work: Work, content: Callable[[Callable[[str], Path]], object] | None = None) -> bool:
+    def repeats_alike(
+        self, work: Work, content: Callable[[Callable[[str], Path]], object] | None = None
+    ) -> bool:
         """Whether tasks that earlier runs finished come out the same again. Each rank tries one. Collective.
 
         Files that differ are still the same if they have equal `content`, which is given their path by suffix.
@@ -145,7 +154,9 @@ class SavedPhase(Phase):
             return {suffix: (file["size"], file["crc32"]) for suffix, file in files.items()}
 
         def content_of(files: Record) -> object:
-            return content(lambda suffix: self.folder / files[suffix]["name"]) if content else checksums(files)
+            return (
+                content(lambda suffix: self.folder / files[suffix]["name"]) if content else checksums(files)
+            )
 
         alike = True
         for task in sorted(self.resumed, key=size, reverse=True)[self._group.rank :][:1]:

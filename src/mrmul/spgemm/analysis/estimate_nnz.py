@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +17,6 @@ from mrmul.model.planner import Planner
 from mrmul.model.request import Request
 from mrmul.model.statistics import Sample
 from mrmul.runtime.memory import format_size
-from mrmul.runtime.task import Task
 from mrmul.runtime.task_store import TaskStore
 from mrmul.spgemm.analysis.sampling import gathered, sample_inner, sample_rows
 from mrmul.spgemm.analysis.statistics import OperandCounts
@@ -103,7 +102,9 @@ class _RowLengths(RowSink):
         self.lengths[first_row : first_row + rows.rows] = np.diff(rows.indptr)
 
 
-def check_room(problem: Problem, out: Path | None, nnz_bound: int, estimate: Callable[[], NnzEstimate]) -> None:
+def check_room(
+    problem: Problem, out: Path | None, nnz_bound: int, estimate: Callable[[], NnzEstimate]
+) -> None:
     """Refuse a result that is sure to exceed the disk of `out`, or with none the ranks' memory. Collective."""
     group, budget = problem.workspace.group, problem.workspace.budget
     if out is None:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mrmul.matrix.csr import distinct, keep_entries, row_of_each_entry, stored_columns, take_rows
 from mrmul.matrix.row_block import RowBlock, join
 from mrmul.model.statistics import Sample
+from mrmul.spgemm.analysis.statistics import OperandCounts
 from mrmul_kernels.csr import rearrange
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import zeros
-
-from mrmul.spgemm.analysis.statistics import OperandCounts
 
 _CHUNK = 2**16
 _SAMPLED_ROWS = 192
@@ -30,7 +28,8 @@ def sample_rows(stats: OperandCounts) -> tuple[np.ndarray, np.ndarray]:
 
     def roots() -> Iterator[tuple[int, np.ndarray]]:
         return (
-            (first, np.sqrt(np.minimum(flops, min(columns, 2**31 - 1)))) for first, flops, _ in stats.own_rows()
+            (first, np.sqrt(np.minimum(flops, min(columns, 2**31 - 1))))
+            for first, flops, _ in stats.own_rows()
         )
 
     total = sum(group.allgather(sum(float(root.sum()) for _, root in roots())))

@@ -16,7 +16,7 @@ from mrmul.matrix.redistribute import EDGES_PER_RANK
 from mrmul.matrix.row_bands import Band
 from mrmul.model.grid import Grid, equal_cuts
 from mrmul.model.key_loads import band_of
-from mrmul.model.statistics import RowCounts, Side
+from mrmul.model.statistics import Distribution, RowCounts
 from mrmul.runtime.budget import Share
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.shuffle import Buffers, Message, shuffle
@@ -93,21 +93,21 @@ class OperandCounts:
         return 0 if mask is None or (mask.in_memory and self.ranks == 1) else mask.nnz * _MASK_ENTRY_BYTES
 
     @cached_property
-    def a(self) -> Side:
+    def a(self) -> Distribution:
         """Where A lies."""
-        return self._side(self.problem.a, by_inner=self.problem.a.transposed)
+        return self._side(self.problem.a, splits_inner=self.problem.a.transposed)
 
     @cached_property
-    def b(self) -> Side:
+    def b(self) -> Distribution:
         """Where B lies."""
-        return self._side(self.problem.b, by_inner=not self.problem.b.transposed)
+        return self._side(self.problem.b, splits_inner=not self.problem.b.transposed)
 
-    def _side(self, operand: Operand, by_inner: bool) -> Side:
+    def _side(self, operand: Operand, splits_inner: bool) -> Distribution:
         starts = operand.starts
         if starts is None or starts.size != self.ranks + 1:  # as if a file had been read on those ranks
             indptr = self._pointers(operand, operand.stored, operand.shape[operand.transposed], shared=False)
             starts = even_cuts(indptr, self.ranks)
-        return Side(operand.nnz, by_inner, starts, operand.in_memory)
+        return Distribution(operand.nnz, splits_inner, starts, operand.in_memory)
 
     def everywhere(self, messages: list[Buffers]) -> Iterator[Buffers]:
         """Every rank's messages, in rank order."""
@@ -218,9 +218,13 @@ class OperandCounts:
             csr = band.load()
             for first, stop in pairwise([*range(0, csr.rows, 2**16), csr.rows]):
                 part = csr.view_rows(first, stop)
-                bands_of_entries = band_of(rows, np.arange(first, stop) + band.first_row)[row_of_each_entry(part)]
+                bands_of_entries = band_of(rows, np.arange(first, stop) + band.first_row)[
+                    row_of_each_entry(part)
+                ]
                 np.add.at(
-                    sizes.ravel(), bands_of_entries * sizes.shape[1] + band_of(columns, stored_columns(part)), 1
+                    sizes.ravel(),
+                    bands_of_entries * sizes.shape[1] + band_of(columns, stored_columns(part)),
+                    1,
                 )
         return self._group.sum(sizes)
 

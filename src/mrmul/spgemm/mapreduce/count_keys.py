@@ -15,7 +15,7 @@ from mrmul.matrix.csr import distinct, even_cuts, row_of_each_entry
 from mrmul.matrix.row_block import RowBlock
 from mrmul.model.bounds import qr_bound, wr2_bound
 from mrmul.model.grid import MOST_REDUCERS, Grid, Triple
-from mrmul.model.key_loads import Meeting, band_of, key_loads
+from mrmul.model.key_loads import BandedOperands, band_of, key_loads
 from mrmul.runtime.ledger import Bounds, Ledger
 from mrmul.runtime.meter import Meter
 from mrmul.spgemm.local.multiply import count_products
@@ -36,15 +36,26 @@ def count_partition(problem: Problem, partition: int, keys: Grid, mapping: str, 
     """What a partition's keys receive. It gets each entry once and hands it to them, so their pairs are counted here."""
     meter, a, b, by_tasks = Meter(), blocks.a, blocks.b, _tasks_count_flops(problem, keys)
     inner_bands = band_of(keys.inner, np.arange(b.rows)) if keys.bands[2] > 1 else None
-    for loads in key_loads(Meeting(a.indices, a.indptr[keys.rows - keys.rows[0]], b, inner_bands), keys, mapping):
-        meter.count_keys(loads.from_a + loads.from_b, () if by_tasks else loads.work, loads.merge_work)
-        meter.sums.update({(_FROM_A, partition): int(loads.from_a.sum()), (_FROM_B, partition): int(loads.from_b.sum())})
+    for loads in key_loads(
+        BandedOperands(a.indices, a.indptr[keys.rows - keys.rows[0]], b, inner_bands), keys, mapping
+    ):
+        meter.count_keys(loads.from_a + loads.from_b, () if by_tasks else loads.flops, loads.w_merge)
+        meter.sums.update(
+            {(_FROM_A, partition): int(loads.from_a.sum()), (_FROM_B, partition): int(loads.from_b.sum())}
+        )
     meter.sums[_KEYS, partition] = keys.keys * by_tasks
     return meter
 
 
 def count_rows(
-    meter: Meter, problem: Problem, partition: int, keys: Grid, rows: RowBlock, blocks: Blocks, flops: np.ndarray, made: int
+    meter: Meter,
+    problem: Problem,
+    partition: int,
+    keys: Grid,
+    rows: RowBlock,
+    blocks: Blocks,
+    flops: np.ndarray,
+    made: int,
 ) -> None:
     """What a task did with some `rows` of A: each one's `flops`, and the entries that they `made`."""
     meter.reduce_output += made
@@ -100,7 +111,9 @@ def settle(problem: Problem, first: Meter, second: Meter) -> None:
         second.count_map_task(made, made)
 
 
-def describe(ledger: Ledger, algorithm: str, mapping: str, bands: Triple, shape: tuple[int, int], nnz: tuple[int, int]) -> None:
+def describe(
+    ledger: Ledger, algorithm: str, mapping: str, bands: Triple, shape: tuple[int, int], nnz: tuple[int, int]
+) -> None:
     """Add what ran, and the bounds, to a ledger that has its passes."""
     ledger.algorithm, ledger.mapping, ledger.grid = algorithm, mapping, list(bands)
     applies = mapping == "oblivious" and len(ledger.passes) == 1

@@ -79,7 +79,11 @@ class GridMapper:
                 partition, sent = self._layout.partition_number(x, y, z), block
                 if self._needed is not None and (self._is_remote(partition) or not self._keeps_own_b):
                     met = self._needed.marks(A, x, *block.extent())
-                    sent = block if met.all() else RowBlock.of_rows(block.csr, block.first_row, np.flatnonzero(met))
+                    sent = (
+                        block
+                        if met.all()
+                        else RowBlock.of_rows(block.csr, block.first_row, np.flatnonzero(met))
+                    )
                 yield partition, sent
 
     def _from_mask(self, csr: Csr, first_row: int) -> Iterator[tuple[int, RowBlock]]:
@@ -89,7 +93,9 @@ class GridMapper:
                 yield self._layout.partition_number(x, y, z), block
 
 
-def _blocks(csr: Csr, first_row: int, rows: np.ndarray, columns: np.ndarray) -> Iterator[tuple[int, int, RowBlock]]:
+def _blocks(
+    csr: Csr, first_row: int, rows: np.ndarray, columns: np.ndarray
+) -> Iterator[tuple[int, int, RowBlock]]:
     """A band cut along both ways, as (row band, column band, block)."""
     for row_band, start, stop in bands_meeting(rows, first_row, first_row + csr.rows):
         run = csr.view_rows(start - first_row, stop - first_row)

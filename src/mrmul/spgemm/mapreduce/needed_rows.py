@@ -9,14 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mrmul.matrix.csr import column_positions, stored_columns
+from mrmul.matrix.row_bands import Band
+from mrmul.matrix.row_block import bands_meeting
 from mrmul.model.grid import Layout
-from mrmul.model.key_loads import band_of
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.shuffle import Mail, Message, shuffle
 from mrmul.spgemm.operand import Operand
 from mrmul.spgemm.problem import Problem
-from mrmul.matrix.row_bands import Band
-from mrmul.matrix.row_block import bands_meeting
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.csr.rearrange import mark_values
 from mrmul_kernels.memory import zeros
@@ -63,7 +62,12 @@ class NeededRows:
     """
 
     def __init__(
-        self, problem: Problem, a_bands: list[Band[Csr]], b_bands: list[Band[Csr]], layout: Layout, meter: Meter
+        self,
+        problem: Problem,
+        a_bands: list[Band[Csr]],
+        b_bands: list[Band[Csr]],
+        layout: Layout,
+        meter: Meter,
     ) -> None:
         a, b, group, grid = problem.a, problem.b, problem.workspace.group, layout.partitions
         self._sets: dict[tuple[int, int], list[IndexSet]] = {}
@@ -119,7 +123,9 @@ def _sends_rows_away(a: Operand, rank: int, layout: Layout) -> bool:
     return bool(((owners[bands] if a.transposed else owners[:, bands]) != rank).any())
 
 
-def _columns_by_row_band(bands: list[Band[Csr]], cuts: np.ndarray, inner: int) -> Iterator[tuple[int, np.ndarray]]:
+def _columns_by_row_band(
+    bands: list[Band[Csr]], cuts: np.ndarray, inner: int
+) -> Iterator[tuple[int, np.ndarray]]:
     for band in bands:
         csr, first = band.load(), band.first_row
         for x, start, stop in bands_meeting(cuts, first, first + band.rows):

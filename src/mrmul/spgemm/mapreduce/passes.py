@@ -28,25 +28,39 @@ from mrmul.spgemm.problem import Problem
 from mrmul.spgemm.sinks import RowSink
 
 
-def execute_plan(plan: ProductPlan, stats: OperandCounts, sink: RowSink, store: TaskStore, ledger: Ledger | None) -> None:
+def execute_plan(
+    plan: ProductPlan, stats: OperandCounts, sink: RowSink, store: TaskStore, ledger: Ledger | None
+) -> None:
     """Do the tasks of a plan that `store` lacks, and give their rows to `sink`. Collective."""
     problem, layout, first, second = stats.problem, plan.layout, Meter(), Meter()
     # A checkpoint counts even without a ledger, since a later run may have one.
-    counts, basis = ledger is not None or store.keeps_tasks, _basis(plan, problem) if store.keeps_tasks else ""
+    counts, basis = (
+        ledger is not None or store.keeps_tasks,
+        _basis(plan, problem) if store.keeps_tasks else "",
+    )
     phase, exchange = store.phase("multiply", plan.numbers.size, basis), None
     if layout.needs_assembly:
         edges = plan.cuts if store.keeps_tasks else stats.rows.edges
         exchange = RowExchange(phase, edges, problem.shape[1], problem.types.semiring.dtype)
     stats.forget_rows()
-    multiply = _FirstPass(plan, problem, sink if exchange is None else RowSink(problem), store, basis, counts, first)
+    multiply = _FirstPass(
+        plan, problem, sink if exchange is None else RowSink(problem), store, basis, counts, first
+    )
     execute(multiply.for_executor(stats, phase), exchange or sink, phase, first)
     if exchange is not None:
         exchange.run(assembler(problem, layout.passes == 2, counts), sink, store, basis, second)
     if ledger is not None:
         count_keys.settle(problem, first, second)
-        ledger.record(problem.workspace, [first, second][: layout.passes], second if layout.passes == 1 else None)
+        ledger.record(
+            problem.workspace, [first, second][: layout.passes], second if layout.passes == 1 else None
+        )
         count_keys.describe(
-            ledger, layout.algorithm, layout.mapping, layout.grid.bands, problem.shape, (problem.a.nnz, problem.b.nnz)
+            ledger,
+            layout.algorithm,
+            layout.mapping,
+            layout.grid.bands,
+            problem.shape,
+            (problem.a.nnz, problem.b.nnz),
         )
         own = np.array([multiply.blocks_made, stats.meter.sent.total()])
         blocks_made, ledger.planning_bytes = problem.workspace.group.sum(own).tolist()
@@ -55,7 +69,9 @@ def execute_plan(plan: ProductPlan, stats: OperandCounts, sink: RowSink, store: 
 
 def _basis(plan: ProductPlan, problem: Problem) -> str:
     """What saved tasks rest on. Version 0.2.0 cut wide columns to 32 bits in assembly, so its tasks must not count."""
-    return fingerprint(plan.to_record()) + ", 64-bit columns" * (problem.shape[1] >= 2**31 and plan.layout.needs_assembly)
+    return fingerprint(plan.to_record()) + ", 64-bit columns" * (
+        problem.shape[1] >= 2**31 and plan.layout.needs_assembly
+    )
 
 
 @dataclass
@@ -96,9 +112,20 @@ class _FirstPass:
 
         def open_partition(partition: int, messages: list[StoredMessage]) -> _Partition:
             keys = layout.partition(partition)
-            blocks = plan.scatter.receive(problem, partition, messages) if plan.scatter else receive(problem, keys, messages)
-            if self.counts and not is_counted and partition not in counted and layout.owners[partition] == group.rank:
-                self.meter.absorb(own := count_keys.count_partition(problem, partition, keys, layout.mapping, blocks))
+            blocks = (
+                plan.scatter.receive(problem, partition, messages)
+                if plan.scatter
+                else receive(problem, keys, messages)
+            )
+            if (
+                self.counts
+                and not is_counted
+                and partition not in counted
+                and layout.owners[partition] == group.rank
+            ):
+                self.meter.absorb(
+                    own := count_keys.count_partition(problem, partition, keys, layout.mapping, blocks)
+                )
                 self.store.keep(f"{self._counts_name}{partition}", own.to_record())
             return _Partition(blocks)
 
@@ -108,7 +135,14 @@ class _FirstPass:
             mapper, mailbox = mapper._replace(views=views), [Share.MESSAGES, Share.REDUCER]
         owners, tasks = layout.owners.tolist(), plan.tasks_by_partition(layout)
         return Pass(
-            "multiplying", mapper, owners, open_partition, self.reduce, tasks, lambda own: own.blocks.as_messages(), mailbox
+            "multiplying",
+            mapper,
+            owners,
+            open_partition,
+            self.reduce,
+            tasks,
+            lambda own: own.blocks.as_messages(),
+            mailbox,
         )
 
     @cached_property
@@ -133,7 +167,9 @@ class _FirstPass:
                 yield rows.run(at, at + csr.rows)._replace(csr=csr)
                 del csr
             if self.counts:
-                count_keys.count_rows(task.meter, self.problem, partition, keys, rows, blocks, product.row_flops, made)
+                count_keys.count_rows(
+                    task.meter, self.problem, partition, keys, rows, blocks, product.row_flops, made
+                )
 
     def _products(
         self, own: _Partition, first: int, stop: int, inner: np.ndarray
@@ -147,8 +183,14 @@ class _FirstPass:
         start, end = first - blocks.first_row, stop - blocks.first_row
         if own.product is None:
             # A named grid does all its flops, so that its figures are the model's.
-            may_halve = self.plan.task_cuts is None and layout.mapping == "aware" and layout.grid.keys == layout.partitions.keys
-            own.product = blocks.multiply(self.problem, layout.passes == 2, self.sink.takes_at_once if may_halve else None)
+            may_halve = (
+                self.plan.task_cuts is None
+                and layout.mapping == "aware"
+                and layout.grid.keys == layout.partitions.keys
+            )
+            own.product = blocks.multiply(
+                self.problem, layout.passes == 2, self.sink.takes_at_once if may_halve else None
+            )
         product = own.product if end - start == blocks.a.rows else own.product.of_rows(start, end)
         a, mask = blocks.a.view_rows(start, end), blocks.mask and blocks.mask.view_rows(start, end)
         yield RowBlock(first, None, a), Blocks(first, a, blocks.b, mask), product

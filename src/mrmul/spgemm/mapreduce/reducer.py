@@ -37,7 +37,9 @@ class Blocks(NamedTuple):
     symbolic: SymbolicProduct | None = None
     """What `prepare` has kept of their product."""
 
-    def multiply(self, problem: Problem, is_partial: bool = False, may_halve: Callable[[int], bool] | None = None) -> LocalProduct:
+    def multiply(
+        self, problem: Problem, is_partial: bool = False, may_halve: Callable[[int], bool] | None = None
+    ) -> LocalProduct:
         """Their local product. Partial sums say nothing of what will reach a threshold or the top k.
 
         `may_halve` is asked whether a symmetric product of so many entries, which comes in one piece, is allowed.
@@ -48,7 +50,9 @@ class Blocks(NamedTuple):
         semiring, threads = problem.types.semiring, problem.workspace.threads
         if self.symbolic is not None:
             return self.symbolic.product(semiring, self.a, self.b, filters)
-        product = local_product(semiring, self.a, self.b, filters, threads, problem.may_round, may_halve is not None)
+        product = local_product(
+            semiring, self.a, self.b, filters, threads, problem.may_round, may_halve is not None
+        )
         if isinstance(product, SymmetricProduct) and may_halve and not may_halve(product.nnz_bound):
             return product._whole
         return product
@@ -56,7 +60,11 @@ class Blocks(NamedTuple):
     def as_messages(self) -> dict[int, Buffers]:
         """What `receive` would make these blocks from, by map task."""
         placed = {A: (self.first_row, self.a), B: (0, self.b), MASK: (self.first_row, self.mask)}
-        return {map_task(side): RowBlock(first, None, csr).pack() for side, (first, csr) in placed.items() if csr and csr.nnz}
+        return {
+            map_task(side): RowBlock(first, None, csr).pack()
+            for side, (first, csr) in placed.items()
+            if csr and csr.nnz
+        }
 
 
 def receive(problem: Problem, keys: Grid, messages: list[StoredMessage]) -> Blocks:
@@ -76,7 +84,9 @@ def receive(problem: Problem, keys: Grid, messages: list[StoredMessage]) -> Bloc
     return Blocks(first, a, b, problem.mask and joined(MASK, problem.mask, first, stop, np.dtype(np.uint8)))
 
 
-def by_inner_band(blocks: Blocks, first: int, stop: int, inner: np.ndarray) -> Iterator[tuple[RowBlock, Blocks]]:
+def by_inner_band(
+    blocks: Blocks, first: int, stop: int, inner: np.ndarray
+) -> Iterator[tuple[RowBlock, Blocks]]:
     """Rows first..stop of a partition with several inner bands, as the rows of A and the blocks to multiply.
 
     Each inner band has its own partial result, so a row with entries in several becomes several rows.
@@ -86,7 +96,9 @@ def by_inner_band(blocks: Blocks, first: int, stop: int, inner: np.ndarray) -> I
     rows = row_of_each_entry(a)
     starts = np.flatnonzero(np.diff(rows, prepend=-1) | np.diff(band_of(inner, a.indices), prepend=-1))
     rows = rows[starts] + first
-    split = RowBlock(0, rows.astype(np.int32), a._replace(indptr=np.append(starts, a.nnz).astype(a.indptr.dtype)))
+    split = RowBlock(
+        0, rows.astype(np.int32), a._replace(indptr=np.append(starts, a.nnz).astype(a.indptr.dtype))
+    )
     if blocks.mask is None:
         yield split, Blocks(0, split.csr, blocks.b, None)
         return

@@ -44,7 +44,10 @@ class ScatterPlan:
         self._sent: dict[int, list[tuple[int, Selection]]] = {}
         self._kept: dict[int, _KeptPartition] = {}
         self._workspace = workspace = problem.workspace
-        a, b = (side.mapped(lambda csr: csr._replace(values=np.arange(csr.values.size))) for side in (problem.a, problem.b))
+        a, b = (
+            side.mapped(lambda csr: csr._replace(values=np.arange(csr.values.size)))
+            for side in (problem.a, problem.b)
+        )
         if layout is None:
             self._keep(0, Blocks(0, a.whole(), b.whole(), problem.mask and problem.mask.whole()))
             return
@@ -63,7 +66,13 @@ class ScatterPlan:
         def keep(task: Task, output: Iterable[Blocks]) -> None:
             self._keep(task.number, *output)
 
-        plan = Pass("preparing", Mapper(mapper.tasks, trace), layout.owners.tolist(), arrive, lambda blocks, _: [blocks])
+        plan = Pass(
+            "preparing",
+            Mapper(mapper.tasks, trace),
+            layout.owners.tolist(),
+            arrive,
+            lambda blocks, _: [blocks],
+        )
         execute(plan, keep, Phase(workspace, layout.partitions.keys), Meter())
 
     def _keep(self, partition: int, blocks: Blocks) -> None:
@@ -74,7 +83,12 @@ class ScatterPlan:
 
     def mapper(self, problem: Problem) -> Mapper:
         """Sends the values of operands that have the prepared patterns."""
-        bands = {map_task(side, band.first_row): band for side in (A, B) for band in problem.inputs[side].stored if band.rows}
+        bands = {
+            map_task(side, band.first_row): band
+            for side in (A, B)
+            for band in problem.inputs[side].stored
+            if band.rows
+        }
 
         def send(task: Task) -> Iterator[Addressed]:
             values = bands[task.number].load().values
@@ -92,9 +106,13 @@ class ScatterPlan:
             whole = empty(sum(part.size for part in parts), problem.types.semiring.dtype)
             return np.concatenate(parts, out=whole) if parts else whole
 
-        return self.blocks(partition, [arrived(A), arrived(B)])
+        return self._blocks(partition, [arrived(A), arrived(B)])
 
-    def blocks(self, partition: int, values: Sequence[np.ndarray]) -> Blocks:
+    def in_place(self, problem: Problem) -> Blocks:
+        """The blocks of a plan with no layout."""
+        return self._blocks(0, [side.stored[0].load().values for side in (problem.a, problem.b)])
+
+    def _blocks(self, partition: int, values: Sequence[np.ndarray]) -> Blocks:
         """A partition's blocks, given the values of A and of B in the order of their arrival."""
         patterns, places = self._kept[partition]
         a, b = map(_select, values, places)
