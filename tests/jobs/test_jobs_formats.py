@@ -8,6 +8,7 @@ import lzma
 import pickle
 import re
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from pyarrow import feather, parquet
 
 import mrmul
 from mrmul import Job, jobs
+from mrmul.jobs.builtin import words
 from mrmul.jobs.columns import PICKLED
 from mrmul.jobs.loading import load_job
 from ranks import mrmul_command
@@ -90,6 +92,28 @@ def test_untidy_tables_read_like_tidy_ones(content):
 def test_a_faulty_table_is_refused_with_the_place(content, message):
     with pytest.raises(ValueError, match=message):
         table(content)
+
+
+@settings(max_examples=60)
+@given(st.text("abя𝄞 \t\n\x1f\x85\xa0\u2003\u200b\u3000", max_size=60), st.integers(1, 9), st.integers(1, 90))
+def test_words_are_counted_whole_when_long_lines_are_cut(text, part_bytes, split_size):
+    found = text.split()
+    triples = map(" ".join, zip(found, found[1:], found[2:], strict=False))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(words, "_PART_BYTES", part_bytes)
+        assert dict(read(text, jobs.wordcount(), split_size=split_size)) == Counter(found)
+        assert dict(read(text, jobs.ngrams(3), split_size=split_size)) == Counter(triples)
+
+
+def test_a_long_line_is_mapped_in_bounded_parts():
+    line = "straddle\u3000слово\xa0ab\u2003" * 300_000
+    batches = [
+        keys
+        for keys, _ in jobs.wordcount().map_batches(None, pa.array([line, None, "ab"], pa.large_string()))
+    ]
+    assert max(map(len, batches)) < 300_000
+    assert Counter(pa.concat_arrays(batches).to_pylist()) == Counter([*line.split(), "ab"])
+    assert dict(read(line, jobs.wordcount())) == Counter(line.split())
 
 
 def test_csv_options():

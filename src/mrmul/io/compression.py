@@ -1,4 +1,4 @@
-"""The compressions that text files come in. Each lets separately compressed blocks be joined."""
+"""The compression formats of text files. In each, blocks that were compressed apart can be concatenated."""
 
 from __future__ import annotations
 
@@ -8,21 +8,24 @@ import re
 import zlib
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from io import BufferedIOBase
+from typing import NamedTuple, cast
 
 from isal import igzip, isal_zlib
 
-DAMAGE: Any = (EOFError, OSError, lzma.LZMAError, zlib.error, isal_zlib.error)
-"""What reading a broken stream raises."""
+_ISAL_ERROR = cast(type[Exception], isal_zlib.error)  # Its stub declares an instance.
+STREAM_ERRORS = (EOFError, OSError, lzma.LZMAError, zlib.error, _ISAL_ERROR)
+"""What reading a damaged compressed stream raises."""
 
 
 class Compression(NamedTuple):
-    """One way of compressing a stream."""
+    """A compression format: how to recognise, read and write it."""
 
     name: str
     magic: bytes
-    open: Callable[..., Any]
-    compress: Callable[[Any], bytes]
+    """A regular expression for the start of such a file."""
+    open: Callable[..., BufferedIOBase]
+    compress: Callable[[memoryview], bytes]
 
 
 BY_SUFFIX = {
@@ -33,5 +36,5 @@ BY_SUFFIX = {
 
 
 def compression_of(start: bytes) -> Compression | None:
-    """The compression of a file that starts with these bytes."""
+    """Recognise a file's compression, if it has any, by its first bytes."""
     return next((known for known in BY_SUFFIX.values() if re.match(known.magic, start)), None)

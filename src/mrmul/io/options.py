@@ -1,4 +1,4 @@
-"""What a user may say about a file that the file does not say itself."""
+"""The options for reading a matrix file. The command line's help imports this, so it must not import NumPy."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ THOUSANDS = (".", ",", "'", " ", "none")
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """All but `duplicates` and `dense_zeros` concern only edge lists and Parquet triplets."""
+    """How to read a file. All but `duplicates` and `dense_zeros` apply only to edge lists and Parquet."""
 
     base: int | None = None
     """The id of the first row and column. None is what the file says, or else 0."""
@@ -41,9 +41,8 @@ class ReadOptions:
             raise ValueError(f"shape must be two whole numbers, rows and columns, not {self.shape!r}")
         if self.duplicates not in (None, *DUPLICATES):
             raise ValueError(f"duplicates must be one of {', '.join(DUPLICATES)}, not {self.duplicates!r}")
-        if (
-            self.header not in (None, True, False) or type(self.header) is int
-        ):  # pandas' 0 would mean the opposite.
+        # In pandas, header=0 means that there is one.
+        if self.header not in (None, True, False) or type(self.header) is int:
             raise ValueError(f"header must be True, False or None, not {self.header!r}")
         if self.thousands not in (None, *THOUSANDS):
             raise ValueError(
@@ -62,7 +61,7 @@ def _is_natural(number: object) -> bool:
 
 
 def parse_shape(text: str) -> tuple[int, int]:
-    """Rows and columns from text such as `300x400`. One number means a square."""
+    """Parse a shape such as `300x400`. One number means a square."""
     match = re.fullmatch(r"\(?\s*(\d+)\s*(?:[x×,* ]\s*(\d+))?\s*\)?", text.strip().lower())
     if not match:
         raise ValueError(f"{text!r} is not a shape: give rows and columns, as in 300x400")

@@ -20,7 +20,8 @@ def write_at(descriptor: int, data: Bytes, offset: int) -> None:
     """Write all of a contiguous buffer."""
     rest = np.frombuffer(data, np.uint8)
     if rest.size >= BLOCK_BYTES:
-        # Only a hint, which speeds up the write. os.posix_fallocate would emulate it with more writes.
+        # Reserving the space was measured to make writing a .npz 1.26 times as fast. It is only a hint, which
+        # os.posix_fallocate would emulate with more writes where the file system lacks it.
         _fallocate(descriptor, _KEEP_SIZE, offset, rest.size)
     while rest.size:
         written = os.pwrite(descriptor, rest.data, offset)
@@ -28,7 +29,7 @@ def write_at(descriptor: int, data: Bytes, offset: int) -> None:
 
 
 class OutputFile:
-    """One rank's handle on a file, which keeps what other ranks write to it.
+    """One rank's handle on a file, whose writes never overwrite those of other ranks.
 
     An NFS client widens a buffered write to its whole page, with zeros for the bytes that it has not seen. So in a
     `shared` file only whole pages are buffered. The ends of each run of bytes wait for `finish`, and then go through
@@ -39,7 +40,7 @@ class OutputFile:
         self._path, self._shared = path, shared
         self._file = os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb", buffering=0)
         self._fragments: dict[int, bytes] = {}
-        """Runs within one page, by the offset of their end."""
+        """The bytes that wait because they fill only part of a page, by the offset of their end."""
 
     def write_at(self, data: Bytes, offset: int) -> None:
         """Write a contiguous buffer, to a place that no rank has written yet."""
@@ -62,7 +63,7 @@ class OutputFile:
                 self._fragments[end] = fragment
 
     def finish(self, durable: bool = False) -> None:
-        """Write what waits, and close the file. A `durable` one is then on disk."""
+        """Write the waiting fragments and close the file. With `durable`, wait until it is on disk."""
         if self._fragments:
             with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_DSYNC), "wb", buffering=0) as exact:
                 for end, fragment in self._fragments.items():

@@ -1,4 +1,4 @@
-"""How several ranks write one output, when none knows its offset until all have finished."""
+"""The interface of a format's writer. Ranks write one file, but learn their offsets only when all have finished."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, Generic, TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -18,13 +18,16 @@ from mrmul.io.atomic import Draft, check_replaceable
 from mrmul.io.commit import FolderFormat
 from mrmul.io.compression import Compression
 from mrmul.io.output_file import BLOCK_BYTES, OutputFile, write_at
-from mrmul.io.sources import Shape
+from mrmul.matrix.coo import Shape
 from mrmul_kernels.memory import empty
+
+Summary = TypeVar("Summary")
+Receipt = TypeVar("Receipt")
 
 
 @dataclass
 class Target:
-    """What one rank knows of an output."""
+    """The output that a sink writes, and this rank's resources for it."""
 
     draft: Draft
     shape: Shape
@@ -34,43 +37,47 @@ class Target:
     ranks: int
     threads: int
     room: int
-    """Bytes that may still wait in memory."""
+    """How many more bytes may wait in memory for their place in the file."""
     lasting: bool
     """Whether the rows that are added stay unchanged in memory anyway, so that they need no copy."""
 
 
-class Sink(ABC):
-    """One rank's part in writing a format. The steps run in this order, each ending on all ranks first."""
+class FileSink(ABC, Generic[Summary, Receipt]):
+    """One rank's writer of a matrix file.
+
+    The steps are `add`, `summary`, `place` and `seal`. Each ends on all ranks before the next begins.
+    """
 
     layout: FolderFormat | None = None
-    """For a format that is a folder."""
+    """How to replace the output, if the format is a folder."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.spools: list[Spool] = []
 
     @classmethod
     def check_path(cls, path: Path) -> None:
-        """Refuse to replace what is not an output of this kind."""
+        """Refuse a path that holds something that this format must not replace."""
         check_replaceable(path)
 
     @classmethod
     @abstractmethod
     def bytes_per_entry(cls, dtype: np.dtype) -> int:
-        """An estimate of the disk that an entry needs, temporary copies included."""
+        """Estimate the disk space that an entry needs, temporary copies included."""
 
     @abstractmethod
     def add(self, first_row: int, rows: csr_array) -> None:
-        """Take this rank's next canonical rows."""
+        """Take this rank's next row block, in canonical form."""
 
     @abstractmethod
-    def summary(self) -> Any:
-        """What the other ranks must know to find their places."""
+    def summary(self) -> Summary:
+        """Return what the other ranks need to compute their offsets, such as the size of this rank's part."""
 
-    def place(self, summaries: Sequence[Any]) -> Any:  # noqa: B027
-        """Put this rank's data where it belongs, and return a receipt."""
+    def place(self, summaries: Sequence[Summary]) -> Receipt | None:
+        """Write this rank's waiting data at its offset, and return what `seal` needs to know of it."""
 
-    def seal(self, summaries: Sequence[Any], receipts: Sequence[Any]) -> None:  # noqa: B027
-        """Finish the output. Rank 0 alone does this."""
+    def seal(self, summaries: Sequence[Summary], receipts: Sequence[Receipt]) -> None:
+        """Write the headers that complete the output. Rank 0 alone does this."""
 
     @cached_property
     def file(self) -> OutputFile:
@@ -78,32 +85,38 @@ class Sink(ABC):
         return OutputFile(self.target.draft.whole, shared=self.target.ranks > 1)
 
     def finish(self) -> None:
-        """Complete this rank's writing, after `place` and after `seal`."""
+        """Flush and close this rank's files. It is called after `place`, and again after `seal`."""
         if "file" in vars(self):
             self.file.finish(self.target.draft.is_durable)
         self.close()
 
     def close(self) -> None:
         """Release the files, finished or not."""
+        for spool in self.spools:
+            spool.close()
         if file := vars(self).pop("file", None):
             file.close()
 
 
-class Spool:
-    """A rank's share of one stream of bytes. It waits in memory while there is room, and then on disk.
+Sink = FileSink
 
-    If the stream's `start` in the output is known, rank 0 writes there at once.
+
+class Spool:
+    """Holds a rank's bytes until their offset is known: in memory while there is room, and then on disk.
+
+    If the `start` of all the ranks' bytes is known, rank 0 writes its own there at once. The sink closes it.
     """
 
-    def __init__(self, sink: Sink, start: int | None = None) -> None:
+    def __init__(self, sink: FileSink, start: int | None = None) -> None:
         self._sink, self._target = sink, sink.target
         self._start = start if sink.target.rank == 0 else None
         self._held: list[np.ndarray] = []
         self._file: BinaryIO | None = None
         self._in_file = self.size = 0
+        sink.spools.append(self)
 
     def append(self, array: np.ndarray, lasting: bool = False) -> None:
-        """Add a one-dimensional array. A `lasting` one is the spool's to keep."""
+        """Add a one-dimensional array. A `lasting` one will not change, so it is kept without a copy."""
         data = np.ascontiguousarray(array).view(np.uint8)
         self.size += data.size
         if self._start is not None:
@@ -119,7 +132,7 @@ class Spool:
         self._in_file += data.size
 
     def waiting(self) -> Iterator[np.ndarray]:
-        """The bytes that are not in the output yet, in order. Each block lasts until the next is taken."""
+        """Yield the bytes that are not in the output yet. A block is valid until the next is taken."""
         yield from self._held
         if self._file:
             self._file.seek(0)
@@ -128,7 +141,7 @@ class Spool:
                 yield block[:size]
 
     def place(self, offset: int) -> None:
-        """Write what waits."""
+        """Write the waiting bytes to the output at `offset`."""
         for block in self.waiting():
             self._sink.file.write_at(block, offset)
             offset += block.size

@@ -1,4 +1,4 @@
-"""What an open matrix file offers: any run of its rows, or its entries in the order that they were saved."""
+"""The two interfaces that a format's reader may implement: by row blocks, or by chunks of entries."""
 
 from __future__ import annotations
 
@@ -7,137 +7,123 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-if TYPE_CHECKING:
-    from mrmul.io.formats.archive import PlainMember
+from mrmul.io.damage import Checksummed
+from mrmul.matrix.coo import (  # noqa: F401
+    Entries,
+    Shape,
+    checked_shape,
+    first_outside,
+    index_type,
+    is_stored,
+    narrowed,
+    value_type,
+)
 
-Shape = tuple[int, int]
-MOST_ROWS, MOST_COLUMNS = 2**40, 2**62
 CHUNK_ENTRIES = 2**17
-_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+Refuse = Callable[[int, str], ValueError]
+"""Makes the error for an entry of a chunk, given its position there and the cause."""
 
 
-class Entries(NamedTuple):
-    """Triplets in any order, counted from 0."""
+class Finding(NamedTuple):
+    """A kind of value that a chunk holds, which bears on the type of the whole file's values."""
 
-    rows: np.ndarray
-    columns: np.ndarray
-    values: np.ndarray
-
-    def take(self, chosen: np.ndarray | slice) -> Entries:
-        """The entries that an index selects."""
-        return Entries(*(array[chosen] for array in self))
-
-    def checksum(self) -> int:
-        """The sum of a 64-bit hash of each entry. Modulo 2^64, those of the parts add up to that of the whole."""
-        parts = (self.values.real, self.values.imag) if self.values.dtype.kind == "c" else (self.values,)
-        hashes = np.ones(self.rows.size, np.uint64)
-        # The last round only mixes.
-        for words in (
-            self.rows,
-            self.columns,
-            *(part.view(f"u{part.itemsize}") for part in parts),
-            np.zeros(1, int),
-        ):
-            np.add(hashes, words, out=hashes, dtype=np.uint64, casting="unsafe")
-            hashes *= _GOLDEN_RATIO
-            hashes ^= hashes >> np.uint64(32)
-        return int(hashes.sum())
-
-    @staticmethod
-    def joined(pieces: Sequence[Entries]) -> Entries:
-        """The entries of one or more pieces, in order."""
-        return pieces[0] if len(pieces) == 1 else Entries(*map(np.concatenate, zip(*pieces, strict=True)))
+    kind: int
+    offset: int
+    """Where the file has such a value."""
 
 
 class Chunk(NamedTuple):
-    """A part of a file. A file divides the same way on any number of ranks."""
+    """A part of a file that is read at once. The chunks do not depend on the number of ranks."""
 
     number: int
     share: float
-    """The part of this rank's reading that it stands for."""
+    """Its fraction of this rank's reading, for the progress bar."""
     read: Callable[[], Entries]
 
 
-class RowSource(ABC):
-    """A file that is stored row by row."""
+class _OpenMatrix:
+    """What is known of any matrix file once it is open."""
 
     path: Path
     description: str
-    shape: Shape
+    """The format, as `mrmul info` prints it."""
     dtype: np.dtype
     is_dense = False
-    states_base, base_is_in_doubt = True, False
+    duplicates: str | None = "sum"
+    """How repeated entries are merged. None refuses them."""
+    states_base = True
+    """Whether the file or its format says if ids count from 0 or from 1."""
+    base_is_in_doubt = False
+    """Whether nothing says so, and no id is 0."""
+    unverified: Sequence[Checksummed] = ()
+    """The parts whose checksums the ranks must verify together, before they read."""
+
+
+class RowSource(_OpenMatrix, ABC):
+    """A file that is stored by rows, so that any row block can be read on its own."""
+
+    shape: Shape
     seeks_quickly = True
-    unverified: Sequence[PlainMember] = ()
+    """Whether a row block can be read again cheaply, and so need not be spilled."""
 
     @abstractmethod
     def entries_before(self, row: int) -> int:
-        """How many entries the file holds above a row."""
+        """Count the entries in the rows above `row`."""
 
     @abstractmethod
     def rows(self, first: int, stop: int) -> csr_array:
-        """A run of rows, checked and canonical."""
+        """Read the row block [first, stop), checked and in canonical form."""
 
 
-class EntrySource(ABC):
-    """A file whose entries must be sorted into rows."""
+class EntrySource(_OpenMatrix, ABC):
+    """A file of entries in any order, which is read in chunks and then sorted into rows."""
 
-    path: Path
-    description: str
     shape: Shape | None
-    """None if only the entries tell."""
-    dtype: np.dtype
-    """The narrowest type of the values; the chunks may show that they need a wider one."""
+    """None if only the greatest ids give the shape."""
     least_side: int | None = None
-    """For a graph, which is square: the fewest vertices that it has."""
-    states_base = True
-    """Whether the file or its format says which id is the first."""
-    base_is_in_doubt = False
-    """Whether nothing says so, and no id is 0."""
+    """For a graph, whose matrix is square: a lower bound on the number of vertices."""
     symmetry = "general"
-    duplicates: str | None = "sum"
-    """What becomes of repeated entries. None refuses them."""
-    is_dense = False
+    """Matrix Market's word for the entries that the stored ones imply."""
     thread_safe = False
-    unverified: Sequence[PlainMember] = ()
+    """Whether chunks may be read on several threads at once."""
 
     @abstractmethod
     def chunks(self, rank: int, ranks: int) -> Iterator[Chunk]:
-        """One rank's chunks, in rising order."""
+        """Yield the chunks that one rank reads, in file order."""
 
-    def check_counts(self, counts: np.ndarray) -> None:  # noqa: B027
-        """Refuse the file if its chunks, with these numbers of entries, do not add up."""
+    def check_counts(self, counts: np.ndarray) -> None:
+        """Refuse the file if it declares another number of entries than its chunks' `counts` add up to."""
 
     def tally(self, entries: Entries) -> Counter[str]:
-        """Figures of one chunk, to be added up over the file."""
+        """Count in one chunk whatever `settle` needs."""
         return Counter()
 
-    def settle(self, tally: Counter[str]) -> None:  # noqa: B027
-        """Check what the file says of itself against the figures of all its chunks."""
+    def settle(self, tally: Counter[str]) -> None:
+        """Check what the file says of itself against the sum of all its chunks' tallies."""
 
-    def findings(self) -> Collection[Any]:
-        """What this rank's chunks showed of the values."""
+    def findings(self) -> Collection[Finding]:
+        """Return the kinds of value that this rank's chunks held, for `settled_type`."""
         return ()
 
-    def settled_type(self, findings: Sequence[Collection[Any]]) -> np.dtype:
-        """The type of the values, given every rank's findings, or a refusal if they leave it in doubt."""
+    def settled_type(self, findings: Sequence[Collection[Finding]]) -> np.dtype:
+        """Choose the type of the values from every rank's findings. It may be wider than `dtype`."""
         return self.dtype
 
     def positioned(self, entries: Entries, entries_before: int) -> Entries:
-        """Give positions to a chunk that has none until the earlier ones are counted."""
+        """Give rows and columns to a dense file's values, once the earlier chunks have been counted."""
         return entries
 
     def repeats_rule(self, both_triangles: bool) -> str | None:
-        """`duplicates`, once it is known whether entries lie on both sides of the diagonal."""
+        """Choose the final `duplicates`, given whether entries lie on both sides of the diagonal."""
         return self.duplicates
 
     def repeat_error(self, first: int, second: int) -> ValueError:
-        """The refusal of a repeated entry, given how many entries precede each of its copies."""
+        """Make the error for a repeated entry, given the positions of its two copies among all entries."""
         return ValueError(f"{self.path}: entry {second + 1} repeats entry {first + 1}")
 
 
@@ -145,69 +131,32 @@ Source = RowSource | EntrySource
 
 
 def dealt(count: int, rank: int, ranks: int) -> range:
-    """One rank's run of `count` things."""
+    """Divide range(count) evenly among the ranks, and return one rank's part."""
     return range(count * rank // ranks, count * (rank + 1) // ranks)
 
 
 def even_chunks(
     read: Callable[[int, int], Entries], total: int, step: int, rank: int, ranks: int
 ) -> Iterator[Chunk]:
-    """One rank's chunks of `total` units, `step` at a time. `read` takes a start and a stop."""
+    """Cut `total` items into chunks of `step`, and yield one rank's. `read` takes a start and a stop."""
     mine = dealt(-(-total // step), rank, ranks)
     for number in mine:
         yield Chunk(number, 1 / len(mine), partial(read, number * step, min(total, (number + 1) * step)))
 
 
-def index_type(greatest: int) -> type[np.signedinteger]:
-    """The narrower of SciPy's index types that holds a number."""
-    return np.int32 if greatest < 2**31 else np.int64
+def dense_entries(
+    values: np.ndarray, start: int, shape: Shape, keep_zeros: bool, triangle: int | None = None
+) -> Entries:
+    """Make entries of a dense matrix's values in column-major order, from position `start` on.
 
-
-def narrowed(indices: np.ndarray, greatest: int) -> np.ndarray:
-    """Indices, none above `greatest`, in the narrower type that holds it."""
-    return indices.astype(index_type(greatest), copy=False)
-
-
-def checked_shape(where: object, sizes: Sequence[int]) -> Shape:
-    """A matrix's shape, if it is within the limits. A vector is one column."""
-    if len(sizes) not in (1, 2):
-        raise ValueError(f"{where}: a matrix has one or two dimensions, not {len(sizes)}")
-    rows, columns = (*map(int, sizes), 1)[:2]
-    if not (0 <= rows <= MOST_ROWS and 0 <= columns <= MOST_COLUMNS):
-        raise ValueError(
-            f"{where}: a shape of {rows:,} x {columns:,} is outside the limits of 2^40 rows and 2^62 columns"
-        )
-    return rows, columns
-
-
-def value_type(where: object, stored: np.dtype) -> np.dtype:
-    """The type in which stored values are held."""
-    if stored.kind not in "biufc" or stored.char in "gG":
-        raise ValueError(
-            f"{where}: values of type {stored} are not supported: "
-            "use booleans, integers, or real or complex floats of up to 64 bits"
-        )
-    return np.dtype(np.float32 if stored.char == "e" else stored.newbyteorder("=").name)
-
-
-def first_outside(indices: np.ndarray, least: int, stop: int) -> int | None:
-    """The position of the first index that is not in [least, stop), if there is one."""
-    if not indices.size:
-        return None
-    if least == 0 and indices.dtype.kind == "i" and stop <= np.iinfo(indices.dtype).max:
-        inside = indices.view(f"u{indices.itemsize}").max() < stop  # One pass: negatives become huge.
+    With `triangle`, the file lists only the lower triangle whose first column has that many values.
+    """
+    kept = np.arange(values.size) if keep_zeros else np.flatnonzero(is_stored(values))
+    places = kept + start
+    if triangle is None:
+        columns, rows = np.divmod(places, max(1, shape[0]))
     else:
-        inside = indices.min().item() >= least and indices.max().item() < stop
-    if inside:
-        return None
-    return int(np.argmax((indices < least) | (indices >= stop)))
-
-
-def is_stored(values: np.ndarray) -> np.ndarray:
-    """Which values of a dense matrix become entries. A negative zero does, to keep its bits."""
-    stored = values != 0
-    if values.dtype.kind in "fc":
-        stored |= np.signbit(values.real)
-    if values.dtype.kind == "c":
-        stored |= np.signbit(values.imag)
-    return stored
+        ends = np.cumsum(np.arange(triangle, 0, -1))
+        columns = np.searchsorted(ends, places, "right")
+        rows = shape[0] - (ends[columns] - places)
+    return Entries(narrowed(rows, max(shape)), narrowed(columns, max(shape)), values[kept])

@@ -4,54 +4,39 @@ from __future__ import annotations
 
 import struct
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from isal.isal_zlib import crc32, crc32_combine
 
-from mrmul.io.compression import DAMAGE
-from mrmul.io.formats.arrays import OpenFile, Store, StoredArray
+from mrmul.io.compression import STREAM_ERRORS
+from mrmul.io.damage import Digest, refusing
+from mrmul.io.formats.arrays import ByteSource, OpenFile, StoredArray
 from mrmul.io.sources import dealt
 
-_DAMAGE: Any = (zipfile.BadZipFile, RuntimeError, UnicodeError, *DAMAGE)
 _BLOCK_BYTES = 2**19
 _LOCAL_HEADER_BYTES = 30
 _ZIP64_VERSION, _IN_ZIP64, _FIRST_DATE, _UNIX, _FILE_MODE = 45, 2**32 - 1, 0x21, 3 << 8, 0o100644 << 16
 
 
-class Digest(NamedTuple):
-    """The CRC-32 and the size of some bytes."""
-
-    crc: int = 0
-    size: int = 0
-
-    def extended(self, data: bytes | np.ndarray) -> Digest:
-        """The digest with more bytes, from a contiguous buffer."""
-        view = np.frombuffer(data, np.uint8).data
-        return Digest(crc32(view, self.crc), self.size + view.nbytes)
-
-    @staticmethod
-    def joined(parts: Iterable[Digest]) -> Digest:
-        """The digest of consecutive parts."""
-        whole = Digest()
-        for part in parts:
-            whole = Digest(crc32_combine(whole.crc, part.crc, part.size), whole.size + part.size)
-        return whole
+def _refusing_damage(path: Path) -> AbstractContextManager[None]:
+    errors = zipfile.BadZipFile, RuntimeError, UnicodeError, *STREAM_ERRORS
+    return refusing(f"{path}: the archive is damaged or cut short", *errors)
 
 
-@contextmanager
-def _refusing_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except _DAMAGE as error:
-        raise ValueError(f"{path}: the archive is damaged or cut short: {error}") from None
+class Member(NamedTuple):
+    """An uncompressed member of an archive that is being written."""
+
+    name: str
+    digest: Digest
+    offset: int
+    """Where its header starts."""
 
 
-class PlainMember(Store):
-    """An uncompressed member, read straight from the archive."""
+class PlainMember(ByteSource):
+    """An uncompressed member, read straight from the file at any offset. It is `Checksummed`."""
 
     def __init__(self, file: OpenFile, info: zipfile.ZipInfo) -> None:
         self._file, self._info, self.size = file, info, info.file_size
@@ -65,7 +50,6 @@ class PlainMember(Store):
         self._file.fill(buffer, self._start + offset)
 
     def digest(self, rank: int, ranks: int) -> Digest:
-        """The digest of one rank's share."""
         mine, digest = dealt(self.size, rank, ranks), Digest()
         buffer = np.empty(min(len(mine), _BLOCK_BYTES), np.uint8)
         for offset in mine[::_BLOCK_BYTES]:
@@ -74,16 +58,15 @@ class PlainMember(Store):
             digest = digest.extended(block)
         return digest
 
-    def verify(self, digests: Iterable[Digest]) -> None:
-        """Refuse the member if the ranks' digests do not give its checksum."""
+    def verify(self, digests: Sequence[Digest]) -> None:
         if Digest.joined(digests).crc != self._info.CRC:
             raise ValueError(
                 f"{self._file.path}: the archive is damaged: {self._info.filename} fails its CRC"
             )
 
 
-class _CompressedMember(Store):
-    """Seeking inflates all that it passes. Reading the last byte checks the CRC."""
+class _CompressedMember(ByteSource):
+    """A compressed member. A seek inflates all that it passes, and reading the last byte checks the CRC."""
 
     def __init__(self, file: OpenFile, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> None:
         self._file, self._stream, self.size = file, archive.open(info), info.file_size
@@ -99,7 +82,7 @@ class _CompressedMember(Store):
 
 
 class Archive:
-    """The arrays of a .npz file."""
+    """A .npz file that is open for reading its arrays."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._file = path, OpenFile(path)
@@ -110,14 +93,14 @@ class Archive:
         self.is_compressed = any(info.compress_type != zipfile.ZIP_STORED for info in self._zip.infolist())
 
     def array(self, name: str) -> StoredArray:
-        """One array, which must be there."""
+        """Open an array by name, or refuse the file for lacking it."""
         if name not in self.names:
             raise ValueError(
                 f"{self.path}: it has no array {name!r}, so it is not a matrix from scipy.sparse.save_npz "
                 f"(it has: {', '.join(self.names[:8]) or 'none'}); save a dense matrix with numpy.save"
             )
         info = self._zip.getinfo(f"{name}.npy")
-        member: Store
+        member: ByteSource
         with _refusing_damage(self.path):
             if info.compress_type == zipfile.ZIP_STORED:
                 self.plain_members.append(member := PlainMember(self._file, info))
@@ -132,13 +115,13 @@ def _common_fields(name: str, digest: Digest, extra: bytes) -> bytes:
 
 
 def member_header(name: str, digest: Digest) -> bytes:
-    """What precedes an uncompressed member. Sizes are always in ZIP64 form, so its length is fixed."""
+    """Make a member's local header. Its length is fixed, since the sizes are always in ZIP64 form."""
     extra = struct.pack("<2H2Q", 1, 16, digest.size, digest.size)
     return b"PK\3\4" + _common_fields(name, digest, extra) + name.encode() + extra
 
 
-def directory(members: Sequence[tuple[str, Digest, int]], offset: int) -> bytes:
-    """What ends an archive at `offset`, given each member's name, digest and header offset."""
+def directory(members: Sequence[Member], offset: int) -> bytes:
+    """Make the central directory and the end records, which close an archive at `offset`."""
     listing = b""
     for name, digest, start in members:
         extra = struct.pack("<2H3Q", 1, 24, digest.size, digest.size, start)

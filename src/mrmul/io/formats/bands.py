@@ -6,25 +6,28 @@ import errno
 import json
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import lru_cache, partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
 
 from mrmul.io.atomic import link_or_copy
 from mrmul.io.commit import HIDDEN, FolderFormat, settle, sync
-from mrmul.io.formats.archive import Digest
+from mrmul.io.damage import Digest, refusing
 from mrmul.io.formats.arrays import HEADER_BYTES, OpenFile, StoredArray, npy_header
 from mrmul.io.formats.checksums import BlockSums, VerifiedFile
 from mrmul.io.formats.stored_csr import StoredCsr
 from mrmul.io.output_file import BLOCK_BYTES, OutputFile
-from mrmul.io.sinks import Sink, Target
-from mrmul.io.sources import RowSource, Shape, checked_shape, index_type, value_type
+from mrmul.io.sinks import FileSink, Target
+from mrmul.io.sources import RowSource
+from mrmul.matrix.coo import Shape, checked_shape, index_type, value_type
 from mrmul.matrix.scipy_csr import stacked
-from mrmul.runtime.checkpoint.records import record_checksum
+from mrmul.runtime.checkpoint.records import Record, record_checksum
 from mrmul_kernels.threads import run_all
 
 KIND, VERSION, MANIFEST = "mrmul.bands", 1, "manifest.json"
@@ -32,56 +35,69 @@ _ARRAYS = ("indptr", "indices", "data")
 _OPEN_BANDS = 64
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
-    try:
+def _refusing_damage(folder: Path) -> AbstractContextManager[None]:
+    errors = KeyError, TypeError, ValueError, OverflowError, AttributeError
+    return refusing(f"{folder}: its {MANIFEST} is damaged", *errors)
+
+
+def _read_manifest(folder: Path) -> Record:
+    if not (folder / MANIFEST).exists():
+        raise ValueError(f"{folder}: it has no {MANIFEST}, so it is not a .bands folder")
+    with _refusing_damage(folder):
         manifest = json.loads((folder / MANIFEST).read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        raise ValueError(f"{folder}: it has no {MANIFEST}, so it is not a .bands folder") from None
-    except ValueError as error:
-        raise ValueError(f"{folder}: its {MANIFEST} is damaged: {error}") from None
     if not isinstance(manifest, dict) or manifest.get("format") != KIND:
         raise ValueError(f"{folder}: its {MANIFEST} is not that of a .bands folder")
     return manifest
 
 
 def _listed_files(folder: Path) -> list[str]:
-    """The manifest, and the files that it lists. No other file in the folder is the matrix's."""
+    """Name the files in a folder that belong to the matrix: the manifest, and those that it lists."""
     if not (folder / MANIFEST).exists():
         return []
-    try:
-        listed = {band[array] for band in _read_manifest(folder)["bands"] for array in _ARRAYS}
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"{folder}: its {MANIFEST} is damaged: {error!r}") from None
+    manifest = _read_manifest(folder)
+    with _refusing_damage(folder):
+        listed = {band[array] for band in manifest["bands"] for array in _ARRAYS}
     return [MANIFEST, *(path.name for path in folder.iterdir() if path.name in listed)]
 
 
-_File = tuple[str, tuple[int, ...] | None]
-"""A file's name, and its checksums if it was written with them."""
+class _ListedFile(NamedTuple):
+    name: str
+    checksums: tuple[int, ...] | None
 
-
-def _file_of(band: dict[str, Any], array: str) -> _File:
-    checksums = band.get("crc32", {}).get(array)
-    return Path(band[array]).name, None if checksums is None else tuple(map(int, checksums))
-
-
-def _open_band(folder: Path, columns: int, dtype: np.dtype, rows: int, nnz: int, *files: _File) -> StoredCsr:
-    arrays = [
-        StoredArray(
-            folder / name, OpenFile(folder / name) if sums is None else VerifiedFile(folder / name, sums)
+    def open(self, folder: Path) -> StoredArray:
+        path = folder / self.name
+        return StoredArray(
+            path, OpenFile(path) if self.checksums is None else VerifiedFile(path, self.checksums)
         )
-        for name, sums in files
-    ]
-    where = folder / files[0][0]
-    band = StoredCsr(where, (rows, columns), arrays[0], arrays[1], arrays[2])
-    if band.dtype != dtype or band.offsets(rows, rows)[0] != nnz:
+
+
+class _ListedBand(NamedTuple):
+    rows: int
+    nnz: int
+    files: tuple[_ListedFile, ...]
+
+
+def _listed_band(band: Record) -> _ListedBand:
+    files = []
+    for array in _ARRAYS:
+        sums = band.get("crc32", {}).get(array)
+        files.append(_ListedFile(Path(band[array]).name, None if sums is None else tuple(map(int, sums))))
+    return _ListedBand(int(band["rows"]), int(band["nnz"]), tuple(files))
+
+
+def _open_band(folder: Path, columns: int, dtype: np.dtype, band: _ListedBand) -> StoredCsr:
+    indptr, indices, data = (file.open(folder) for file in band.files)
+    where = folder / band.files[0].name
+    stored = StoredCsr(where, (band.rows, columns), indptr, indices, data)
+    if stored.dtype != dtype or stored.offsets(band.rows, band.rows)[0] != band.nnz:
         raise ValueError(
-            f"{where}: the band does not hold the {nnz:,} entries of {dtype} that the manifest says"
+            f"{where}: the band does not hold the {band.nnz:,} entries of {dtype} that the manifest says"
         )
-    return band
+    return stored
 
 
 class BandsSource(RowSource):
-    """Any run of rows can be read, whatever the bands that it was written in."""
+    """Reads any row block of a .bands folder, whatever the bands that it was written in."""
 
     description = f".bands, version {VERSION}"
 
@@ -92,16 +108,12 @@ class BandsSource(RowSource):
             raise ValueError(
                 f"{path}: it has version {version}, and this mrmul reads .bands version {VERSION}"
             )
-        try:
+        with _refusing_damage(path):
             self.shape = checked_shape("shape", manifest["shape"])
             self.dtype = value_type("dtype", np.dtype(manifest["dtype"]))
-            self._bands: list[tuple[Any, ...]] = [
-                (int(band["rows"]), int(band["nnz"]), *(_file_of(band, array) for array in _ARRAYS))
-                for band in manifest["bands"]
-            ]
-        except (KeyError, TypeError, ValueError, OverflowError, AttributeError) as error:
-            raise ValueError(f"{path}: its {MANIFEST} is damaged: {error!r}") from None
-        self._row_starts, self._entry_starts = ([0, *accumulate(b[k] for b in self._bands)] for k in (0, 1))
+            self._bands = [_listed_band(band) for band in manifest["bands"]]
+        self._row_starts = [0, *accumulate(band.rows for band in self._bands)]
+        self._entry_starts = [0, *accumulate(band.nnz for band in self._bands)]
         if self._row_starts[-1] != self.shape[0] or self._row_starts != sorted(self._row_starts):
             raise ValueError(f"{path}: its bands do not add up to its {self.shape[0]:,} rows")
         if (checksum := manifest.pop("checksum", None)) not in (None, record_checksum(manifest)):
@@ -111,35 +123,39 @@ class BandsSource(RowSource):
     def entries_before(self, row: int) -> int:
         number = bisect_right(self._row_starts, row) - 1
         within = row - self._row_starts[number]
-        inside = int(self._open(*self._bands[number]).offsets(within, within)[0]) if within else 0
+        inside = int(self._open(self._bands[number]).offsets(within, within)[0]) if within else 0
         return self._entry_starts[number] + inside
 
     def rows(self, first: int, stop: int) -> csr_array:
         numbers = range(bisect_right(self._row_starts, first) - 1, bisect_right(self._row_starts, stop - 1))
-        runs = (self._rows_of(number, first, stop) for number in numbers)
+        blocks = (self._rows_of(number, first, stop) for number in numbers)
         if len(numbers) == 1:
-            return next(runs)
+            return next(blocks)
         nnz = self.entries_before(stop) - self.entries_before(first)
-        return stacked(runs, (stop - first, self.shape[1]), nnz, self.dtype)
+        return stacked(blocks, (stop - first, self.shape[1]), nnz, self.dtype)
 
     def _rows_of(self, number: int, first: int, stop: int) -> csr_array:
-        band, start = self._open(*self._bands[number]), self._row_starts[number]
+        band, start = self._open(self._bands[number]), self._row_starts[number]
         return band.rows(band.offsets(max(first - start, 0), min(stop - start, band.shape[0])), "sum")
 
 
 class BandWriter:
-    """Appends rows to the three files of one band."""
+    """Appends row blocks to the three files of one band."""
 
     def __init__(self, path_of: Callable[[str], Path], shape: Shape, dtype: np.dtype, threads: int) -> None:
-        """`path_of` gives the path for a file's suffix."""
+        """`path_of` gives a file's path from its suffix, such as `data.npy`."""
         self._paths = {array: path_of(f"{array}.npy") for array in _ARRAYS}
-        self._types: dict[str, Any] = {"indptr": np.int64, "indices": index_type(max(shape)), "data": dtype}
+        self._types: dict[str, DTypeLike] = {
+            "indptr": np.int64,
+            "indices": index_type(max(shape)),
+            "data": dtype,
+        }
         self._threads = threads
         self._counts, self._sums = dict.fromkeys(_ARRAYS, 0), {array: BlockSums() for array in _ARRAYS}
         self._files: dict[str, OutputFile] = {}
 
     def add(self, rows: csr_array) -> None:
-        """Take the next canonical rows."""
+        """Append a row block in canonical form."""
         for array in _ARRAYS[len(self._files) :]:
             self._files[array] = OutputFile(self._paths[array])
         ends = np.add(rows.indptr[bool(self._counts["indptr"]) :], self._counts["data"], dtype=np.int64)
@@ -153,8 +169,8 @@ class BandWriter:
         self._files[array].write_at(items, HEADER_BYTES + self._counts[array] * items.itemsize)
         self._counts[array] += items.size
 
-    def finish(self, durable: bool = False) -> dict[str, Any]:
-        """The band's entry in the manifest, which is empty if no rows came."""
+    def finish(self, durable: bool = False) -> Record:
+        """Complete the files, and return the band's record for the manifest: an empty one if no rows came."""
         checksums = {}
         for array, file in self._files.items():
             file.write_at(header := npy_header(self._types[array], (self._counts[array],)), 0)
@@ -175,8 +191,8 @@ class BandWriter:
             file.close()
 
 
-def write_manifest(folder: Path, shape: Shape, dtype: np.dtype, bands: Sequence[dict[str, Any]]) -> None:
-    """Make a folder that holds the files of these bands a .bands folder."""
+def write_manifest(folder: Path, shape: Shape, dtype: np.dtype, bands: Sequence[Record]) -> None:
+    """Write the manifest that makes a .bands folder of one that holds these bands' files."""
     manifest = {
         "format": KIND,
         "version": VERSION,
@@ -190,15 +206,15 @@ def write_manifest(folder: Path, shape: Shape, dtype: np.dtype, bands: Sequence[
     )
 
 
-def link_band(band: dict[str, Any], source: Path, target: Path) -> None:
-    """Put a band's files in another folder too, and on disk."""
+def link_band(band: Record, source: Path, target: Path) -> None:
+    """Link or copy a band's files into the folder `target`, and wait until they are on disk."""
     for name in (Path(band[array]).name for array in _ARRAYS):
         link_or_copy(source / name, target / name)
         sync(target / name)
 
 
-class BandsSink(Sink):
-    """Each rank appends to the files of its own band."""
+class BandsSink(FileSink[Record, None]):
+    """Writes a .bands folder with one band for each rank. A rank's summary is its record for the manifest."""
 
     layout = FolderFormat(MANIFEST, _listed_files, marker_lists_files=True)
 
@@ -229,10 +245,10 @@ class BandsSink(Sink):
     def add(self, first_row: int, rows: csr_array) -> None:
         self._band.add(rows)
 
-    def summary(self) -> Any:
+    def summary(self) -> Record:
         return self._band.finish(self.target.draft.is_durable)
 
-    def seal(self, summaries: Sequence[Any], receipts: Sequence[Any]) -> None:
+    def seal(self, summaries: Sequence[Record], receipts: Sequence[None]) -> None:
         target = self.target
         write_manifest(target.draft.whole, target.shape, target.dtype, [band for band in summaries if band])
 

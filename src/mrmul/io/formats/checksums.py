@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from isal.isal_zlib import crc32
 
-from mrmul.io.formats.archive import Digest
+from mrmul.io.damage import Digest
 from mrmul.io.formats.arrays import HEADER_BYTES, OpenFile
 
 _BLOCK_BYTES = 2**22
@@ -19,13 +19,13 @@ _STEP_BYTES = 2**18  # small enough to be summed while it is in the cache
 
 
 class BlockSums:
-    """The checksums of a file that is being written."""
+    """Computes the checksums of the blocks of a file as it is written."""
 
     def __init__(self) -> None:
         self.blocks = [Digest()]
 
     def append(self, items: np.ndarray) -> None:
-        """Take the next items."""
+        """Add the next items to the checksums."""
         rest = items.view(np.uint8)
         while rest.size:
             if len(self.blocks) == 1 or self.blocks[-1].size == _BLOCK_BYTES:
@@ -34,7 +34,7 @@ class BlockSums:
             self.blocks[-1], rest = self.blocks[-1].extended(rest[:room]), rest[room:]
 
     def finish(self, header: bytes) -> list[int]:
-        """The checksums, given the header."""
+        """Return every block's CRC-32, starting with that of `header`."""
         self.blocks[0] = Digest().extended(header)
         return [block.crc for block in self.blocks]
 

@@ -1,4 +1,4 @@
-"""Which columns of a table hold the row id, the column id and the weight, going by their names."""
+"""Choosing the columns of a table that hold the row id, the column id and the weight, by their names."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
+
+from mrmul.io.text.dialect import columns_named, name_key
 
 _ID = r"(node|vertex)?(id|idx|index|ind)?s?"
 _ROW_NAME = re.compile(rf"(row|source|src|from|start|origin){_ID}|i")
@@ -25,24 +27,24 @@ _ID_NAME = re.compile(
 
 
 def column_names(dtype: np.dtype) -> list[str]:
-    """The header of the tables that mrmul writes."""
+    """Name the columns of a table that mrmul writes."""
     return ["row", "col", *(["real", "imag"] if dtype.kind == "c" else ["value"])]
 
 
 def names_ids(names: Sequence[str]) -> bool:
-    """Whether a header has well-known names for both ids."""
-    return bool(_matching(_ROW_NAME, names) and _matching(_COLUMN_NAME, names))
+    """Say whether a header has well-known names for both ids, such as `source` and `target`."""
+    return bool(columns_named(_ROW_NAME, names) and columns_named(_COLUMN_NAME, names))
 
 
 def known_names(names: Sequence[str]) -> int:
-    """How many of these words are usual names of columns."""
+    """Count the names that are usual for the columns of an edge list."""
     patterns = _ROW_NAME, _COLUMN_NAME, _TIME_NAME, _AMOUNT_NAME, _ID_NAME
-    return len({position for pattern in patterns for position in _matching(pattern, names)})
+    return len({position for pattern in patterns for position in columns_named(pattern, names)})
 
 
 def kind_column(names: Sequence[str]) -> int | None:
-    """The position of a column like Gephi's Type, which calls each edge directed or undirected."""
-    return next(iter(_matching(_KIND_NAME, names)), None)
+    """Find a column like Gephi's Type, which calls each edge directed or undirected."""
+    return next(iter(columns_named(_KIND_NAME, names)), None)
 
 
 def choose_columns(
@@ -52,11 +54,11 @@ def choose_columns(
     wanted: Sequence[str | int] | None,
     has_kinds: bool,
 ) -> list[int]:
-    """The positions of the row id, the column id and the parts of the weight, among `count` columns.
+    """Find the positions of the row id, the column id and the parts of the weight, among `count` columns.
 
-    With `has_kinds`, the `kind_column` holds words, and so is no weight.
+    `wanted` is the user's choice, if any. With `has_kinds`, the `kind_column` holds words, and so is no weight.
     """
-    keys = [_key(name) for name in names or ()]
+    keys = [name_key(name) for name in names or ()]
     chosen = (
         _as_told(where, keys, count, wanted)
         if wanted
@@ -68,7 +70,7 @@ def choose_columns(
 
 
 def unclear_columns(where: object, names: Sequence[str] | None, count: int) -> ValueError:
-    """The refusal of a table whose columns only the user can choose."""
+    """Make the error for a table whose columns only the user can choose."""
     listed = f" ({', '.join(names)})" if names else ""
     return ValueError(
         f"{where}: cannot tell which of the {count} columns{listed} are the row id, the column id and "
@@ -76,19 +78,11 @@ def unclear_columns(where: object, names: Sequence[str] | None, count: int) -> V
     )
 
 
-def _key(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
-
-
-def _matching(pattern: re.Pattern[str], names: Sequence[str]) -> list[int]:
-    return [position for position, name in enumerate(names) if pattern.fullmatch(_key(name))]
-
-
 def _as_told(where: object, keys: list[str], count: int, wanted: Sequence[str | int]) -> list[int]:
     chosen = []
     for name in map(str, wanted):
-        if _key(name) in keys:
-            chosen.append(keys.index(_key(name)))
+        if name_key(name) in keys:
+            chosen.append(keys.index(name_key(name)))
         elif name.strip().isdecimal() and 1 <= int(name) <= count:
             chosen.append(int(name) - 1)
         else:
@@ -103,9 +97,9 @@ def _as_told(where: object, keys: list[str], count: int, wanted: Sequence[str | 
 def _by_name(keys: list[str], count: int, kinds: int | None) -> list[int] | None:
     if not keys:
         return list(range(count)) if count in (2, 3) else None
-    rows, columns = _matching(_ROW_NAME, keys), _matching(_COLUMN_NAME, keys)
+    rows, columns = columns_named(_ROW_NAME, keys), columns_named(_COLUMN_NAME, keys)
     named = len(rows) == len(columns) == 1
-    weights = _matching(_WEIGHT_NAME, keys)
+    weights = columns_named(_WEIGHT_NAME, keys)
     # A data frame's index is saved as a first column with no name.
     others = [
         k for k in range(count) if k or not (_COUNTER_NAME.fullmatch(keys[k]) and (named or not keys[k]))

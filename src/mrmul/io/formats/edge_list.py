@@ -6,7 +6,6 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -17,25 +16,25 @@ from mrmul.io.formats.column_names import (
     names_ids,
     unclear_columns,
 )
-from mrmul.io.formats.triplets import GRAPH_KINDS, Refuse, TripletSource
-from mrmul.io.options import ReadOptions
-from mrmul.io.sources import Entries
-from mrmul.io.text.dialect import (
+from mrmul.io.formats.edge_list_head import (
     Head,
-    best_separator,
     commented_names,
     counts_columns,
     declared_edges,
-    fields_of,
-    header_names,
     read_head,
+    split_alone,
     stands_apart,
 )
-from mrmul.io.text.fields import Field, LineParser, Notation, Table, values_of
+from mrmul.io.formats.triplets import GRAPH_KINDS, TripletSource
+from mrmul.io.options import ReadOptions
+from mrmul.io.sources import Finding, Refuse
+from mrmul.io.text.dialect import BLANKS, Dialect, SampleRow
+from mrmul.io.text.fields import Field, LineParser, Notation, ParsedLines, values_of
 from mrmul.io.text.lines import LineSink, LineSource
-from mrmul.io.text.splits import Line, Split, TextFile
+from mrmul.io.text.splits import Line, TextFile, TextSplit
 from mrmul.io.text.statements import SHAPE_LINE, Statement, statement_in
 from mrmul.io.text.weights import Weights
+from mrmul.matrix.coo import Entries
 from mrmul_kernels.text.parse import FLOAT, IGNORED, INTEGER, NATURAL
 
 # 1,234 could be a thousand and more, so it is no evidence of a decimal comma.
@@ -46,7 +45,7 @@ _HEADER_ADVICE = "give --header to skip it, or --no-header if it is an edge"
 
 
 class EdgeListSource(LineSource, TripletSource):
-    """Weights are integers if all are written so, and otherwise float64."""
+    """Reads an edge list. Its weights are integers if all are written so, and otherwise float64."""
 
     _weights: Weights | None = None
     _declared: int | None = None
@@ -60,127 +59,117 @@ class EdgeListSource(LineSource, TripletSource):
         head = read_head(file)
         self.description = file.described("edge list")
         stated = statement_in([*head.comments, *(line.text for line in head.titles)])
-        separator = best_separator(head.sample[0].text) if head.sample else None
-        if stated.kind == "matrix" and separator != ";":  # Semicolons show that a spreadsheet saved it again.
+        table = head.sniff() if head.edges else Dialect(BLANKS, None, [])
+        # Semicolons show that a spreadsheet has saved mrmul's own file again.
+        if stated.kind == "matrix" and table.delimiter != ";":
             self._options = replace(options, decimal_comma=False, thousands="none", header=False)
         elif options.header is None and (stated.edges or stated.base is not None):
             self._options = replace(options, header=False)
-        names = header_names(head, separator) if head.sample else None
-        if head.sample and not names:
-            names = self._take_header_of_numbers(head)
-        if head.sample:
-            stated = self._learn_layout(head, names, stated)
+        if table.records and not table.names:
+            table = self._without_header_of_numbers(head, table)
+        if table.records:
+            stated = self._learn_columns(table, head.comments, stated)
         self.adopt(stated, options)
-        if not head.sample:
-            self._expect_nothing(head)
+        if not table.records:
+            self._expect_nothing(head.titles)
 
-    def _take_header_of_numbers(self, head: Head) -> list[str] | None:
-        """Move such a header from the sample to the titles, and return any names that it implies."""
-        first, header = head.sample[0], self._options.header
-        separator = best_separator(first.text)
-        rows = [fields_of(line.text, separator) for line in head.sample]
+    def _without_header_of_numbers(self, head: Head, table: Dialect) -> Dialect:
+        """Move a first line of numbers to the titles if it is a header, and refuse one that is in doubt."""
+        first, header, rows = head.edges[0], self._options.header, [record.fields for record in table.records]
         indexed = rows[0][:1] == [""] and counts_columns(rows[0][1:])
         if header or (indexed and header is None):
-            head.titles.append(head.sample.pop(0))
-            return ["", *(f"field {k}" for k in range(2, len(rows[0]) + 1))] if indexed else None
+            head.titles.append(head.edges.pop(0))
+            names = ["", *(f"field {k}" for k in range(2, len(rows[0]) + 1))] if indexed else []
+            return (
+                head.sniff()._replace(header=SampleRow(first, names))
+                if head.edges
+                else table._replace(records=[])
+            )
         if header is None:
             # pandas writes nothing above its header.
             self._may_have_header = counts_columns(rows[0]) and first == next(self.file.lines())
-            if self._may_have_header and stands_apart(rows, separator):
+            if self._may_have_header and stands_apart(rows, table.delimiter):
                 cause = f"{first.text[:60]!r} may be a header that numbers the columns, as pandas writes"
                 raise self.file.error(first.start, f"{cause}: {_HEADER_ADVICE}")
             self._declared = declared_edges(rows)
             if self._declared and all(len(row) != len(rows[0]) for row in rows[1:]):
                 raise self._sizes_error(first)
-        return None
+        return table
 
     def _sizes_error(self, line: Line) -> ValueError:
         cause = f"{line.text[:60]!r} may be a line of sizes, which ends in the number of edges"
         return self.file.error(line.start, f"{cause}: {_HEADER_ADVICE}")
 
-    def _expect_nothing(self, head: Head) -> None:
-        header = fields_of(head.titles[0].text, best_separator(head.titles[0].text)) if head.titles else []
-        if len(head.titles) > 1 or (self.shape is None and not names_ids(header)):
-            start = head.titles[min(1, len(head.titles) - 1)].start if head.titles else 0
+    def _expect_nothing(self, titles: list[Line]) -> None:
+        header = split_alone(titles[0]).records[0].fields if titles else []
+        if len(titles) > 1 or (self.shape is None and not names_ids(header)):
+            start = titles[min(1, len(titles) - 1)].start if titles else 0
             raise self.file.error(
                 start, "found no edges: a line needs two whole-number ids, and may add a weight"
             )
         self.dtype, self._chosen = np.dtype(np.float64), [0, 1]
-        self.body_start = head.titles[0].stop if head.titles else 0
+        self.body_start = titles[0].stop if titles else 0
         self.parser = LineParser(self.file, self._roles(2), "two ids", Notation(","))
 
-    def _learn_layout(self, head: Head, header: list[str] | None, stated: Statement) -> Statement:
-        """Make the parser, and return the statement with anything that the columns add to it."""
-        sample, first = head.sample, head.sample[0]
-        separator = best_separator(first.text)
-        rows = [fields_of(line.text, separator) for line in sample]
-        if not 2 <= len(rows[0]) <= _MOST_COLUMNS:
+    def _learn_columns(self, table: Dialect, comments: list[str], stated: Statement) -> Statement:
+        """Choose the columns and make the parser. Return the statement, with any kind that a Type column gives."""
+        first, fields = table.records[0]
+        if not 2 <= len(fields) <= _MOST_COLUMNS:
             raise self.file.error(
                 first.start, f"expected two ids and any weight, but found {first.text[:60]!r}"
             )
-        names = header or commented_names(head, separator)
-        count = len(names or rows[0])
-        kind = self._learn_kind(names or [], rows[0], separator)
-        self._chosen = self._choose(self.file.place(first.start), names, rows, stated, kind)
-        if names and not (header or self._options.columns or names_ids(names)) and self._chosen[:2] != [0, 1]:
-            # The comment may be prose after all.
-            raise unclear_columns(self.file.place(first.start), names, count)
+        names, where = table.names or commented_names(comments, table), self.file.place(first.start)
+        count, wanted = len(names or fields), self._options.columns
+        kind = self._learn_kind(names or [], fields, table.delimiter)
+        if not (wanted or names) and stated.konect_weights is not None and count in (3, 4):
+            all_ones = all(record.fields[2:3] in (["1"], ["1.0"]) for record in table.records)
+            if stated.konect_weights == "unweighted" and not all_ones:
+                raise unclear_columns(
+                    f"{where}: it is called unweighted, but has a third column", names, count
+                )
+            wanted = 1, 2, 3
+        self._chosen = choose_columns(where, names, count, wanted, has_kinds=kind is not None)
+        if names and not (table.names or wanted or names_ids(names)) and self._chosen[:2] != [0, 1]:
+            raise unclear_columns(where, names, count)  # The comment may be prose after all.
         self.dtype = np.dtype([np.float64, np.int64, np.complex128][len(self._chosen) - 2])
         self.body_start = first.start
-        notation = self._notation(sample, rows, separator, count)
+        notation = self._notation(table, count)
         self.parser = LineParser(self.file, self._roles(count), f"this list has {count} columns", notation)
         untold = self._options.thousands is None
         if untold:
-            self._refuse_grouped_ids(sample, rows)
+            self._refuse_grouped_ids(table)
         if len(self._chosen) == 3:
-            self._weights = Weights(self.file, self.parser, self._chosen[2], separator if untold else None)
+            self._weights = Weights(
+                self.file, self.parser, self._chosen[2], table.delimiter if untold else BLANKS
+            )
         return stated._replace(kind=stated.kind or kind)
 
-    def _learn_kind(self, names: list[str], row: list[str], separator: str | None) -> str | None:
-        """What a column like Gephi's Type calls the first edge."""
+    def _learn_kind(self, names: list[str], row: list[str], delimiter: str) -> str | None:
+        """Return `directed` or `undirected`, if a column like Gephi's Type says so of the first edge."""
         if (position := kind_column(names)) is None:
             return None
-        gap = re.escape(separator or "")
+        gap = re.escape(delimiter)
         field = rf'(?:"(?:[^"]|"")*" *|[^{gap}\r\n]*){gap}' if gap else r'(?:"[^"]*"|\S+)[ \t]+'
         self._undirected_line = re.compile(rf'(?i)(?: *{field}){{{position}}}[ "]*undirected\b'.encode())
         kind = "".join(row[position : position + 1]).lower()
         return kind if kind in GRAPH_KINDS else None
 
-    def _choose(
-        self, where: str, names: list[str] | None, rows: list[list[str]], stated: Statement, kind: str | None
-    ) -> list[int]:
-        wanted, count = self._options.columns, len(names or rows[0])
-        if not (wanted or names) and stated.konect_weights is not None and count in (3, 4):
-            if stated.konect_weights == "unweighted" and any(
-                row[2:3] not in (["1"], ["1.0"]) for row in rows
-            ):
-                raise unclear_columns(
-                    f"{where}: it is called unweighted, but has a third column", names, count
-                )
-            wanted = 1, 2, 3
-        return choose_columns(where, names, count, wanted, has_kinds=kind is not None)
-
-    def _notation(
-        self, sample: list[Line], rows: list[list[str]], separator: str | None, count: int
-    ) -> Notation:
+    def _notation(self, table: Dialect, count: int) -> Notation:
+        delimiter, rows = table.delimiter, [record.fields for record in table.records]
         thousands = "" if self._options.thousands == "none" else self._options.thousands or ""
         weights = [row[k] for row in rows for k in self._chosen[2:] if k < len(row)]
-        comma_is_free = separator != "," or any('"' in line.text for line in sample)
+        comma_is_free = delimiter != "," or any('"' in record.line.text for record in table.records)
         comma_is_shown = self._options.decimal_comma or any(map(_DECIMAL_COMMA.fullmatch, weights))
         comma = thousands == "." or (thousands != "," and comma_is_free and comma_is_shown)
-        plain = (
-            count <= 3
-            and thousands != " "
-            and all(field and " " not in field for row in rows for field in row)
-        )
-        if separator == "\t" and plain:
-            separator = None  # Plain lists often mix tabs with spaces.
-        return Notation(separator, "," if comma else ".", thousands, optional=True)
+        plain = all(field and " " not in field for row in rows for field in row)
+        if delimiter == "\t" and count <= 3 and thousands != " " and plain:
+            delimiter = BLANKS  # Plain lists often mix tabs with spaces.
+        return Notation(delimiter, "," if comma else ".", thousands, optional=True)
 
-    def _refuse_grouped_ids(self, sample: list[Line], rows: list[list[str]]) -> None:
-        """An id of 2.000 is two only where the other ids are written as floats too."""
+    def _refuse_grouped_ids(self, table: Dialect) -> None:
+        """Refuse an id like 2.000 among ids with no point, since it may well be two thousand."""
         for position in self._chosen[:2]:
-            ids = {row[position]: line for line, row in zip(sample, rows, strict=True) if position < len(row)}
+            ids = {row[position]: line for line, row in table.records if position < len(row)}
             if any(map(str.isdecimal, ids)):
                 for grouped in filter(_ROUND_THOUSANDS.fullmatch, ids):
                     raise self.file.error(
@@ -195,30 +184,30 @@ class EdgeListSource(LineSource, TripletSource):
         by_position = dict(zip(self._chosen, roles, strict=False))
         return [by_position.get(position, Field("", IGNORED)) for position in range(count)]
 
-    def entries(self, table: Table, refuse: Refuse) -> Entries:
+    def entries(self, lines: ParsedLines, refuse: Refuse) -> Entries:
         if self._undirected_line:
-            text, match = table.text.tobytes(), self._undirected_line.match
-            self.check_kinds([bool(match(text, start)) for start in table.starts.tolist()], refuse)
+            text, match = lines.text.tobytes(), self._undirected_line.match
+            self.check_kinds([bool(match(text, start)) for start in lines.starts.tolist()], refuse)
         if self._weights:
-            self._weights.note(table)
-        chosen = [table.fields[position] for position in self._chosen]
-        values = values_of(chosen[2:], table.starts.size)
+            self._weights.note(lines)
+        chosen = [lines.fields[position] for position in self._chosen]
+        values = values_of(chosen[2:], lines.starts.size)
         return self.entries_of(chosen[:2], values, refuse)
 
     def check_counts(self, counts: np.ndarray) -> None:
         if counts.sum() - 1 == self._declared:
             raise self._sizes_error(next(self.file.lines(self.body_start)))
 
-    def findings(self) -> Collection[Any]:
+    def findings(self) -> Collection[Finding]:
         return self._weights.findings if self._weights else ()
 
-    def settled_type(self, findings: Sequence[Collection[Any]]) -> np.dtype:
+    def settled_type(self, findings: Sequence[Collection[Finding]]) -> np.dtype:
         return self._weights.settle(chain(*findings)) if self._weights else self.dtype
 
     def repeat_error(self, first: int, second: int) -> ValueError:
         offset = self.offset_of(second)
         line = next(self.file.lines(offset))
-        fields = self.parser.table(Split(offset, line.text.encode())).fields
+        fields = self.parser.parse_split(TextSplit(offset, line.text.encode())).fields
         edge = [fields[position][0] for position in self._chosen[:2]]
         earlier = f"line {self.file.line_number(self.offset_of(first))}"
         advice = "; if the first line is a header, give --header" * (self._may_have_header and first == 0)
@@ -226,24 +215,24 @@ class EdgeListSource(LineSource, TripletSource):
 
 
 class EdgeListSink(LineSink):
-    """Triplets under a header row, and a comment that gives the shape and says that ids count from 0."""
+    """Writes triplets under two comments: the shape, which also says that ids count from 0, and the names."""
 
-    base, separator = 0, "\t"
+    base, delimiter = 0, "\t"
     header_mark = "# "
 
     def header(self, nnz: int) -> str:
         comment = SHAPE_LINE.format(*self.target.shape)
         mark = "" if self.target.dtype.kind == "c" else self.header_mark  # Four columns need their names.
-        return f"{comment}{mark}{self.separator.join(column_names(self.target.dtype))}\n"
+        return f"{comment}{mark}{self.delimiter.join(column_names(self.target.dtype))}\n"
 
 
 class TsvSink(EdgeListSink):
-    """With a header row that is not a comment."""
+    """Writes an edge list whose header row is not a comment."""
 
     header_mark = ""
 
 
 class CsvSink(TsvSink):
-    """With commas."""
+    """Writes an edge list with a header row and commas."""
 
-    separator = ","
+    delimiter = ","

@@ -3,29 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from mrmul.io.options import ReadOptions
-from mrmul.io.sources import (
-    Entries,
-    Shape,
-    checked_shape,
-    first_outside,
-    index_type,
-    is_stored,
-    narrowed,
-)
-from mrmul.io.text.fields import Field, LineParser, Table, values_of
+from mrmul.io.sources import Refuse, dense_entries
+from mrmul.io.text.fields import Field, LineParser, ParsedLines, values_of
 from mrmul.io.text.lines import LineSink, LineSource
 from mrmul.io.text.splits import Line, TextFile
+from mrmul.matrix.coo import Entries, Shape, checked_shape, first_outside, index_type
 from mrmul_kernels.text.parse import FLOAT, NATURAL, WHOLE
 
 BANNER = re.compile(r"\s*%+\s*MatrixMarket\b", re.IGNORECASE)
 _REAL = (np.float64, [Field("value", FLOAT)])
-_VALUES: dict[str, tuple[Any, list[Field]]] = {
+_VALUES: dict[str, tuple[type[np.number], list[Field]]] = {
     "real": _REAL,
     "double": _REAL,
     "integer": (np.int64, [Field("value", WHOLE)]),
@@ -43,7 +34,7 @@ _AXES = ("row", "column")
 
 
 class MatrixMarketSource(LineSource):
-    """A vector reads as one column. Repeated entries add up, except in a pattern."""
+    """Reads a Matrix Market file. A vector is one column. Repeated entries add up, except in a pattern."""
 
     shape: Shape
 
@@ -59,7 +50,8 @@ class MatrixMarketSource(LineSource):
         self._read_sizes(sizes)
 
         self.description = file.described(f"Matrix Market {layout} {field} {self.symmetry}")
-        self.dtype, values = np.dtype(_VALUES[field][0]), _VALUES[field][1]
+        value_type, values = _VALUES[field]
+        self.dtype = np.dtype(value_type)
         self.duplicates = options.duplicates or ("sum" if values else "max")
         self._axes = () if self.is_dense else _AXES[: self._dimensions]
         fields = [*(Field(f"{axis} index", NATURAL, is_index=True) for axis in self._axes), *values]
@@ -101,18 +93,16 @@ class MatrixMarketSource(LineSource):
         self._declared = listed if self.is_dense else int(words[-1])
         self.body_start = line.stop
 
-    def entries(self, table: Table, refuse: Callable[[int, str], ValueError]) -> Entries:
-        count, axes = table.starts.size, len(self._axes)
-        values = values_of(table.fields[axes:], count).view(self.dtype)
-        self._check(table.fields[:axes], values, refuse)
+    def entries(self, lines: ParsedLines, refuse: Refuse) -> Entries:
+        count, axes = lines.starts.size, len(self._axes)
+        values = values_of(lines.fields[axes:], count).view(self.dtype)
+        self._check(lines.fields[:axes], values, refuse)
         width = index_type(max(self.shape))
-        indices = [np.subtract(ids, 1, dtype=width, casting="unsafe") for ids in table.fields[:axes]]
+        indices = [np.subtract(ids, 1, dtype=width, casting="unsafe") for ids in lines.fields[:axes]]
         indices += [np.zeros(0 if self.is_dense else count, width)] * (2 - axes)
         return Entries(indices[0], indices[1], values)
 
-    def _check(
-        self, indices: list[np.ndarray], values: np.ndarray, refuse: Callable[[int, str], ValueError]
-    ) -> None:
+    def _check(self, indices: list[np.ndarray], values: np.ndarray, refuse: Refuse) -> None:
         faults = []
         for ids, axis, size in zip(indices, _AXES, self.shape, strict=False):
             if (k := first_outside(ids, 1, size + 1)) is not None:
@@ -137,16 +127,8 @@ class MatrixMarketSource(LineSource):
     def positioned(self, entries: Entries, entries_before: int) -> Entries:
         if not self.is_dense:
             return entries
-        values = entries.values
-        kept = np.arange(values.size) if self._options.dense_zeros else np.flatnonzero(is_stored(values))
-        places = kept + entries_before
-        if self.symmetry == "general":
-            columns, rows = np.divmod(places, max(1, self.shape[0]))
-        else:
-            ends = np.cumsum(np.arange(self._side, 0, -1))
-            columns = np.searchsorted(ends, places, "right")
-            rows = self.shape[0] - (ends[columns] - places)
-        return Entries(narrowed(rows, max(self.shape)), narrowed(columns, max(self.shape)), values[kept])
+        triangle = None if self.symmetry == "general" else self._side
+        return dense_entries(entries.values, entries_before, self.shape, self._options.dense_zeros, triangle)
 
     def repeats_rule(self, both_triangles: bool) -> str | None:
         # In a pattern, the second triangle can only say the same again.
@@ -164,9 +146,9 @@ class MatrixMarketSource(LineSource):
 
 
 class MatrixMarketSink(LineSink):
-    """A general coordinate file."""
+    """Writes Matrix Market's `coordinate` format, with `general` symmetry."""
 
-    base, separator = 1, " "
+    base, delimiter = 1, " "
     header_size = 128
 
     def header(self, nnz: int) -> str:

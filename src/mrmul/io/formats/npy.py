@@ -5,7 +5,6 @@ from __future__ import annotations
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -13,26 +12,14 @@ from scipy.sparse import csr_array
 from mrmul.io.formats.arrays import HEADER_BYTES, OpenFile, StoredArray, npy_header
 from mrmul.io.options import ReadOptions
 from mrmul.io.output_file import BLOCK_BYTES
-from mrmul.io.sinks import Sink, Target
-from mrmul.io.sources import (
-    CHUNK_ENTRIES,
-    Chunk,
-    Entries,
-    EntrySource,
-    RowSource,
-    Shape,
-    Source,
-    checked_shape,
-    even_chunks,
-    is_stored,
-    narrowed,
-    value_type,
-)
+from mrmul.io.sinks import FileSink, Target
+from mrmul.io.sources import CHUNK_ENTRIES, Chunk, EntrySource, RowSource, Source, dense_entries, even_chunks
+from mrmul.matrix.coo import Entries, Shape, checked_shape, value_type
 from mrmul.matrix.scipy_csr import entries_between, from_dense
 
 
 def open_npy(path: Path, options: ReadOptions) -> Source:
-    """The source for whichever order the array has. A vector is one column."""
+    """Open a .npy file: by row blocks if it is row-major, and by chunks of entries if it is column-major."""
     array = StoredArray(path, OpenFile(path))
     return (_ByColumns if array.fortran_order else _ByRows)(path, array, options.dense_zeros)
 
@@ -67,14 +54,11 @@ class _ByColumns(_Dense, EntrySource):
         return even_chunks(self._read, self._array.size, CHUNK_ENTRIES, rank, ranks)
 
     def _read(self, start: int, stop: int) -> Entries:
-        values = self._values(start, stop)
-        kept = np.arange(values.size) if self._keep_zeros else np.flatnonzero(is_stored(values))
-        columns, rows = np.divmod(kept + start, self.shape[0])
-        return Entries(narrowed(rows, max(self.shape)), narrowed(columns, max(self.shape)), values[kept])
+        return dense_entries(self._values(start, stop), start, self.shape, self._keep_zeros)
 
 
-class NpySink(Sink):
-    """Every value has a known offset, so each rank writes straight to its place."""
+class NpySink(FileSink[None, None]):
+    """Writes a dense .npy. Every value has a known offset, so each rank writes straight to its place."""
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -97,8 +81,8 @@ class NpySink(Sink):
                 block[entries.rows, entries.columns] = entries.values
             self.file.write_at(block.ravel(), HEADER_BYTES + (first_row + first) * width * dtype.itemsize)
 
-    def summary(self) -> Any:
+    def summary(self) -> None:
         return None
 
-    def seal(self, summaries: Sequence[Any], receipts: Sequence[Any]) -> None:
+    def seal(self, summaries: Sequence[None], receipts: Sequence[None]) -> None:
         self.file.write_at(npy_header(self.target.dtype, self.target.shape), 0)

@@ -1,38 +1,31 @@
-"""Reading SciPy's .npz files: CSR, CSC, COO, BSR and DIA, compressed or not."""
+"""SciPy's .npz files. CSR, CSC, COO, BSR and DIA are read, compressed or not, and uncompressed CSR is written."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from mrmul.io.formats.archive import Archive
-from mrmul.io.formats.arrays import StoredArray
+from mrmul.io.damage import Digest
+from mrmul.io.formats.archive import Archive, Member, directory, member_header
+from mrmul.io.formats.arrays import HEADER_BYTES, StoredArray, npy_header
 from mrmul.io.formats.stored_csr import StoredCsr, check_index_array
 from mrmul.io.options import ReadOptions
-from mrmul.io.sources import (
-    CHUNK_ENTRIES,
-    Chunk,
-    Entries,
-    EntrySource,
-    RowSource,
-    Shape,
-    Source,
-    checked_shape,
-    even_chunks,
-    narrowed,
-    value_type,
-)
+from mrmul.io.sinks import FileSink, Spool, Target
+from mrmul.io.sources import CHUNK_ENTRIES, Chunk, EntrySource, RowSource, Source, even_chunks
+from mrmul.matrix.coo import Entries, Shape, checked_shape, index_type, narrowed, value_type
 from mrmul.matrix.scipy_csr import check_indices, owners
 
 _LONGEST_LABEL = 64
+_CSR_ARRAYS = ("data", "indices", "indptr")
 
 
 def open_npz(path: Path, options: ReadOptions) -> Source:
-    """The source for whichever layout the file has. Repeated entries add up, as in SciPy."""
+    """Open a file from `scipy.sparse.save_npz`. Repeated entries add up by default, as in SciPy."""
     archive = Archive(path)
     label, sizes = archive.array("format"), archive.array("shape")
     if label.dtype.kind not in "SU" or label.size != 1 or not 0 < label.dtype.itemsize <= _LONGEST_LABEL:
@@ -45,11 +38,8 @@ def open_npz(path: Path, options: ReadOptions) -> Source:
     # A vector is saved as one row, which is the CSC form of one column.
     source = _LAYOUTS["csc" if layout == "csr" and sizes.size == 1 else layout](archive, shape)
     source.description = f"SciPy .npz, {layout.upper()}" + ", compressed" * archive.is_compressed
-    source.path, source.duplicates, source.unverified = (
-        path,
-        options.duplicates or "sum",
-        archive.plain_members,
-    )
+    source.path, source.unverified = path, archive.plain_members
+    source.duplicates = options.duplicates or "sum"
     return source
 
 
@@ -65,11 +55,8 @@ class _Csr(RowSource):
         self.shape, self.dtype, self.seeks_quickly = shape, self._stored.dtype, not archive.is_compressed
 
     def _offsets(self, first: int, stop: int) -> np.ndarray:
-        return (
-            self._stored.offsets(first, stop)
-            if self.seeks_quickly
-            else self._stored.all_offsets[first : stop + 1]
-        )
+        stored = self._stored
+        return stored.offsets(first, stop) if self.seeks_quickly else stored.all_offsets[first : stop + 1]
 
     def entries_before(self, row: int) -> int:
         return int(self._offsets(row, row)[0])
@@ -79,10 +66,9 @@ class _Csr(RowSource):
 
 
 class _Scattered(EntrySource):
-    """A layout that is not in row order. It is read in runs of its data array."""
+    """A sparse format that is not in row order, read in chunks of its data array."""
 
     shape: Shape
-    _step = CHUNK_ENTRIES
 
     def __init__(self, archive: Archive, shape: Shape) -> None:
         self.shape, self._data = shape, archive.array("data")
@@ -90,16 +76,18 @@ class _Scattered(EntrySource):
         self._open(archive)
 
     @abstractmethod
-    def _open(self, archive: Archive) -> None: ...
+    def _open(self, archive: Archive) -> None:
+        """Open and check the arrays that give the values their positions."""
 
     @abstractmethod
-    def _entries(self, start: int, values: np.ndarray) -> Entries: ...
+    def _entries(self, start: int, values: np.ndarray) -> Entries:
+        """Give positions to the `values` that the data array holds from `start` on."""
 
     def _count(self) -> int:
         return self._data.size
 
     def chunks(self, rank: int, ranks: int) -> Iterator[Chunk]:
-        return even_chunks(self._read, self._count(), self._step, rank, ranks)
+        return even_chunks(self._read, self._count(), CHUNK_ENTRIES, rank, ranks)
 
     def _read(self, start: int, stop: int) -> Entries:
         rows, columns, values = self._entries(start, self._data.read(start, stop))
@@ -133,7 +121,10 @@ class _Coo(_Scattered):
             self._axes = [(archive.array(name), 0) for name in ("row", "col")[-dimensions:]]
         for array, _ in self._axes:
             check_index_array(archive.path, "coordinates", array, self._axes[-1][1] + count)
-            _check_row_major(archive, array)
+            if array.fortran_order:
+                raise ValueError(
+                    f"{archive.path}: its coordinates are in Fortran order, which SciPy never saves"
+                )
 
     def _entries(self, start: int, values: np.ndarray) -> Entries:
         axes = [array.read(offset + start, offset + start + values.size) for array, offset in self._axes]
@@ -159,8 +150,6 @@ class _Bsr(_Scattered):
 
 
 class _Dia(_Scattered):
-    """Its zeros are padding, as in SciPy."""
-
     def _open(self, archive: Archive) -> None:
         if len(self._data.shape) != 2:
             raise ValueError(f"{archive.path}: its data must have a row for each diagonal")
@@ -172,16 +161,11 @@ class _Dia(_Scattered):
         diagonals, columns = _coordinates(self._data, start, values.size)
         rows = columns - self._offsets[diagonals]
         inside = (rows >= 0) & (rows < self.shape[0]) & (columns < self.shape[1])
-        return Entries(rows, columns, values).take(inside & (values != 0))
+        return Entries(rows, columns, values).take(inside & (values != 0))  # Zeros are padding, as in SciPy.
 
 
 def _coordinates(array: StoredArray, start: int, count: int) -> tuple[np.ndarray, ...]:
     return np.unravel_index(np.arange(start, start + count), array.shape, "F" if array.fortran_order else "C")
-
-
-def _check_row_major(archive: Archive, array: StoredArray) -> None:
-    if array.fortran_order:
-        raise ValueError(f"{archive.path}: its coordinates are in Fortran order, which SciPy never saves")
 
 
 _LAYOUTS: dict[str, type[_Csr | _Scattered]] = {
@@ -191,3 +175,96 @@ _LAYOUTS: dict[str, type[_Csr | _Scattered]] = {
     "bsr": _Bsr,
     "dia": _Dia,
 }
+
+
+class _Counts(NamedTuple):
+    """How many entries a rank has written, and how many items of indptr."""
+
+    nnz: int
+    indptr: int
+
+
+class _Slot(NamedTuple):
+    """The place of one CSR array's items in the archive."""
+
+    dtype: np.dtype
+    length: int
+    offset: int
+
+
+def _header_bytes(array: str) -> int:
+    return len(member_header(f"{array}.npy", Digest())) + HEADER_BYTES
+
+
+class NpzSink(FileSink[_Counts, dict[str, Digest]]):
+    """Writes an uncompressed CSR .npz. A rank's receipt is the digest of its part of each array."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._types = {"data": target.dtype, "indices": np.dtype(index_type(max(target.shape)))}
+        # The values come first, so that rank 0 can write its own in place.
+        self._items = {"data": Spool(self, _header_bytes("data")), "indices": Spool(self)}
+        self._digests = dict.fromkeys(_CSR_ARRAYS, Digest())
+        self._indptr = Spool(self)
+        """Counted from this rank's first entry, as int64."""
+        self._nnz = 0
+        if target.rank == 0:
+            self._indptr.append(np.zeros(1, np.int64), lasting=True)
+
+    @classmethod
+    def bytes_per_entry(cls, dtype: np.dtype) -> int:
+        # One array at a time exists twice, as it moves into place.
+        return dtype.itemsize + 4 + max(dtype.itemsize, 4)
+
+    def add(self, first_row: int, rows: csr_array) -> None:
+        for name, array in (("data", rows.data), ("indices", rows.indices)):
+            items = np.ascontiguousarray(array, self._types[name])
+            self._digests[name] = self._digests[name].extended(items)
+            self._items[name].append(items, lasting=items is not array and items.flags.owndata)
+        self._indptr.append(
+            np.add(rows.indptr[1:], self._nnz, dtype=np.int64, casting="unsafe"), lasting=True
+        )
+        self._nnz += rows.nnz
+
+    def summary(self) -> _Counts:
+        return _Counts(self._nnz, self._indptr.size // 8)
+
+    def _slots(self, summaries: Sequence[_Counts]) -> dict[str, _Slot]:
+        shape, nnz = self.target.shape, sum(counts.nnz for counts in summaries)
+        types = {**self._types, "indptr": np.dtype(index_type(max(*shape, nnz)))}
+        slots, offset = {}, 0
+        for name, length in zip(_CSR_ARRAYS, (nnz, nnz, shape[0] + 1), strict=True):
+            slots[name] = _Slot(types[name], length, offset + _header_bytes(name))
+            offset = slots[name].offset + length * types[name].itemsize
+        return slots
+
+    def place(self, summaries: Sequence[_Counts]) -> dict[str, Digest]:
+        slots, earlier = self._slots(summaries), summaries[: self.target.rank]
+        entries = sum(counts.nnz for counts in earlier)
+        for name, spool in self._items.items():
+            spool.place(slots[name].offset + entries * slots[name].dtype.itemsize)
+        slot, digest = slots["indptr"], Digest()
+        start = slot.offset + sum(counts.indptr for counts in earlier) * slot.dtype.itemsize
+        for block in self._indptr.waiting():
+            indptr = (block.view(np.int64) + entries).astype(slot.dtype, copy=False)
+            self.file.write_at(indptr, start + digest.size)
+            digest = digest.extended(indptr)
+        return {**self._digests, "indptr": digest}
+
+    def seal(self, summaries: Sequence[_Counts], receipts: Sequence[dict[str, Digest]]) -> None:
+        # What is still to write of each member: the header of a CSR array, or all of a small one.
+        unwritten = {
+            name: npy_header(slot.dtype, (slot.length,)) for name, slot in self._slots(summaries).items()
+        }
+        for name, label in (("format", b"csr"), ("shape", self.target.shape), ("_is_array", True)):
+            array = np.array(label)
+            unwritten[name] = npy_header(array.dtype, array.shape) + array.tobytes()
+        members, offset = [], 0
+        for name, opening in unwritten.items():
+            parts = [receipt[name] for receipt in receipts if name in receipt]
+            member = Member(f"{name}.npy", Digest.joined([Digest().extended(opening), *parts]), offset)
+            header = member_header(member.name, member.digest)
+            self.file.write_at(header + opening, offset)
+            members.append(member)
+            offset += len(header) + member.digest.size
+        self.file.write_at(directory(members, offset), offset)

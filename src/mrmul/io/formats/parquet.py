@@ -1,4 +1,4 @@
-"""Triplets in Parquet."""
+"""Matrices in Parquet, as a table with a row for each entry."""
 
 from __future__ import annotations
 
@@ -7,11 +7,10 @@ import os
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,32 +18,29 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy.sparse import csr_array
 
+from mrmul.io.damage import refusing
 from mrmul.io.formats.column_names import choose_columns, column_names, kind_column
+from mrmul.io.formats.parquet_file import ParquetReader
 from mrmul.io.formats.triplets import GRAPH_KINDS, TripletSource
 from mrmul.io.options import ReadOptions
-from mrmul.io.sinks import Sink, Target
-from mrmul.io.sources import CHUNK_ENTRIES, Chunk, Entries, Shape, dealt, index_type, value_type
+from mrmul.io.sinks import FileSink, Target
+from mrmul.io.sources import CHUNK_ENTRIES, Chunk, dealt
 from mrmul.io.text.statements import Statement
+from mrmul.matrix.coo import Entries, Shape, index_type, value_type
 from mrmul.matrix.scipy_csr import entries_between
 
 _SHAPE_KEY, _CHECKSUM_KEY = b"mrmul.shape", b"mrmul.checksum"
 _GROUP_ENTRIES = 2**19
+_DAMAGED = "the Parquet file is damaged or cut short"
 
 
-def _damage(path: Path, cause: object) -> ValueError:
-    return ValueError(f"{path}: the Parquet file is damaged or cut short: {cause}")
-
-
-@contextmanager
-def _refusing_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError, json.JSONDecodeError, UnicodeError, TypeError) as error:
-        raise _damage(path, error) from None
+def _refusing_damage(path: Path) -> AbstractContextManager[None]:
+    errors = pa.ArrowException, OSError, json.JSONDecodeError, UnicodeError, TypeError
+    return refusing(f"{path}: {_DAMAGED}", *errors)
 
 
 def _checksum(of_entries: int, shape: Shape | None, dtype: np.dtype) -> bytes:
-    """The checksum of a whole matrix. Parquet's own cover only the pages' data, not their headers or the footer."""
+    """Make the checksum of a whole matrix. Parquet's own cover the pages, but not their headers or the footer."""
     return b"%016x" % ((of_entries + zlib.crc32(f"{json.dumps(shape)} {dtype}".encode())) % 2**64)
 
 
@@ -57,24 +53,22 @@ def _raw_footer(path: Path) -> bytes:
 
 
 class ParquetSource(TripletSource):
-    """Ranks take runs of row groups. Ids and repeats mean what they do in an edge list."""
+    """Reads triplets as an edge list is read. Each rank takes consecutive row groups."""
 
     description = "Parquet triplets"
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path = path
         with _refusing_damage(path):
-            self._file = pq.ParquetFile(
-                path, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
-            )
-            schema, footer = self._file.schema_arrow, self._file.metadata.metadata or {}
+            self._file = ParquetReader(path)
+            schema, footer = self._file.schema, self._file.footer.metadata or {}
             names = [name for name in schema.names if not name.startswith("__index_level_")]
             self._kind_names = [names[k] for k in [kind_column(names)] if k is not None]
             shape = json.loads((schema.metadata or {}).get(_SHAPE_KEY, "null"))
             stated = Statement.of_matrix(*shape) if shape else Statement(self._first_kind())
         # One wrong bit can make the footer's whole list of keys pass for something else.
         if not shape and _SHAPE_KEY not in footer and _SHAPE_KEY in _raw_footer(path):
-            raise _damage(path, "its metadata cannot be read")
+            raise ValueError(f"{path}: {_DAMAGED}: its metadata cannot be read")
         self.adopt(stated, options)
         chosen = choose_columns(path, names, len(names), options.columns, stated.kind in GRAPH_KINDS)
         self._names = [names[k] for k in chosen]
@@ -83,17 +77,17 @@ class ParquetSource(TripletSource):
         self.dtype = np.result_type(*parts, np.complex64) if len(parts) == 2 else (*parts, np.dtype(float))[0]
 
     def _first_kind(self) -> str | None:
-        """What a column like Gephi's Type calls the first edge."""
-        batch = next(self._file.iter_batches(1, columns=self._kind_names), None) if self._kind_names else None
+        """Return `directed` or `undirected`, if a column like Gephi's Type says so of the first edge."""
+        groups = range(self._file.footer.num_row_groups if self._kind_names else 0)
+        batch = next(self._file.batches(1, groups, self._kind_names), None)
         kind = self._kinds(batch)[0].as_py() if batch else None
         return kind if kind in GRAPH_KINDS else None
 
     def _kinds(self, batch: pa.RecordBatch) -> pa.Array:
-        return pc.utf8_lower(pc.utf8_trim_whitespace(batch[self._kind_names[0]].cast(pa.string()))).fill_null(
-            ""
-        )
+        words = batch[self._kind_names[0]].cast(pa.string())
+        return pc.utf8_lower(pc.utf8_trim_whitespace(words)).fill_null("")
 
-    def _column_type(self, field: Any) -> np.dtype:
+    def _column_type(self, field: pa.Field) -> np.dtype:
         if not (
             pa.types.is_integer(field.type) or pa.types.is_floating(field.type) or field.type == pa.bool_()
         ):
@@ -103,23 +97,21 @@ class ParquetSource(TripletSource):
         return value_type(self.path, pa.array([], field.type).to_numpy(zero_copy_only=False).dtype)
 
     def chunks(self, rank: int, ranks: int) -> Iterator[Chunk]:
-        sizes = [self._file.metadata.row_group(group).num_rows for group in range(self._file.num_row_groups)]
+        sizes = [group.rows for group in self._file.row_groups()]
         starts, mine = [0, *accumulate(sizes)], dealt(len(sizes), rank, ranks)
         names = list(dict.fromkeys(self._names + self._kind_names))
         for group in mine:
             start = starts[group]
             with _refusing_damage(self.path):
-                for batch in self._file.iter_batches(CHUNK_ENTRIES, [group], names, use_threads=False):
+                for batch in self._file.batches(CHUNK_ENTRIES, [group], names):
                     share = len(batch) / max(1, starts[mine.stop] - starts[mine.start])
                     yield Chunk(start, share, partial(self._entries, batch, start))
                     start += len(batch)
-            if start != starts[group + 1]:
-                raise _damage(self.path, f"row group {group + 1} does not have its {sizes[group]:,} rows")
 
     def _error(self, entry: int, cause: str) -> ValueError:
         return ValueError(f"{self.path}, row {entry + 1}: {cause}")
 
-    def _entries(self, batch: Any, start: int) -> Entries:
+    def _entries(self, batch: pa.RecordBatch, start: int) -> Entries:
         def refuse(k: int, cause: str) -> ValueError:
             return self._error(start + k, cause)
 
@@ -145,7 +137,7 @@ class ParquetSource(TripletSource):
 
     def settle(self, tally: Counter[str]) -> None:
         if self._checksum and self._checksum != _checksum(tally["checksum"], self._stated.shape, self.dtype):
-            raise _damage(self.path, "its entries do not match their checksum")
+            raise ValueError(f"{self.path}: {_DAMAGED}: its entries do not match their checksum")
         super().settle(tally)
 
     def repeat_error(self, first: int, second: int) -> ValueError:
@@ -154,8 +146,8 @@ class ParquetSource(TripletSource):
         return self._error(second, self.repeat_cause(edge, f"row {first + 1}"))
 
 
-class ParquetSink(Sink):
-    """Each rank writes a part, and rank 0 joins the parts, one row group at a time."""
+class ParquetSink(FileSink[int, None]):
+    """Writes a part on each rank, which rank 0 joins. A rank's summary is the checksum of its entries."""
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -169,7 +161,7 @@ class ParquetSink(Sink):
     def _part(self, rank: int) -> Path:
         return self.target.draft.folder / f"part-{rank}"
 
-    def _writer_of(self, path: Path) -> Any:
+    def _writer_of(self, path: Path) -> pq.ParquetWriter:
         return pq.ParquetWriter(path, self._schema, use_dictionary=False, write_page_checksum=True)
 
     def _sign(self, writer: pq.ParquetWriter, of_entries: int) -> None:
@@ -194,7 +186,7 @@ class ParquetSink(Sink):
         self._sign(self._writer, self._of_entries)
         return self._of_entries
 
-    def seal(self, summaries: Sequence[Any], receipts: Sequence[Any]) -> None:
+    def seal(self, summaries: Sequence[int], receipts: Sequence[None]) -> None:
         if len(summaries) == 1:
             self._part(0).rename(self.target.draft.whole)
             return

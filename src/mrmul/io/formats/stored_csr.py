@@ -1,4 +1,4 @@
-"""The three arrays of a compressed sparse matrix, on disk."""
+"""Reading row blocks from the three arrays of a CSR matrix on disk, for .npz and .bands."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mrmul.io.formats.arrays import StoredArray
-from mrmul.io.sources import Shape, value_type
+from mrmul.matrix.coo import Shape, value_type
 from mrmul.matrix.scipy_csr import canonical, check_indices, check_indptr, csr_of
 
 
@@ -21,7 +21,7 @@ def check_index_array(where: object, name: str, array: StoredArray, size: int) -
 
 
 class StoredCsr:
-    """Each slice is checked as it is read. It serves CSC too, and BSR with `block` values an entry."""
+    """A CSR matrix on disk, checked as it is read. It serves CSC too, and BSR with `block` values an entry."""
 
     def __init__(
         self,
@@ -40,18 +40,18 @@ class StoredCsr:
             raise ValueError(f"{where}: its indptr does not start at 0")
 
     def offsets(self, first: int, stop: int) -> np.ndarray:
-        """indptr[first : stop + 1]."""
+        """Read indptr[first : stop + 1]."""
         indptr = self._indptr.read(first, stop + 1)
         check_indptr(self._where, indptr, self.indices.size)
         return indptr if indptr.dtype == np.int32 else indptr.astype(np.int64, copy=False)
 
     @cached_property
     def all_offsets(self) -> np.ndarray:
-        """The whole indptr, for an array that cannot be searched on disk."""
+        """The whole indptr, kept in memory for files in which seeking is slow."""
         return self.offsets(0, self.shape[0])
 
     def rows(self, indptr: np.ndarray, duplicates: str) -> csr_array:
-        """The canonical rows between a run of offsets."""
+        """Read the row block with these `offsets`, and merge its repeated entries by the rule `duplicates`."""
         start, stop = int(indptr[0]), int(indptr[-1])
         indices = self.indices.read(start, stop)
         check_indices(self._where, indices, self.shape[1], "column")

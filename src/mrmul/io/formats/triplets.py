@@ -1,38 +1,31 @@
-"""What tables of triplets share, in text and in Parquet: what their ids and edges mean."""
+"""What edge lists and Parquet tables share: the base of their ids, their shape, and whether edges are directed."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from mrmul.io.options import ReadOptions
-from mrmul.io.sources import (
-    MOST_COLUMNS,
-    MOST_ROWS,
-    Entries,
-    EntrySource,
-    checked_shape,
-    first_outside,
-    narrowed,
-)
+from mrmul.io.sources import EntrySource, Refuse
 from mrmul.io.text.statements import Statement
+from mrmul.matrix.coo import MOST_COLUMNS, MOST_ROWS, Entries, checked_shape, first_outside, narrowed
 
-Refuse = Callable[[int, str], ValueError]
-"""Makes the error for one entry of a chunk, given a cause."""
 GRAPH_KINDS = ("directed", "undirected")
 
 
 class TripletSource(EntrySource):
-    """An option overrides what the table says of itself, but not the base of one that mrmul wrote."""
+    """A table with a row id, a column id and perhaps a weight for each entry."""
 
     is_ours = False
+    """Whether mrmul wrote the file."""
 
     def adopt(self, stated: Statement, options: ReadOptions) -> None:
-        """Set the shape, the base and the symmetry."""
+        """Set the shape, the base and the symmetry from what the file states, or from options that override it."""
         self._stated, self.duplicates = stated, options.duplicates
         self.is_ours = stated.kind == "matrix"
+        # No option shifts the ids of mrmul's own files.
         self._told_base, self._told_undirected = None if self.is_ours else options.base, options.undirected
         self._base = (stated.base or 0) if self._told_base is None else self._told_base
         self.states_base = self._base == stated.base
@@ -50,7 +43,7 @@ class TripletSource(EntrySource):
             )
 
     def entries_of(self, ids: Sequence[np.ndarray], values: np.ndarray, refuse: Refuse) -> Entries:
-        """Entries from the row ids and column ids as written."""
+        """Check the row ids and column ids as written, and make entries that count from 0."""
         faults, base = [], self._base
         sizes = self.shape or (MOST_ROWS, MOST_COLUMNS)
         for axis, written, size in zip(("row", "column"), ids, sizes, strict=True):
@@ -66,7 +59,7 @@ class TripletSource(EntrySource):
         return Entries(narrowed(rows, greatest), narrowed(columns, greatest), values)
 
     def check_kinds(self, are_undirected: Sequence[bool], refuse: Refuse) -> None:
-        """Refuse a column like Gephi's Type unless it says of these edges what it said of the first."""
+        """Refuse a mixture of directed and undirected edges in a column like Gephi's Type."""
         odd = self._stated.kind != "undirected"
         if self._told_undirected is None and odd in are_undirected:
             cause = "some edges are called undirected, and others are not"
@@ -107,7 +100,7 @@ class TripletSource(EntrySource):
             raise ValueError(f"{self.path}: it says {stated.hint_of_base_1[:80]!r}: {advice}")
 
     def repeat_cause(self, edge: Sequence[object], earlier: str) -> str:
-        """Why a repeated edge is refused, and what to do."""
+        """Word the error for an `edge` that repeats the one at the place `earlier`."""
         mirrored = self.symmetry != "general"
         return (
             f"the edge ({edge[0]}, {edge[1]}) repeats the one on {earlier}"

@@ -1,4 +1,4 @@
-"""Parsing lines of numbers. The kernel takes the plain ones, and the rest are judged here."""
+"""Parsing lines of numbers. A kernel parses the plain fields, and leaves the doubtful ones to this module."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrmul.io.text.splits import Split, TextFile
+from mrmul.io.text.dialect import BLANKS
+from mrmul.io.text.splits import TextFile, TextSplit
 from mrmul_kernels.text import parse
 from mrmul_kernels.text.parse import FLOAT, IGNORED, INTEGER, NATURAL
 
@@ -24,32 +25,32 @@ _NOT_IN_TEXT = 0xFF
 
 
 class Field(NamedTuple):
-    """One field of a line."""
+    """One field of a line: its name in errors, and the kind of number that it must hold."""
 
     name: str
     kind: int
-    """One of the kernel's kinds. An INTEGER field turns to floats if it holds any."""
+    """NATURAL, WHOLE, INTEGER, FLOAT or IGNORED. An INTEGER field is parsed as floats if it holds any."""
     is_index: bool = False
 
 
 class Notation(NamedTuple):
     """How a file writes its numbers."""
 
-    separator: str | None = None
-    """With none, blanks divide the fields."""
+    delimiter: str = BLANKS
     decimal_mark: str = "."
     thousands: str = ""
     optional: bool = False
-    """Whether options can change the marks."""
+    """Whether options can change the marks, so that an error should name them."""
 
 
 _PLAIN = Notation()
 
 
-class Table(NamedTuple):
+class ParsedLines(NamedTuple):
     """The parsed lines of a split."""
 
     fields: list[np.ndarray]
+    """For each field, an array with an item for each line."""
     starts: np.ndarray
     """Where each line starts in the split."""
     offset: int
@@ -60,13 +61,17 @@ class Table(NamedTuple):
     The field is then uint64 if that holds them all, and otherwise float64.
     """
 
+    def offset_of(self, line: int) -> int:
+        """Find where a line starts in the file."""
+        return self.offset + int(self.starts[line])
+
 
 class _HoldsFloatsError(Exception):
-    """An INTEGER field holds another number."""
+    """An INTEGER field holds a float, so the split must be parsed again."""
 
 
 def normal_form(token: str, decimal_mark: str, thousands: str) -> str | None:
-    """A number as Python spells it, or None if the text is not one."""
+    """Spell a number as Python does, or return None if the text is not a number."""
     token = token.lower().translate(_LOOK_ALIKES)
     if (grouped := _GROUPED.fullmatch(token)) and grouped["mark"] == thousands:
         token = token.replace(thousands, "")
@@ -79,42 +84,38 @@ def normal_form(token: str, decimal_mark: str, thousands: str) -> str | None:
 
 
 class LineParser:
-    """The entry lines of one file."""
+    """Parses the lines of entries in one file. `expectation` tells in an error what a line should hold."""
 
     def __init__(
-        self,
-        file: TextFile,
-        fields: Sequence[Field],
-        expectation: str,
-        notation: Notation = _PLAIN,
+        self, file: TextFile, fields: Sequence[Field], expectation: str, notation: Notation = _PLAIN
     ) -> None:
         self._file, self._fields, self._expectation, self._notation = file, fields, expectation, notation
-        separator, decimal_mark = notation.separator, notation.decimal_mark
+        delimiter, decimal_mark = notation.delimiter, notation.decimal_mark
         classes = np.zeros(256, np.uint8)
         classes[list(b" \t\v\f")] = parse.BLANK
         classes[list(b"\r\n")] = parse.LINE_END
         classes[list(b"#%")] = parse.COMMENT
-        if separator:
-            classes[ord(separator)] = parse.SEPARATOR
+        if delimiter:
+            classes[ord(delimiter)] = parse.SEPARATOR
         kinds = np.array([field.kind for field in fields], np.uint8)
-        # A mark that is also the separator is only ever in quotes, which the kernel may leave to us.
-        mark = _NOT_IN_TEXT if decimal_mark == separator else ord(decimal_mark)
-        self._grammar = parse.Grammar(classes, kinds, bool(separator), mark)
+        # A mark that is also the delimiter is only ever in quotes, which the kernel may leave to us.
+        mark = _NOT_IN_TEXT if decimal_mark == delimiter else ord(decimal_mark)
+        self._grammar = parse.Grammar(classes, kinds, bool(delimiter), mark)
 
-    def table(self, split: Split) -> Table:
-        """Every line of a split, or an error for the first that is wrong."""
+    def parse_split(self, split: TextSplit) -> ParsedLines:
+        """Parse every line of a split, or raise an error for the first that is wrong."""
         text = np.concatenate([np.frombuffer(part, np.uint8) for part in (split.text, parse.PADDING)])
         try:
-            return self._table(text, split.offset, self._grammar)
+            return self._parse(text, split.offset, self._grammar)
         except _HoldsFloatsError:
-            return self._table_of_floats(text, split.offset)
+            return self._parse_as_floats(text, split.offset)
 
-    def _table_of_floats(self, text: np.ndarray, offset: int) -> Table:
+    def _parse_as_floats(self, text: np.ndarray, offset: int) -> ParsedLines:
         kinds = self._grammar.kinds.copy()
         kinds[kinds == INTEGER] = FLOAT
-        return self._table(text, offset, self._grammar._replace(kinds=kinds))
+        return self._parse(text, offset, self._grammar._replace(kinds=kinds))
 
-    def _table(self, text: np.ndarray, offset: int, grammar: parse.Grammar) -> Table:
+    def _parse(self, text: np.ndarray, offset: int, grammar: parse.Grammar) -> ParsedLines:
         kinds = grammar.kinds.tolist()
         words = np.empty((len(kinds) + 1, parse.count_lines(text)), np.uint64)
         out = parse.Parsed(words, np.empty((_DOUBTS_AT_ONCE + len(kinds), 4), np.int64))
@@ -134,24 +135,24 @@ class LineParser:
         arrays = [
             words[k, :count].view(np.float64 if kind == FLOAT else np.int64) for k, kind in enumerate(kinds)
         ]
-        table = Table(arrays, words[-1, :count], offset, text, min(oversized, default=None))
-        return self._widened(table, kinds.index(INTEGER), oversized) if oversized else table
+        lines = ParsedLines(arrays, words[-1, :count], offset, text, min(oversized, default=None))
+        return self._widened(lines, kinds.index(INTEGER), oversized) if oversized else lines
 
-    def _widened(self, table: Table, position: int, oversized: dict[int, int]) -> Table:
-        others = np.delete(table.fields[position], list(oversized))
+    def _widened(self, lines: ParsedLines, position: int, oversized: dict[int, int]) -> ParsedLines:
+        others = np.delete(lines.fields[position], list(oversized))
         if (others < 0).any() or not all(0 <= value < 2**64 for value in oversized.values()):
-            return self._table_of_floats(table.text, table.offset)._replace(oversized=table.oversized)
-        table.fields[position] = table.fields[position].view(np.uint64)
-        return table
+            return self._parse_as_floats(lines.text, lines.offset)._replace(oversized=lines.oversized)
+        lines.fields[position] = lines.fields[position].view(np.uint64)
+        return lines
 
-    def forms(self, table: Table, position: int) -> dict[int, int]:
-        """The first entry with each of the kernel's forms of a number in a field, down to an UNGROUPED one."""
+    def forms(self, lines: ParsedLines, position: int) -> dict[int, int]:
+        """Find the first line with each form of number (GROUPED and so on) in a field, up to an UNGROUPED one."""
         first = np.full(parse.FORMS, -1)
-        parse.find_forms(table.text, table.starts, position, self._grammar, first)
+        parse.find_forms(lines.text, lines.starts, position, self._grammar, first)
         return {form: entry for form, entry in enumerate(first.tolist()) if entry >= 0}
 
     def _judge(self, token: str, position: int, kinds: list[int]) -> int:
-        """The integer, or the bits of the float, in a field that the kernel was not sure of."""
+        """Parse a field that the kernel was not sure of, into an integer or the bits of a float."""
         if position == len(kinds):
             raise ValueError(f"{token[:40]!r} is more than expected: {self._expectation}")
         field, kind = self._fields[position], kinds[position]
@@ -201,7 +202,7 @@ def _whole(subject: str, value: Decimal, unsigned: bool) -> int:
 
 
 def values_of(parts: Sequence[np.ndarray], count: int) -> np.ndarray:
-    """A copy of the values with these parts: none for a pattern, and two for complex numbers."""
+    """Make `count` values from their fields: none for a pattern, one for a real and two for a complex number."""
     if len(parts) == 2:
         return np.stack(parts, axis=1, dtype=np.float64).view(np.complex128).ravel()
     return parts[0].copy() if parts else np.ones(count)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from mrmul.io.sinks import Sink, Spool, Target
-from mrmul.io.sources import Chunk, Entries, EntrySource
-from mrmul.io.text.fields import LineParser, Table
-from mrmul.io.text.splits import Split, TextFile
+from mrmul.io.sinks import FileSink, Spool, Target
+from mrmul.io.sources import Chunk, EntrySource, Refuse, even_chunks
+from mrmul.io.text import splits
+from mrmul.io.text.fields import LineParser, ParsedLines
+from mrmul.io.text.splits import TextFile, TextSplit
+from mrmul.matrix.coo import Entries
 from mrmul.matrix.scipy_csr import entries_between
 from mrmul_kernels.text import render
 from mrmul_kernels.threads import in_order
@@ -34,53 +36,75 @@ class LineSource(EntrySource):
     thread_safe = True
     file: TextFile
     body_start: int
+    """The offset after the header."""
     parser: LineParser
 
     @abstractmethod
-    def entries(self, table: Table, refuse: Callable[[int, str], ValueError]) -> Entries:
-        """The entries of parsed lines. `refuse` makes the error for one of them, given a cause."""
+    def entries(self, lines: ParsedLines, refuse: Refuse) -> Entries:
+        """Check parsed lines, and make their entries."""
 
     def chunks(self, rank: int, ranks: int) -> Iterator[Chunk]:
-        for number, share, load in self.file.splits(self.body_start, rank, ranks):
-            yield Chunk(number, share, partial(self._read, load))
+        if self.file.compression:
+            return self._chunks_in_turn(rank, ranks)
+        return even_chunks(self._read, self.file.size - self.body_start, splits.SPLIT_BYTES, rank, ranks)
 
-    def _read(self, load: Callable[[], Split]) -> Entries:
-        split = load()
-        table = self.parser.table(split)
-        return self.entries(
-            table, lambda k, cause: self.file.error(split.offset + int(table.starts[k]), cause)
-        )
+    def _chunks_in_turn(self, rank: int, ranks: int) -> Iterator[Chunk]:
+        """A compressed file has no byte ranges, so each rank inflates it all and parses some of the splits."""
+        number, done = 0, 0.0
+        try:
+            for split, share in self.file.inflated_splits(self.body_start):
+                if number % ranks == rank:
+                    yield Chunk(number, share - done, partial(self._parse, split))
+                    done = share
+                number += 1
+        except ValueError as error:  # Raised in its turn, so that an earlier fault is the one reported.
+            yield Chunk(number, 0.0, partial(_raise, error))
+
+    def _read(self, start: int, stop: int) -> Entries:
+        origin = self.body_start
+        return self._parse(self.file.read_split(origin + start, origin + stop, origin))
+
+    def _parse(self, split: TextSplit) -> Entries:
+        lines = self.parser.parse_split(split)
+        return self.entries(lines, lambda k, cause: self.file.error(lines.offset_of(k), cause))
 
     def offset_of(self, entry: int) -> int:
-        """Where an entry's line starts. It reads the file again, so it is for errors only."""
-        for _, _, load in self.file.splits(self.body_start, 0, 1):
-            split = load()
-            starts = self.parser.table(split).starts
-            if entry < starts.size:
-                return split.offset + int(starts[entry])
-            entry -= starts.size
+        """Find where an entry's line starts. This reads the file again, so it is for errors only."""
+        for split in self.file.blocks(self.body_start, None, splits.whole_lines):
+            lines = self.parser.parse_split(split)
+            if entry < lines.starts.size:
+                return lines.offset_of(entry)
+            entry -= lines.starts.size
         raise OSError(f"{self.path} changed while it was being read")
 
 
-class LineSink(Sink):
-    """Each rank renders its own lines, and they are joined under one header."""
+def _raise(error: Exception) -> Entries:
+    raise error
+
+
+class _Written(NamedTuple):
+    """The bytes and the entries of one rank's lines."""
+
+    size: int
+    nnz: int
+
+
+class LineSink(FileSink[_Written, None]):
+    """Writes an entry on each line. Each rank renders its own lines, and they are joined under one header."""
 
     base: int
-    separator: str
+    delimiter: str
     header_size: int | None = None
     """The header's size, if it is known before the entries are."""
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._compress: Callable[[Any], Any] = (
-            target.compression.compress if target.compression else memoryview
-        )
         self._lines = Spool(self, None if target.compression else self.header_size)
         self._nnz = 0
 
     @abstractmethod
     def header(self, nnz: int) -> str:
-        """The lines above the entries."""
+        """Make the lines above the entries."""
 
     @classmethod
     def bytes_per_entry(cls, dtype: np.dtype) -> int:
@@ -93,26 +117,24 @@ class LineSink(Sink):
             self._lines.append(np.frombuffer(text, np.uint8), lasting=True)
         self._nnz += rows.nnz
 
-    def _render(self, rows: csr_array, first_row: int, start: int) -> bytes:
+    def _render(self, rows: csr_array, first_row: int, start: int) -> bytes | memoryview:
         entries = entries_between(rows, first_row, start, min(rows.nnz, start + _LINES_AT_ONCE))
         word_type, kind = _WORD_TYPES[self.target.dtype.kind]
         words = entries.values.astype(word_type).view(np.uint64).reshape(entries.rows.size, -1)
         out = np.empty(len(words) * (2 + words.shape[1]) * render.LONGEST_FIELD, np.uint8)
-        style = render.Style(self.base, ord(self.separator), kind)
+        style = render.Style(self.base, ord(self.delimiter), kind)
         size = render.render_lines(entries.rows, entries.columns.astype(np.int64), words, style, out)
         out.resize(size, refcheck=False)
-        return self._compress(out)
+        return self._compress(out.data)
 
-    def summary(self) -> Any:
-        return self._lines.size, self._nnz
+    def _compress(self, text: memoryview) -> bytes | memoryview:
+        return self.target.compression.compress(text) if self.target.compression else text
 
-    def place(self, summaries: Sequence[Any]) -> None:
-        sizes, counts = zip(*summaries, strict=True)
-        header = self._compress(self.header(sum(counts)).encode())
+    def summary(self) -> _Written:
+        return _Written(self._lines.size, self._nnz)
+
+    def place(self, summaries: Sequence[_Written]) -> None:
+        header = self._compress(memoryview(self.header(sum(part.nnz for part in summaries)).encode()))
         if self.target.rank == 0:
             self.file.write_at(header, 0)
-        self._lines.place(len(header) + sum(sizes[: self.target.rank]))
-
-    def close(self) -> None:
-        self._lines.close()
-        super().close()
+        self._lines.place(len(header) + sum(part.size for part in summaries[: self.target.rank]))

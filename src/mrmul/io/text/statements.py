@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mrmul.io.sources import Shape
+from mrmul.matrix.coo import Shape
 
 SHAPE_LINE = "# shape: {} x {}, ids from 0\n"
 # A spreadsheet takes the comma for a separator, and may save another.
@@ -40,12 +40,12 @@ class Statement(NamedTuple):
 
     @staticmethod
     def of_matrix(rows: int, columns: int) -> Statement:
-        """What mrmul's own files say."""
+        """Make the statement of a file that mrmul wrote."""
         return Statement("matrix", 0, (rows, columns))
 
 
 def statement_in(lines: Sequence[str]) -> Statement:
-    """The statement in the comments and titles above the edges."""
+    """Read what the comments and titles above the edges state."""
     texts = [line.lstrip('#% \t"').rstrip(' \t,;|".') for line in lines]
 
     def matches(pattern: str) -> list[re.Match[str]]:

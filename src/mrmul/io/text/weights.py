@@ -1,4 +1,4 @@
-"""What only the whole of an edge list shows: the type of its weights, and whether `3.000` is three."""
+"""Deciding what only the whole of an edge list shows: the type of its weights, and whether `3.000` is three."""
 
 from __future__ import annotations
 
@@ -6,38 +6,37 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from mrmul.io.text.fields import LineParser, Table
+from mrmul.io.sources import Finding
+from mrmul.io.text.fields import LineParser, ParsedLines
 from mrmul.io.text.splits import TextFile
 from mrmul_kernels.text.parse import GROUPED, GROUPED_WITH_ZERO, SMALL_INTEGER, UNGROUPED
 
-# Beside the kernel's forms of a number.
+# More kinds of finding, numbered after the kernel's forms of a number.
 _FLOAT, _NEGATIVE, _OVER_INT64, _OVER_UINT64 = range(4, 8)
 # Only a spreadsheet groups digits, and never with points if it puts commas between the fields.
 # A semicolon is its sign of a decimal comma. Otherwise it takes a last zero, which a decimal would have dropped.
 _DOUBTFUL = {";": (GROUPED, GROUPED_WITH_ZERO), "\t": (GROUPED_WITH_ZERO,), "|": (GROUPED_WITH_ZERO,)}
-Finding = tuple[int, int]
-"""A kind of weight, and the offset of a line that has one."""
 
 
 class Weights:
     """Notes the kinds of weight in each split, to judge them when every rank has finished."""
 
-    def __init__(self, file: TextFile, parser: LineParser, position: int, separator: str | None) -> None:
-        """With no `separator`, a point is taken to be the decimal mark."""
+    def __init__(self, file: TextFile, parser: LineParser, position: int, delimiter: str) -> None:
+        """`position` is the weights' field. With BLANKS as the `delimiter`, a point is never in doubt."""
         self._file, self._parser, self._position = file, parser, position
-        self._separator, self._doubtful = separator, _DOUBTFUL.get(separator or "", ())
+        self._delimiter, self._doubtful = delimiter, _DOUBTFUL.get(delimiter, ())
         self.findings: set[Finding] = set()
 
-    def note(self, table: Table) -> None:
-        """Look at one split, on any thread."""
-        weights = table.fields[self._position]
+    def note(self, lines: ParsedLines) -> None:
+        """Note the kinds of weight in one split. Any thread may call this."""
+        weights = lines.fields[self._position]
         if not weights.size:
             return
         kinds = {}
-        if table.oversized is not None:
-            kinds[_OVER_INT64 if weights.dtype.kind == "u" else _OVER_UINT64] = table.oversized
+        if lines.oversized is not None:
+            kinds[_OVER_INT64 if weights.dtype.kind == "u" else _OVER_UINT64] = lines.oversized
         elif weights.dtype.kind == "f":
-            kinds = self._parser.forms(table, self._position) if self._doubtful else {}
+            kinds = self._parser.forms(lines, self._position) if self._doubtful else {}
             kinds[_FLOAT] = 0
         else:
             least = weights.min()
@@ -45,15 +44,15 @@ class Weights:
                 kinds[_NEGATIVE] = 0
             if self._doubtful:
                 kinds[SMALL_INTEGER if least > -1000 and weights.max() < 1000 else UNGROUPED] = 0
-        self.findings.update((kind, table.offset + int(table.starts[k])) for kind, k in kinds.items())
+        self.findings.update(Finding(kind, lines.offset_of(k)) for kind, k in kinds.items())
 
     def settle(self, findings: Iterable[Finding]) -> np.dtype:
-        """The type that holds every weight as it is written, given the findings of all the ranks."""
+        """Choose the type that holds every weight as it is written, from the findings of all the ranks."""
         first = dict(sorted(findings, reverse=True))
         oversized = [first[kind] for kind in (_OVER_INT64, _OVER_UINT64) if kind in first]
         doubtful = [first[kind] for kind in self._doubtful if kind in first]
         # Three decimals throughout are usual, except where semicolons point to a decimal comma.
-        suspect = SMALL_INTEGER in first or self._separator == ";"
+        suspect = SMALL_INTEGER in first or self._delimiter == ";"
         if doubtful and suspect and UNGROUPED not in first and not oversized:
             raise self._error(
                 min(doubtful),

@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,8 +21,9 @@ _ROWS_AT_ONCE = 2**12
 
 
 def join(on: str | Sequence[str] = (), csv: Csv | None = None) -> Job:
-    """The natural join of two tables, each CSV, TSV, Arrow or Parquet: R's columns, and then S's others.
+    """Make the job that joins two tables R and S, each CSV, TSV, Arrow or Parquet.
 
+    A row of the result has R's columns, and then S's others.
     The first column is the key, and a tuple of the rest the value. `on` names the columns to match, which by
     default are all that the tables share. `csv` says how to read text; with no header, R's last column is
     matched with S's first.
@@ -33,7 +33,7 @@ def join(on: str | Sequence[str] = (), csv: Csv | None = None) -> Job:
 
 
 def _join_keys(keys: pa.Array, groups: pa.Array) -> Iterator[tuple[pa.Array, pa.Array, np.ndarray]]:
-    """For each key, each row of S with each row of R, a bounded number at a time."""
+    """Pair each key's rows of S with its rows of R, a bounded number of pairs at a time."""
     rows, bounds = groups.values, groups.offsets.to_numpy()
     in_s, *fields = rows.flatten()
     s_counts = np.add.reduceat(in_s.to_numpy(), bounds[:-1], dtype=np.int64)
@@ -51,12 +51,15 @@ def _join_keys(keys: pa.Array, groups: pa.Array) -> Iterator[tuple[pa.Array, pa.
         yield first, tuples(rest) if rest else pa.nulls(len(first)), key
 
 
-def _join_huge_key(key: Any, rows: Iterator[dict[str, Any]]) -> Iterator[tuple[Any, Any]]:
-    """The same for a key too large for memory: R's rows wait in a file, to be read for each row of S."""
+def _join_huge_key(key: object, rows: Iterator[dict[str, object]]) -> Iterator[tuple[object, object]]:
+    """Join the rows of a key too large for memory. R's rows wait in a file, which is read for each row of S."""
     blocks = 0
     with tempfile.SpooledTemporaryFile(_BYTES_AT_ONCE) as waiting:
         for in_s, run in groupby(rows, itemgetter("in_s")):
-            cells = ([cell for name, cell in row.items() if name[0] == "rs"[row["in_s"]]] for row in run)
+            cells = (
+                [cell for name, cell in row.items() if name[0] == ("s" if row["in_s"] else "r")]
+                for row in run
+            )
             while not in_s and (block := list(islice(cells, _ROWS_AT_ONCE))):
                 pickle.dump(block, waiting)
                 blocks += 1

@@ -38,7 +38,7 @@ def _first_keys(tasks: Tasks, side: int, rows: int) -> dict[Hashable, None]:
 
 
 def _near_miss(keys: dict[Hashable, None], others: dict[Hashable, None]) -> tuple[Hashable, Hashable] | None:
-    """A key that the other table lacks, and the other table's spelling of it."""
+    """Find a key that `others` has only in another spelling, and return both spellings."""
     spellings = {_folded(key): key for key in others}
     unmatched = (key for key in keys if key not in others)
     return next(

@@ -1,10 +1,12 @@
-"""Which fields of a list of pages hold the URL and the size."""
+"""Choosing the columns of a list of pages that hold the URL and the size."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 from itertools import zip_longest
+
+from mrmul.io.text.dialect import Dialect, Merit, columns_named
 
 SIZE = r'\d+(?:\.0{1,2})?|"\d+(?:\.0{1,2})?"'
 # Such a line is no header, even if its size is faulty.
@@ -16,17 +18,17 @@ _SIZE_NAMES = ("size", r"(content ?)?length|bytes", r".*(size|bytes?|length|\ble
 _OTHER_NAMES = (r".*(status|\bcode|\bid|\bport|time|timestamp|date|year|hits|visits|views|rank)\b.*",)
 
 
-def page_columns(where: object, titles: Sequence[list[str]], rows: Sequence[list[str]]) -> tuple[int, int]:
-    """The positions of the URL and the size, given the fields of the lines above the pages and of some pages."""
-    width = max(map(len, rows))
-    known = (*_URL_NAMES, *_SIZE_NAMES, *_OTHER_NAMES)
+def page_header_merit(names: list[str], table: Dialect) -> Merit | None:
+    """Score a line as the header of a list of pages. It needs a known name, and best of all one for the size."""
     # A title in prose has more words than there are columns, and no name for the URL.
-    headers = [
-        title
-        for title in titles
-        if _named(title, _URL_NAMES if len(title) > width else known) and len(title) > 1
-    ]
-    names = max(reversed(headers), key=lambda title: bool(_named(title, _SIZE_NAMES)), default=[])
+    is_long = len(names) > max(len(record.fields) for record in table.records)
+    known = _URL_NAMES if is_long else (*_URL_NAMES, *_SIZE_NAMES, *_OTHER_NAMES)
+    return (bool(_named(names, _SIZE_NAMES)),) if len(names) > 1 and _named(names, known) else None
+
+
+def page_columns(where: object, table: Dialect) -> tuple[int, int]:
+    """Find the positions of the URL and the size, by the header or else by the first pages."""
+    names, rows = table.names, [record.fields for record in table.records]
     urls = _named(names, _URL_NAMES) or [
         k for k, field in enumerate(rows[0]) if re.search(SURELY_A_URL, field)
     ]
@@ -35,11 +37,8 @@ def page_columns(where: object, titles: Sequence[list[str]], rows: Sequence[list
         sizes = _numeric_columns(rows) or [1]
         if len(sizes) == 1 and not names:
             return 0, 1
-    if (
-        len(sizes) > 1
-        or sizes[0] == url
-        or sizes[0] in set(_named(names, _OTHER_NAMES)) - set(_named(names, _SIZE_NAMES))
-    ):
+    not_sizes = {url} | (set(_named(names, _OTHER_NAMES)) - set(_named(names, _SIZE_NAMES)))
+    if len(sizes) > 1 or sizes[0] in not_sizes:
         listed = " or ".join(repr(names[k]) if k < len(names) else str(k + 1) for k in sizes)
         raise ValueError(
             f"{where}: cannot tell whether column {listed} holds the sizes: "
@@ -49,7 +48,7 @@ def page_columns(where: object, titles: Sequence[list[str]], rows: Sequence[list
 
 
 def _numeric_columns(rows: Sequence[list[str]]) -> list[int]:
-    """The columns of whole numbers, without the years or times that may follow a URL and its size."""
+    """Find the columns of whole numbers, apart from the years or times that may follow a URL and its size."""
     return [
         k
         for k, fields in enumerate(zip_longest(*rows, fillvalue=""))
@@ -59,7 +58,5 @@ def _numeric_columns(rows: Sequence[list[str]]) -> list[int]:
 
 
 def _named(names: Sequence[str], patterns: Sequence[str]) -> list[int]:
-    """The positions of the names that fit the first pattern that any fits."""
-    words = [re.sub(r"[\W_]+", " ", name).strip().lower() for name in names]
-    fits = ([k for k, name in enumerate(words) if re.fullmatch(pattern, name)] for pattern in patterns)
-    return next(filter(None, fits), [])
+    """Find the columns whose names fit the first pattern that any fits."""
+    return next(filter(None, (columns_named(pattern, names, " ") for pattern in patterns)), [])

@@ -25,12 +25,13 @@ Columns = dict[str, pa.DataType]
 
 @dataclass(frozen=True)
 class Relations(InputFormat):
-    """The rows of R, the first input, and of S, the second."""
+    """The input format of a join. It reads the rows of R, the first input, and of S, the second."""
 
     stands_for = ("csv", "tsv", "arrow", "parquet")
     csv: Csv
     on: Sequence[str] = ()
     tables: tuple[Columns, ...] = ()
+    """The columns of R and of S, once `prepare` has found that neither is empty."""
     keys: tuple[Sequence[str], ...] = ()
     """The names of the shared columns, in each table."""
 
@@ -53,7 +54,7 @@ class Relations(InputFormat):
         return replace(self, tables=(r, s), keys=(shared, shared))
 
     def splits(self, file: InputFile, size: int) -> Iterable[Split]:
-        """The file's splits, or none if either table is empty."""
+        """Check that a file has its table's columns, and cut it. There are no splits if either table is empty."""
         if not self.tables or not (found := self._columns(file)):
             return []
         if found != (expected := self.tables[file.source]):
@@ -63,10 +64,11 @@ class Relations(InputFormat):
         return self._rows.splits(file, size)
 
     def read(self, split: Split) -> Iterator[Batch]:
-        """The rows whose shared columns are not null."""
+        """Yield the rows as pairs, except those with a null in a shared column."""
         side, (r, s) = split.file.source, self.tables
         kept = [(0, name) for name in r] + [(1, name) for name in s if name not in self.keys[1]]
-        for _, rows in self._rows.read(split):
+        for _, values in self._rows.read(split):
+            rows = as_column(values)
             for name in self.keys[side]:
                 if (column := _by_name(rows)[name]).null_count:
                     rows = rows.filter(column.is_valid())
@@ -79,7 +81,7 @@ class Relations(InputFormat):
             yield self._key(found, side), pa.StructArray.from_arrays([in_s, *fields], names)
 
     def _key(self, found: dict[str, pa.Array], side: int) -> pa.Array:
-        """Numbers meet numbers by value, and anything else as text."""
+        """Make the rows' keys, so that numbers match numbers by value, and anything else matches as text."""
         fields = []
         for names in zip(*self.keys, strict=True):
             kinds = [table[name] for table, name in zip(self.tables, names, strict=True)]
@@ -94,7 +96,7 @@ class Relations(InputFormat):
                 (field.name, as_column(pa.array([], field.type)).type) for field in Binary().schema(file)
             ]
         else:
-            fields = [(name, TEXT) for name in self.csv.layout(file).names]
+            fields = [(name, TEXT) for name in self.csv.columns(file).names]
         if len(columns := {name.lower(): kind for name, kind in fields}) < len(fields):
             raise ValueError(f"{file.path} has columns whose names differ only in case, which a join ignores")
         return columns
@@ -105,7 +107,7 @@ def _by_name(rows: pa.Array) -> dict[str, pa.Array]:
 
 
 def _nothing(kind: pa.DataType, count: int) -> pa.Array:
-    """Empty texts are quicker to move than nulls."""
+    """Make a column that only fills the other table's place. Empty texts are quicker to move than nulls."""
     return (
         pack(np.zeros(count + 1, np.int64), np.zeros(0, np.uint8)) if kind == TEXT else pa.nulls(count, kind)
     )

@@ -1,7 +1,8 @@
-"""Counting words, and runs of words."""
+"""The jobs that count words and n-grams."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -17,15 +18,19 @@ from mrmul.jobs.pairs import Batch
 _LONGEST_NGRAM = 1000
 _WORDS_AT_ONCE = 2**17
 _PEEK = 2**12
+# Counting words takes about 20 times the memory of their text, so longer lines are taken in parts.
+_PART_BYTES = 2**21
+# The UTF-8 of each character at which `str.split` splits. U+3000 is the last.
+_SPACE = re.compile(b"|".join(re.escape(chr(code).encode()) for code in range(0x3001) if chr(code).isspace()))
 
 
 def wordcount() -> Job:
-    """How often each word occurs. Words are split on white space, as by `str.split`."""
+    """Make the job that counts how often each word occurs. Words are split on white space, as by `str.split`."""
     return Job(map_batches=_count_words, combine=add_up, reduce=add_up)
 
 
 def ngrams(n: int = 5) -> Job:
-    """How often each run of `n` words occurs, across lines but not files. A space parts the words."""
+    """Make the job that counts each run of `n` words, joined by spaces. Runs cross lines but not files."""
     check_count("n", n, _LONGEST_NGRAM)
     return Job(input_format=_Ngrams(n), combine=add_up, reduce=add_up)
 
@@ -34,11 +39,28 @@ def _each_once(keys: pa.Array) -> Batch:
     return keys, pa.array(np.ones(len(keys), np.int64))
 
 
-def _count_words(keys: pa.Array, lines: pa.Array) -> Batch:
+def _count_words(keys: pa.Array, lines: pa.Array) -> Iterator[Batch]:
     if lines.type != strings.TEXT:
         found = "the rows of a table" if pa.types.is_struct(lines.type) else lines.type
         raise ValueError(f"wordcount needs values that are text, but these are {found}")
-    return _each_once(strings.split_words(lines))
+    return map(_each_once, _words_in(lines))
+
+
+def _words_in(lines: pa.Array) -> Iterator[pa.Array]:
+    """Yield the words of a batch of lines: at once, or in parts that end at white space if a line is long."""
+    if np.diff(strings.unpack(lines)[0]).max(initial=0) <= _PART_BYTES:
+        yield strings.split_words(lines)
+        return
+    offsets, data = strings.unpack(lines.drop_null())
+    start, end = int(offsets[0]), int(offsets[-1])
+    while start < end:
+        least = min(start + _PART_BYTES, end)
+        after = np.searchsorted(offsets, least)
+        space = _SPACE.search(data.data, least, offsets[after])
+        stop = space.start() if space else int(offsets[after])
+        edges = np.concatenate([[start], offsets[np.searchsorted(offsets, start, "right") : after], [stop]])
+        yield strings.split_words(strings.pack(edges, data))
+        start = stop
 
 
 @dataclass(frozen=True)
@@ -60,14 +82,15 @@ class _Ngrams(Text):
             unfinished = words[count:]
 
     def _words(self, split: Split) -> Iterator[pa.Array]:
-        """The words of the split's lines, and the n - 1 that follow them."""
+        """Yield the words of the split's lines, and the n - 1 words that follow them."""
         start, end = line_range(split)
         for _, lines in read_lines(split.file, start, end):
-            yield strings.split_words(lines)
+            yield from _words_in(lines)
         if end is None or end == start:
             return
         wanted = self.n - 1
         for _, lines in read_lines(split.file, end, None, _PEEK):
-            yield (words := strings.split_words(lines)[:wanted])
-            if not (wanted := wanted - len(words)):
-                return
+            for words in _words_in(lines):
+                yield words[:wanted]
+                if (wanted := wanted - len(words)) <= 0:
+                    return

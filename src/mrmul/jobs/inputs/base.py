@@ -1,18 +1,22 @@
-"""What an input format is."""
+"""The interface of an input format, which cuts files into splits and reads a split's records."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar, NoReturn, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from mrmul.jobs.blame import brief
 from mrmul.jobs.columns import to_objects
 from mrmul.jobs.inputs.files import InputFile
+
+Column: TypeAlias = Sequence[object] | np.ndarray | pa.Array
+"""The keys or the values of a batch of records."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Split:
     start: int = 0
     end: int | None = None
     """In bytes, or in the format's own units. None is the end of the file."""
-    detail: Any = None
+    detail: object = None
     """Whatever else the format needs to know. It must pickle."""
 
     @property
@@ -36,10 +40,10 @@ class InputFormat(ABC):
     """Subclass this to add a format. Only `read` is required, and each file is then one split."""
 
     stands_for: ClassVar[tuple[str, ...]] = ()
-    """For a format that does some of its job's work, and so cannot be replaced: those that it reads."""
+    """For a format that is part of its job and cannot be replaced: the `input_format` names that it accepts."""
 
     def prepare(self, inputs: list[list[InputFile]]) -> InputFormat:
-        """The format to use, given the files of each of the run's inputs. Every rank calls it."""
+        """Return the format to use, given the files of each of the run's inputs. Every rank calls this."""
         return self
 
     def splits(self, file: InputFile, size: int) -> Iterable[Split]:
@@ -47,20 +51,20 @@ class InputFormat(ABC):
         return [Split(file)]
 
     @abstractmethod
-    def read(self, split: Split) -> Iterator[tuple[Any, Any]]:
-        """Yield a split's records in batches of (keys, values): lists, or NumPy's or Arrow's arrays."""
+    def read(self, split: Split) -> Iterator[tuple[Column, Column]]:
+        """Yield a split's records in batches of (keys, values)."""
 
-    def objects(self, values: pa.Array) -> Iterable[Any]:
-        """A batch's values as a function per record gets them."""
+    def objects(self, values: pa.Array) -> Iterable[object]:
+        """Convert a batch's values to the Python objects that `map` gets."""
         return to_objects(values)
 
-    def place(self, split: Split, key: Any) -> str:
-        """Where the record with this key is, for an error message."""
+    def place(self, split: Split, key: object) -> str:
+        """Say where the record with this key is, for an error message."""
         return f"{split.path}, key {brief(key)}"
 
 
-class Row(dict[str, Any]):
-    """A table's row, by column name."""
+class Row(dict[str, object]):
+    """A table's row, by column name. Asking for a column that does not exist lists those that do."""
 
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name: str) -> NoReturn:
         raise KeyError(f"there is no column {name!r}: the columns are {', '.join(self)}")

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import io
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 
+from mrmul.io.damage import refusing
+from mrmul.io.formats.parquet_file import ParquetReader, RowGroup
 from mrmul.jobs.columns import PICKLED, as_column, holds_tuples, to_objects
-from mrmul.jobs.inputs.base import InputFormat, Row, Split
+from mrmul.jobs.inputs.base import Column, InputFormat, Row, Split
 from mrmul.jobs.inputs.files import InputFile
 
 _ARROW_MAGIC, _PARQUET_MAGIC = b"ARROW1\0\0", b"PAR1\x15"
@@ -33,12 +36,12 @@ _PLAIN_CLASSES = {
 
 
 def is_binary(file: InputFile) -> bool:
-    """Whether it is an Arrow or a Parquet file."""
+    """Say whether a file is Arrow or Parquet, by its first bytes."""
     return file.magic.startswith((_ARROW_MAGIC, _PARQUET_MAGIC))
 
 
 class _PlainUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         if name not in _PLAIN_CLASSES.get(module, ()):
             raise ValueError(
                 f"a file may hold only plain data, such as lists and dicts, not a {module}.{name}"
@@ -56,21 +59,31 @@ def check_plain(column: pa.Array) -> None:
             check_plain(column.field(at))
 
 
-@contextmanager
-def _opened(file: InputFile) -> Iterator[Any]:
-    """A Parquet or an Arrow reader, whose errors name the file."""
-    try:
-        with pa.OSFile(str(file.path)) as stream:
-            if file.magic.startswith(b"PAR1"):
-                from pyarrow import parquet
+class _ArrowReader:
+    """An Arrow file, read as a `ParquetReader` is. Its record batches are its row groups."""
 
-                yield parquet.ParquetFile(
-                    stream, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
-                )
-            else:
-                yield pa.ipc.open_file(stream)
-    except (ValueError, OSError, pa.ArrowNotImplementedError, pickle.UnpicklingError) as error:
-        raise ValueError(f"{file.path} is not a readable Arrow or Parquet file: {error}") from None
+    def __init__(self, path: Path, stream: pa.NativeFile) -> None:
+        self._path, self._reader = path, pa.ipc.open_file(stream)
+        self.schema = self._reader.schema
+
+    def row_groups(self) -> list[RowGroup]:
+        with pa.memory_map(str(self._path)) as mapped:  # A mapped batch is measured without being read.
+            batches = map(pa.ipc.open_file(mapped).get_batch, range(self._reader.num_record_batches))
+            return [RowGroup(batch.num_rows, batch.nbytes) for batch in batches]
+
+    def batches(self, size: int, groups: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        return map(self._reader.get_batch, groups)  # Whole, whatever the size.
+
+
+@contextmanager
+def _opened(file: InputFile) -> Iterator[_ArrowReader | ParquetReader]:
+    """Open an Arrow or Parquet file, so that its errors name it."""
+    errors = ValueError, OSError, pa.ArrowNotImplementedError, pickle.UnpicklingError
+    with (
+        refusing(f"{file.path} is not a readable Arrow or Parquet file", *errors),
+        pa.OSFile(str(file.path)) as stream,
+    ):
+        yield ParquetReader(stream) if file.magic.startswith(b"PAR1") else _ArrowReader(file.path, stream)
 
 
 @dataclass(frozen=True)
@@ -83,34 +96,27 @@ class Binary(InputFormat):
     """Load any pickled object, and not only plain data."""
 
     def schema(self, file: InputFile) -> pa.Schema:
-        """A file's columns."""
+        """Read the names and types of a file's columns."""
         with _opened(file) as reader:
-            return reader.schema if _is_arrow(reader) else reader.schema_arrow
+            return reader.schema
 
     def splits(self, file: InputFile, size: int) -> Iterator[Split]:
-        """Runs of record batches or row groups. A split's detail is the number of its first row."""
+        """Cut a file between record batches or row groups. A split's detail is the number of its first row."""
         if not file.size:
             return
-        with pa.memory_map(str(file.path)) as mapped, _opened(file) as reader:
-            if _is_arrow(reader):
-                skimmer = pa.ipc.open_file(mapped)
-                batches = (skimmer.get_batch(at) for at in range(reader.num_record_batches))
-                pieces = [(batch.num_rows, batch.nbytes) for batch in batches]
-            else:
-                groups = map(reader.metadata.row_group, range(reader.num_row_groups))
-                pieces = [(group.num_rows, group.total_byte_size) for group in groups]
-        first_rows = [0, *accumulate(rows for rows, _ in pieces)]
+        with _opened(file) as reader:
+            groups = reader.row_groups()
+        first_rows = [0, *accumulate(group.rows for group in groups)]
         start = held = 0
-        for at, (_, stored) in enumerate(pieces):
-            if held and held + stored > size:
+        for at, group in enumerate(groups):
+            if held and held + group.size > size:
                 yield Split(file, start, at, first_rows[start])
                 start, held = at, 0
-            held += stored
-        yield Split(file, start, len(pieces), first_rows[start])
+            held += group.size
+        yield Split(file, start, len(groups), first_rows[start])
 
-    def read(self, split: Split) -> Iterator[tuple[Any, Any]]:
-        """The split's rows."""
-        row = split.detail
+    def read(self, split: Split) -> Iterator[tuple[Column, Column]]:
+        row = cast(int, split.detail)
         for batch in self._batches(split):
             if batch.schema.names == ["key", "value"] and not self.as_rows:
                 yield batch["key"], batch["value"]
@@ -118,40 +124,23 @@ class Binary(InputFormat):
                 yield pa.array(np.arange(row, row + len(batch))), as_column(batch)
             row += len(batch)
 
-    def objects(self, values: pa.Array) -> Iterable[Any]:
-        """A table's rows are dicts, which list the columns when asked for one that does not exist."""
+    def objects(self, values: pa.Array) -> Iterable[object]:
         objects = to_objects(values)
         is_table = pa.types.is_struct(values.type) and values.type != PICKLED and not holds_tuples(values)
         return map(Row, objects) if is_table and not values.null_count else objects
 
     def _batches(self, split: Split) -> Iterator[pa.RecordBatch]:
-        chosen = range(split.start, split.end or 0)
         with _opened(split.file) as reader:
-            if _is_arrow(reader):
-                batches: Iterator[pa.RecordBatch] = map(reader.get_batch, chosen)
-            else:
-                batches = (
-                    reader.iter_batches(_ROWS_AT_ONCE, chosen, use_threads=False) if chosen else iter(())
-                )
-            rows = 0
-            for batch in batches:
-                rows += len(batch)
+            for batch in reader.batches(_ROWS_AT_ONCE, range(split.start, split.end or 0)):
                 if not self.trusted:
                     batch.validate(full=True)  # the kernels rely on the offsets
                     check_plain(as_column(batch))
                 yield from (batch[at : at + _ROWS_AT_ONCE] for at in range(0, len(batch), _ROWS_AT_ONCE))
-            # No checksum covers a page's header, and a page of an unknown type is skipped.
-            if not _is_arrow(reader) and rows != sum(reader.metadata.row_group(at).num_rows for at in chosen):
-                raise ValueError("it is damaged: its pages do not hold the rows that its footer declares")
-
-
-def _is_arrow(reader: Any) -> bool:
-    return isinstance(reader, pa.ipc.RecordBatchFileReader)
 
 
 @dataclass(frozen=True)
 class BinaryOr(InputFormat):
-    """`binary` for Arrow and Parquet files, and `other` for the rest."""
+    """Reads Arrow and Parquet files with `binary`, and all other files with `other`."""
 
     other: InputFormat
     binary: Binary = Binary()
@@ -160,17 +149,13 @@ class BinaryOr(InputFormat):
         return self.binary if is_binary(file) else self.other
 
     def splits(self, file: InputFile, size: int) -> Iterable[Split]:
-        """As the file's format has them."""
         return self._format(file).splits(file, size)
 
-    def read(self, split: Split) -> Iterator[tuple[Any, Any]]:
-        """As the file's format has them."""
+    def read(self, split: Split) -> Iterator[tuple[Column, Column]]:
         return self._format(split.file).read(split)
 
-    def objects(self, values: pa.Array) -> Iterable[Any]:
-        """Texts, or a table's rows."""
+    def objects(self, values: pa.Array) -> Iterable[object]:
         return self.binary.objects(values)
 
-    def place(self, split: Split, key: Any) -> str:
-        """As the file's format has it."""
+    def place(self, split: Split, key: object) -> str:
         return self._format(split.file).place(split, key)

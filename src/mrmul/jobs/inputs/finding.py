@@ -1,4 +1,4 @@
-"""The files that a path, a folder or a glob names."""
+"""Finding the files that a path, a folder or a glob names."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _SKIPPED = ("_", ".")
 
 
 def find_files(given: FilePath) -> list[Path]:
-    """The files in order. Names like `_*` and `.*` are skipped, unless the input spells out that first sign."""
+    """List an input's files in order. Names like `_*` and `.*` are skipped, unless a glob spells out that sign."""
     nfs.refresh(Path(given))
     if Path(given).exists():
         return list(_files_in(Path(given)))
