@@ -41,7 +41,7 @@ from mrmul_kernels.text.parse import FLOAT, IGNORED, INTEGER, NATURAL
 _DECIMAL_COMMA = re.compile(r"[+-]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+([eE][+-]?\d+)?")
 _ROUND_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]000")
 _MOST_COLUMNS = 1000
-_HEADER_ADVICE = "give --header to skip it, or --no-header if it is an edge"
+_SIZES = "a line of sizes, which ends in the number of edges"
 
 
 class EdgeListSource(LineSource, TripletSource):
@@ -51,6 +51,7 @@ class EdgeListSource(LineSource, TripletSource):
     _declared: int | None = None
     """The number of edges that would show the first line to be one of sizes."""
     _may_have_header = False
+    """Whether the first edge is also what pandas writes as a header."""
     _undirected_line: re.Pattern[bytes] | None = None
     """Matches a line whose Type column says Undirected."""
 
@@ -59,7 +60,7 @@ class EdgeListSource(LineSource, TripletSource):
         head = read_head(file)
         self.description = file.described("edge list")
         stated = statement_in([*head.comments, *(line.text for line in head.titles)])
-        table = head.sniff() if head.edges else Dialect(BLANKS, None, [])
+        table = head.sniff()
         # Semicolons show that a spreadsheet has saved mrmul's own file again.
         if stated.kind == "matrix" and table.delimiter != ";":
             self._options = replace(options, decimal_comma=False, thousands="none", header=False)
@@ -75,33 +76,29 @@ class EdgeListSource(LineSource, TripletSource):
 
     def _without_header_of_numbers(self, head: Head, table: Dialect) -> Dialect:
         """Move a first line of numbers to the titles if it is a header, and refuse one that is in doubt."""
-        first, header, rows = head.edges[0], self._options.header, [record.fields for record in table.records]
+        first, header, rows = head.edges[0], self._options.header, table.rows
         indexed = rows[0][:1] == [""] and counts_columns(rows[0][1:])
         if header or (indexed and header is None):
             head.titles.append(head.edges.pop(0))
             names = ["", *(f"field {k}" for k in range(2, len(rows[0]) + 1))] if indexed else []
-            return (
-                head.sniff()._replace(header=SampleRow(first, names))
-                if head.edges
-                else table._replace(records=[])
-            )
+            return head.sniff()._replace(header=SampleRow(first, names))
         if header is None:
             # pandas writes nothing above its header.
             self._may_have_header = counts_columns(rows[0]) and first == next(self.file.lines())
-            if self._may_have_header and stands_apart(rows, table.delimiter):
-                cause = f"{first.text[:60]!r} may be a header that numbers the columns, as pandas writes"
-                raise self.file.error(first.start, f"{cause}: {_HEADER_ADVICE}")
+            if self._may_have_header and stands_apart(table):
+                raise self._doubt(first, "a header that numbers the columns, as pandas writes")
             self._declared = declared_edges(rows)
             if self._declared and all(len(row) != len(rows[0]) for row in rows[1:]):
-                raise self._sizes_error(first)
+                raise self._doubt(first, _SIZES)
         return table
 
-    def _sizes_error(self, line: Line) -> ValueError:
-        cause = f"{line.text[:60]!r} may be a line of sizes, which ends in the number of edges"
-        return self.file.error(line.start, f"{cause}: {_HEADER_ADVICE}")
+    def _doubt(self, line: Line, meaning: str) -> ValueError:
+        advice = "give --header to skip it, or --no-header if it is an edge"
+        return self.file.error(line.start, f"{line.text[:60]!r} may be {meaning}: {advice}")
 
     def _expect_nothing(self, titles: list[Line]) -> None:
-        header = split_alone(titles[0]).records[0].fields if titles else []
+        """Accept a list with no edges only if it has a shape, or a header that names the ids."""
+        header = split_alone(titles[0]).rows[0] if titles else []
         if len(titles) > 1 or (self.shape is None and not names_ids(header)):
             start = titles[min(1, len(titles) - 1)].start if titles else 0
             raise self.file.error(
@@ -122,7 +119,7 @@ class EdgeListSource(LineSource, TripletSource):
         count, wanted = len(names or fields), self._options.columns
         kind = self._learn_kind(names or [], fields, table.delimiter)
         if not (wanted or names) and stated.konect_weights is not None and count in (3, 4):
-            all_ones = all(record.fields[2:3] in (["1"], ["1.0"]) for record in table.records)
+            all_ones = all(row[2:3] in (["1"], ["1.0"]) for row in table.rows)
             if stated.konect_weights == "unweighted" and not all_ones:
                 raise unclear_columns(
                     f"{where}: it is called unweighted, but has a third column", names, count
@@ -155,7 +152,7 @@ class EdgeListSource(LineSource, TripletSource):
         return kind if kind in GRAPH_KINDS else None
 
     def _notation(self, table: Dialect, count: int) -> Notation:
-        delimiter, rows = table.delimiter, [record.fields for record in table.records]
+        delimiter, rows = table.delimiter, table.rows
         thousands = "" if self._options.thousands == "none" else self._options.thousands or ""
         weights = [row[k] for row in rows for k in self._chosen[2:] if k < len(row)]
         comma_is_free = delimiter != "," or any('"' in record.line.text for record in table.records)
@@ -196,7 +193,7 @@ class EdgeListSource(LineSource, TripletSource):
 
     def check_counts(self, counts: np.ndarray) -> None:
         if counts.sum() - 1 == self._declared:
-            raise self._sizes_error(next(self.file.lines(self.body_start)))
+            raise self._doubt(next(self.file.lines(self.body_start)), _SIZES)
 
     def findings(self) -> Collection[Finding]:
         return self._weights.findings if self._weights else ()

@@ -48,7 +48,7 @@ class Head(Sniffer):
 
     def header_merit(self, title: SampleRow, table: Dialect) -> Merit | None:
         """A header has a name for each column, and best of all well-known names for the ids."""
-        count, known = len(table.records[0].fields), names_ids(title.fields)
+        count, known = len(table.rows[0]), names_ids(title.fields)
         extra = len(title.fields) - count
         if extra and not (known and (extra > 0 or (extra == -1 and count > 3 and _has_row_labels(table)))):
             return None
@@ -57,8 +57,8 @@ class Head(Sniffer):
         return known, -title.line.start if table.delimiter else 0
 
     def sniff(self) -> Dialect:
-        table = super().sniff()
-        if table.names and len(table.names) < len(table.records[0].fields):
+        table = super().sniff() if self.edges else Dialect(BLANKS, None, [])
+        if table.names and len(table.names) < len(table.rows[0]):
             table.names.insert(0, "")  # R leaves out the name of its row labels.
         return table
 
@@ -109,19 +109,19 @@ def split_alone(line: Line) -> Dialect:
 
 
 def _looks_like_an_edge(line: Dialect) -> bool:
-    fields = line.records[0].fields
+    fields = line.rows[0]
     numbers = _numbers(fields)
     return numbers > 0 and (2 * numbers >= len(fields) or (numbers >= 2 and line.delimiter != BLANKS))
 
 
 def _resembles(title: str, edge: Dialect) -> bool:
     fields = _fields(title, edge.delimiter)
-    return len(fields) == len(edge.records[0].fields) and _numbers(fields) > 0
+    return len(fields) == len(edge.rows[0]) and _numbers(fields) > 0
 
 
 def commented_names(comments: list[str], table: Dialect) -> list[str] | None:
     """Find a header among the comments: a name for each column, of which some are well known."""
-    count, headers = len(table.records[0].fields), []
+    count, headers = len(table.rows[0]), []
     for comment in reversed(comments):
         text = re.sub(
             r'^[\s"]*[#%]+\s*((columns|fields|format|header)\s*:)?', "", comment, flags=re.IGNORECASE
@@ -138,12 +138,8 @@ def commented_names(comments: list[str], table: Dialect) -> list[str] | None:
 
 def _has_row_labels(table: Dialect) -> bool:
     """Say whether a field more than the header has is a row label, and not the end of a weight like 3,000."""
-    rows = [record.fields for record in table.records]
-    if (
-        table.delimiter not in (",", BLANKS)
-        or table.records[0].line.text.startswith('"')
-        or not rows[0][0].isdecimal()
-    ):
+    rows, is_quoted = table.rows, table.records[0].line.text.startswith('"')
+    if table.delimiter not in (",", BLANKS) or is_quoted or not rows[0][0].isdecimal():
         return True
     counted = [row[0] for row in rows] == [str(k + 1) for k in range(len(rows))]
     return counted and not all(re.fullmatch(r"\d{3}", row[-1]) for row in rows)
@@ -154,13 +150,13 @@ def counts_columns(fields: list[str]) -> bool:
     return len(fields) > 1 and fields == [str(k) for k in range(len(fields))]
 
 
-def stands_apart(rows: list[list[str]], delimiter: str) -> bool:
+def stands_apart(table: Dialect) -> bool:
     """Say whether a first row of 0, 1 and perhaps 2 is so unlike the edges below that it may be a header."""
-    first, *rest = rows
+    first, *rest = table.rows
     if len(first) > 3:
         return True
     edges, many = _ids(rest), len(rest) >= _MANY_LINES
-    if not (edges and (many or delimiter)):  # A few lines with blanks are typed by hand.
+    if not (edges and (many or table.delimiter)):  # A few lines with blanks are typed by hand.
         return False
     in_order = edges == sorted(edges)
     if in_order and len(edges) > 1 and edges[0] == (0, 0):
@@ -168,7 +164,7 @@ def stands_apart(rows: list[list[str]], delimiter: str) -> bool:
     if many and not in_order and min(map(min, edges)) > 1:
         return True
     # Only in a sorted list is the edge (0, 1) likely to come first.
-    if delimiter and any(row > later for (row, _), (later, _) in pairwise(edges)):
+    if table.delimiter and any(row > later for (row, _), (later, _) in pairwise(edges)):
         return True
     weights = [row[2] for row in rest if len(row) > 2]
     whole = [int(weight) for weight in weights if re.fullmatch(r"[+-]?\d{1,20}", weight)]

@@ -35,6 +35,11 @@ class Dialect(NamedTuple):
         """The names in the header, if there is one."""
         return self.header.fields if self.header else []
 
+    @property
+    def rows(self) -> list[list[str]]:
+        """The fields of each record."""
+        return [record.fields for record in self.records]
+
 
 class Sniffer(ABC):
     """Finds the dialect of a table. A subclass says what the records and the header of its kind look like."""

@@ -23,10 +23,9 @@ _ROWS_AT_ONCE = 2**12
 def join(on: str | Sequence[str] = (), csv: Csv | None = None) -> Job:
     """Make the job that joins two tables R and S, each CSV, TSV, Arrow or Parquet.
 
-    A row of the result has R's columns, and then S's others.
-    The first column is the key, and a tuple of the rest the value. `on` names the columns to match, which by
-    default are all that the tables share. `csv` says how to read text; with no header, R's last column is
-    matched with S's first.
+    A row of the result has R's columns and then S's others: the first as the key, and a tuple of the rest as the
+    value. `on` names the columns to match, by default all that the tables share. `csv` says how to read text.
+    With no header, R's last column is matched with S's first.
     """
     source = Relations(csv or Csv(), [on] if isinstance(on, str) else list(on))
     return Job(input_format=source, reduce_batches=_join_keys, reduce=_join_huge_key)

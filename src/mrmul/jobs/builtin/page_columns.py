@@ -21,14 +21,14 @@ _OTHER_NAMES = (r".*(status|\bcode|\bid|\bport|time|timestamp|date|year|hits|vis
 def page_header_merit(names: list[str], table: Dialect) -> Merit | None:
     """Score a line as the header of a list of pages. It needs a known name, and best of all one for the size."""
     # A title in prose has more words than there are columns, and no name for the URL.
-    is_long = len(names) > max(len(record.fields) for record in table.records)
+    is_long = len(names) > max(map(len, table.rows))
     known = _URL_NAMES if is_long else (*_URL_NAMES, *_SIZE_NAMES, *_OTHER_NAMES)
     return (bool(_named(names, _SIZE_NAMES)),) if len(names) > 1 and _named(names, known) else None
 
 
 def page_columns(where: object, table: Dialect) -> tuple[int, int]:
     """Find the positions of the URL and the size, by the header or else by the first pages."""
-    names, rows = table.names, [record.fields for record in table.records]
+    names, rows = table.names, table.rows
     urls = _named(names, _URL_NAMES) or [
         k for k, field in enumerate(rows[0]) if re.search(SURELY_A_URL, field)
     ]
