@@ -29,7 +29,7 @@ Refuse = Callable[[int, str], ValueError]
 """Makes the error for an entry of a chunk, given its position there and the cause."""
 
 
-class Finding(NamedTuple):
+class ValueFinding(NamedTuple):
     """A kind of value that a chunk holds, which bears on the type of the whole file's values."""
 
     kind: int
@@ -106,11 +106,11 @@ class EntrySource(_OpenMatrix, ABC):
     def settle(self, tally: Counter[str]) -> None:
         """Check what the file says of itself against the sum of all its chunks' tallies."""
 
-    def findings(self) -> Collection[Finding]:
+    def findings(self) -> Collection[ValueFinding]:
         """Return the kinds of value that this rank's chunks held, for `settled_type`."""
         return ()
 
-    def settled_type(self, findings: Sequence[Collection[Finding]]) -> np.dtype:
+    def settled_type(self, findings: Sequence[Collection[ValueFinding]]) -> np.dtype:
         """Choose the type of the values from every rank's findings. It may be wider than `dtype`."""
         return self.dtype
 

@@ -27,7 +27,7 @@ from mrmul.io.formats.edge_list_head import (
 )
 from mrmul.io.formats.triplets import GRAPH_KINDS, TripletSource
 from mrmul.io.options import ReadOptions
-from mrmul.io.sources import Finding, Refuse
+from mrmul.io.sources import Refuse, ValueFinding
 from mrmul.io.text.dialect import BLANKS, Dialect, SampleRow
 from mrmul.io.text.fields import Field, LineParser, Notation, ParsedLines, values_of
 from mrmul.io.text.lines import LineSink, LineSource
@@ -195,10 +195,10 @@ class EdgeListSource(LineSource, TripletSource):
         if counts.sum() - 1 == self._declared:
             raise self._doubt(next(self.file.lines(self.body_start)), _SIZES)
 
-    def findings(self) -> Collection[Finding]:
+    def findings(self) -> Collection[ValueFinding]:
         return self._weights.findings if self._weights else ()
 
-    def settled_type(self, findings: Sequence[Collection[Finding]]) -> np.dtype:
+    def settled_type(self, findings: Sequence[Collection[ValueFinding]]) -> np.dtype:
         return self._weights.settle(chain(*findings)) if self._weights else self.dtype
 
     def repeat_error(self, first: int, second: int) -> ValueError:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from mrmul.io.sources import Finding
+from mrmul.io.sources import ValueFinding
 from mrmul.io.text.fields import LineParser, ParsedLines
 from mrmul.io.text.splits import TextFile
 from mrmul_kernels.text.parse import GROUPED, GROUPED_WITH_ZERO, SMALL_INTEGER, UNGROUPED
@@ -25,7 +25,7 @@ class Weights:
         """`position` is the weights' field. With BLANKS as the `delimiter`, a point is never in doubt."""
         self._file, self._parser, self._position = file, parser, position
         self._delimiter, self._doubtful = delimiter, _DOUBTFUL.get(delimiter, ())
-        self.findings: set[Finding] = set()
+        self.findings: set[ValueFinding] = set()
 
     def note(self, lines: ParsedLines) -> None:
         """Note the kinds of weight in one split. Any thread may call this."""
@@ -44,9 +44,9 @@ class Weights:
                 kinds[_NEGATIVE] = 0
             if self._doubtful:
                 kinds[SMALL_INTEGER if least > -1000 and weights.max() < 1000 else UNGROUPED] = 0
-        self.findings.update(Finding(kind, lines.offset_of(k)) for kind, k in kinds.items())
+        self.findings.update(ValueFinding(kind, lines.offset_of(k)) for kind, k in kinds.items())
 
-    def settle(self, findings: Iterable[Finding]) -> np.dtype:
+    def settle(self, findings: Iterable[ValueFinding]) -> np.dtype:
         """Choose the type that holds every weight as it is written, from the findings of all the ranks."""
         first = dict(sorted(findings, reverse=True))
         oversized = [first[kind] for kind in (_OVER_INT64, _OVER_UINT64) if kind in first]
