@@ -11,9 +11,9 @@ from mrmul.api.distmatrix import DistMatrix
 from mrmul.api.operands import group_of
 from mrmul.io.options import ReadOptions
 from mrmul.io.read import read_bands
-from mrmul.io.sources import checked_shape, value_type
 from mrmul.io.write import write_bands
 from mrmul.matrix.band_store import BandStore
+from mrmul.matrix.coo import checked_shape, value_type
 from mrmul.matrix.row_bands import RowBands
 from mrmul.matrix.scipy_csr import from_dense
 from mrmul.matrix.validate import as_csr_array, from_sparse

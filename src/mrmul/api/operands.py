@@ -9,7 +9,6 @@ from scipy.sparse import csr_array, csr_matrix, issparse, spmatrix
 
 from mrmul.matrix.row_bands import RowBands
 from mrmul.runtime.comm import ALONE, Group
-from mrmul.spgemm.product import Result
 
 
 class Distributed:
@@ -33,7 +32,7 @@ def group_of(*operands: object) -> Group:
 
 
 def like_operands(
-    result: Result, a: Any, b: Any, kind: type[Distributed] | None, group: Group, is_dense: bool
+    result: Any, a: Any, b: Any, kind: type[Distributed] | None, group: Group, is_dense: bool
 ) -> Any:
     """A result as SciPy would give it, a vector for a vector; or of this `kind`, if any input was distributed."""
     if result is None:

@@ -2,13 +2,15 @@
 
 from typer import Exit, Typer
 
-from mrmul.cli.options import Memory, Threads, workspace_of
+from mrmul.cli.options import options_of, with_options, workspace_of
+from mrmul.spgemm.options import Options
 
 commands = Typer()
 
 
 @commands.command()
-def doctor(threads: Threads = None, memory: Memory = None) -> None:
+@with_options("options", options_of(Options, "threads", "memory"))
+def doctor(options: Options) -> None:
     """Check MPI, the launcher, cores, memory, the cache and the network.
 
     It gives the fix for whatever is wrong, and then exits with status 1.
@@ -20,7 +22,7 @@ def doctor(threads: Threads = None, memory: Memory = None) -> None:
     """
     from mrmul.runtime.diagnosis import diagnose
 
-    workspace = workspace_of(threads, memory, None)
+    workspace = workspace_of(options)
     checks = diagnose(workspace)
     if workspace.group.rank == 0:
         for check in checks:

@@ -25,14 +25,13 @@ Seed = Annotated[int, Option(help="The same seed gives the same matrix.")]
 
 def _write(output: Path, make: Callable[[ModuleType], object]) -> None:
     """On the first rank, write what `make` builds with the module `generate`, which is slow to import."""
-    from mrmul.io.write import check_output, write
+    from mrmul.api.files import write
+    from mrmul.io.write import check_output
     from mrmul.matrix import generate
 
     workspace = workspace_of()
     check_output(output, workspace)
-    with workspace.group.together():
-        if workspace.group.rank == 0:
-            write(output, make(generate))
+    workspace.group.on_first(lambda: write(output, make(generate)))
 
 
 @kinds.command()

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mrmul.io.scan import ParsedChunk, Scan
-from mrmul.io.sources import Entries, Shape
 from mrmul.matrix.band_store import BandStore
+from mrmul.matrix.coo import Entries, Shape
 from mrmul.matrix.row_bands import Band
 from mrmul.matrix.scipy_csr import bucket_sort, canonical, from_entries, mirror_image, repeats
 from mrmul.runtime.budget import Share

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrmul.io.sources import Chunk, Entries, EntrySource, Shape, checked_shape
+from mrmul.io.sources import Chunk, EntrySource
+from mrmul.matrix.coo import Entries, Shape, checked_shape
 from mrmul.runtime.budget import Share
 from mrmul.runtime.shuffle import buffer_bytes
 from mrmul.runtime.workspace import Workspace

@@ -13,8 +13,8 @@ from scipy.sparse import csr_array
 
 from mrmul.io.atomic import Draft, blaming, drafting
 from mrmul.io.catalog import sink_for
-from mrmul.io.sinks import Sink, Target
-from mrmul.io.sources import Shape, value_type
+from mrmul.io.sinks import FileSink, Target
+from mrmul.matrix.coo import Shape, value_type
 from mrmul.matrix.row_bands import RowBands
 from mrmul.matrix.scipy_csr import row_run
 from mrmul.runtime.budget import Share
@@ -28,7 +28,7 @@ _BATCH_ENTRIES = 2**22
 class MatrixWriter:
     """Takes this rank's rows of a matrix, batch by batch. Get one from `writing`."""
 
-    def __init__(self, path: Path, sink: Sink) -> None:
+    def __init__(self, path: Path, sink: FileSink) -> None:
         self._path, self._sink = path, sink
         self.rows: range | None = None
 
@@ -75,7 +75,7 @@ def writing(
                 sink.close()
 
 
-def _finish(path: Path, sink: Sink, rows: range | None, group: Group) -> None:
+def _finish(path: Path, sink: FileSink, rows: range | None, group: Group) -> None:
     height = sink.target.shape[0]
     runs, summaries = zip(*group.allgather((rows, sink.summary())), strict=True)
     if [0, *(run.stop for run in runs if run)] != [*(run.start for run in runs if run), height]:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from mrmul.io.sources import Shape, index_type
+from mrmul.matrix.coo import Shape, index_type
 from mrmul.matrix.row_bands import Band, holding
 from mrmul.matrix.scipy_csr import csr_of
 from mrmul.runtime.budget import Share

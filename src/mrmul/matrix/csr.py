@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mrmul.io.sources import index_type
-from mrmul.model.grid import equal_cuts
+from mrmul.matrix.coo import index_type
+from mrmul.runtime.cuts import equal_cuts
 from mrmul_kernels.csr import rearrange
 from mrmul_kernels.csr.matrix import Csr, all_nonzero
 from mrmul_kernels.memory import empty, zeros

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from mrmul.io.sources import index_type
 from mrmul.matrix.band_store import BandStore
+from mrmul.matrix.coo import index_type
 from mrmul.matrix.csr import transpose
-from mrmul.matrix.row_bands import RowBands, holding
+from mrmul.matrix.row_bands import Band, RowBands, holding
 from mrmul.matrix.row_block import RowBlock, bands_meeting, join
 from mrmul.matrix.validate import MOST_ROWS, as_block, as_csr_array, as_matrix, from_sparse
 from mrmul.runtime.budget import Share
@@ -96,7 +96,8 @@ def stored_by_rows(matrix: RowBands) -> RowBands:
     (rows, columns), group = matrix.shape, matrix.group
     if rows > MOST_ROWS:
         raise ValueError(f"the transpose would have {rows:,} rows, and the limit is {MOST_ROWS:,}")
-    store, bands = TaskStore(workspace := Workspace(group)), []
+    store = TaskStore(workspace := Workspace(group))
+    bands: list[Band[csr_array]] = []
     edges = equal_cuts(rows, max(1, min(rows, EDGES_PER_RANK * group.size)))
     exchange = RowExchange(Phase(workspace, 0), edges, columns, matrix.dtype)
     for band in filter(lambda band: band.nnz, matrix.bands):

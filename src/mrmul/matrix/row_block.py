@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrmul.io.sources import index_type
+from mrmul.matrix.coo import index_type
 from mrmul.matrix.csr import no_entries, room_for, stack, take_rows
 from mrmul.runtime.shuffle import Buffers
 from mrmul_kernels.csr import rearrange

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_array
 
-from mrmul.io.sources import Entries, Shape, first_outside, index_type, is_stored, narrowed
+from mrmul.matrix.coo import Entries, Shape, first_outside, index_type, is_stored, narrowed
 from mrmul_kernels.memory import empty
 from mrmul_kernels.threads import run_all
 

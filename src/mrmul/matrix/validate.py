@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse import csr_array, issparse, sparray
 
-from mrmul.io.sources import Entries, index_type
+from mrmul.matrix.coo import Entries, index_type
 from mrmul.matrix.csr import by_pieces
 from mrmul.matrix.row_bands import RowBands
 from mrmul.matrix.scipy_csr import canonical, check_indices, check_indptr, csr_of, every_entry, from_entries

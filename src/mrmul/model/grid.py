@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrmul.runtime.cuts import balanced_cuts, equal_cuts  # noqa: F401
+from mrmul.runtime.cuts import equal_cuts
 
 ALGORITHMS = ("auto", "naive", "banded", "two-pass", "blocked")
 MAPPINGS = ("oblivious", "aware")

@@ -41,10 +41,6 @@ class KeyLoads(NamedTuple):
     """The entries of A that an aware mapper sends to a key on its own rank."""
     local_b: np.ndarray
 
-    @property
-    def work(self) -> np.ndarray:
-        return self.flops
-
 
 def key_loads(
     operands: BandedOperands,

@@ -51,7 +51,7 @@ def diagnose(workspace: Workspace) -> list[Check]:
     group = workspace.group
     with group.together():
         node = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
-        own = _Resources(node, os.sched_getaffinity(0), workspace.threads, workspace.memory)
+        own = _Resources(node, os.sched_getaffinity(0), workspace.threads, workspace.budget.limit)
         local = [*_check_mpi(group.size), _check_cpu(), _check_cache()]
     resources = group.allgather(own)
     checks = [*_merge([rank.node for rank in resources], group.allgather(local)), *_check_nodes(resources)]
@@ -173,7 +173,7 @@ def _check_bandwidth(workspace: Workspace, resources: list[_Resources]) -> Check
     if group.size == 1:
         return Check("Alltoallv", "not measured: run mrmul doctor under mpiexec or srun")
     each = min(_PROBE_BYTES, *(rank.memory // 4 for rank in resources)) // (group.size - 1)
-    outbox = [[Message(None, (np.ones(each, np.uint8),))]] * group.size
+    outbox = [[Message((), (np.ones(each, np.uint8),))]] * group.size
     timings = []
     for _ in range(3):
         began = time.perf_counter()

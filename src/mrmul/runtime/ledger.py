@@ -24,8 +24,11 @@ class RankRecord:
     work: int
     sent: list[list[int]]
     """[rank, bytes] for each rank that it sent to."""
-    timeline: list[list[str | float]]
-    """[phase, start, end], in seconds from the start of the run."""
+    timeline: list[tuple[str, float, float]]
+    """(phase, start, end), in seconds from the start of the run."""
+
+    def __post_init__(self) -> None:
+        self.timeline = [(phase, start, end) for phase, start, end in self.timeline]  # JSON has only lists
 
 
 @dataclass
@@ -162,7 +165,7 @@ def _merge(meters: Sequence[Meter], began: float) -> PassRecord:
             RankRecord(
                 meter.work,
                 [list(item) for item in sorted(meter.sent.items())],
-                [[phase, start - began, end - began] for phase, start, end in meter.timeline],
+                [(phase, start - began, end - began) for phase, start, end in meter.timeline],
             )
             for meter in meters
         ],

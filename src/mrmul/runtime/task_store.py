@@ -50,7 +50,7 @@ class Backlog:
     def __call__(self, task: Task, output: Iterable[Addressed]) -> None:
         waiting = self._waiting[task.number] = []
         for partition, buffers in output:
-            waiting.append((partition, *self._store.put([buffers])))
+            waiting.append((partition, self._store.put([buffers])[0]))
             del buffers
 
     def mapper(self, wanted: Sequence[int]) -> Mapper:

@@ -107,7 +107,7 @@ def execute_product(problem: Problem, options: Options, kept: KeptPlan = _NOTHIN
     scatter, workspace = None if problem.types.ignores_values else kept.scatter, problem.workspace
     if options.checkpoint is None and kept.plan is None and is_one_task(problem):
         return _execute_in_place(problem, out, options.ledger, scatter)
-    scatter = kept.plan and scatter
+    scatter = scatter if kept.plan else None
     stats = kept.stats.with_values(problem) if kept.stats and scatter else OperandStatistics(problem)
     with ExitStack() as opened:
         store = opened.enter_context(

@@ -35,7 +35,7 @@ def dense_product(a: Matrix, b: Matrix, workspace: Workspace, ledger: Ledger | N
     check_shapes(a, b)
     group, threads, budget, meter = workspace.group, workspace.threads, workspace.budget, Meter()
     turned = not isinstance(b, np.ndarray)  # AB = (BᵀAᵀ)ᵀ
-    right, given = (np.asarray(a).T, b) if turned else (b, a)
+    right, given = (np.asarray(a).T, b) if turned else (np.asarray(b), a)
     left = (
         given if isinstance(given, np.ndarray) else Operand.of("B" if turned else "A", given, group, threads)
     )

@@ -10,14 +10,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mrmul.io.sources import index_type
+from mrmul.matrix.coo import index_type
 from mrmul.matrix.csr import even_cuts, row_of_each_entry, stored_columns
 from mrmul.matrix.redistribute import EDGES_PER_RANK
 from mrmul.matrix.row_bands import Band
-from mrmul.model.grid import Grid, equal_cuts
+from mrmul.model.grid import Grid
 from mrmul.model.key_loads import band_of
 from mrmul.model.statistics import Distribution, RowCounts
 from mrmul.runtime.budget import Share
+from mrmul.runtime.cuts import equal_cuts
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.shuffle import Buffers, Message, shuffle
 from mrmul.spgemm.local.multiply import count_flops

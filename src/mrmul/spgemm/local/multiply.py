@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mrmul.io.sources import index_type
+from mrmul.matrix.coo import index_type
 from mrmul.matrix.csr import (
     by_pieces,
     distinct,

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mrmul.io.sources import index_type
+from mrmul.matrix.coo import index_type
 from mrmul.matrix.csr import by_pieces, even_cuts, without_zeros
 from mrmul.spgemm.local.pacing import Pacing
 from mrmul_kernels.compiler.semiring import TypedSemiring

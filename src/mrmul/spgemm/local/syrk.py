@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from mrmul.io.sources import index_type
+from mrmul.matrix.coo import index_type
 from mrmul.matrix.csr import (
     column_positions,
     room_for,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrmul.io.sources import index_type
+from mrmul.matrix.coo import index_type
 from mrmul.model.grid import Layout
 from mrmul.runtime.executor import Pass, execute
 from mrmul.runtime.meter import Meter
