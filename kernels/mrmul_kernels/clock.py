@@ -12,7 +12,7 @@ _seconds = 0.0
 
 
 def seconds_compiling() -> float:
-    """The total so far."""
+    """The seconds spent on compiling and loading kernels so far."""
     return _seconds
 
 

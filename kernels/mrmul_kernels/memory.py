@@ -1,8 +1,7 @@
-"""Arrays on huge pages.
+"""Allocating large arrays on huge pages.
 
-The first touch of ordinary pages costs about ten times as much per byte, which is more than a fast kernel
-spends on computing an entry. NumPy asks for huge pages only from 4 MiB up, and does not align them. As
-`malloc` does, this module keeps a few freed pages for the next arrays.
+The first touch of ordinary pages costs about ten times as much per byte, which is more than a fast kernel spends
+on computing an entry. NumPy asks for huge pages only from 4 MiB up, and does not align them.
 """
 
 from __future__ import annotations
@@ -14,17 +13,20 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import DTypeLike
 
+Shapes = dict[str, tuple[int, DTypeLike]]
+"""The length and type of each array of a workspace, by name."""
 HUGE_PAGE = 2**21
 _WORTH_A_HUGE_PAGE = 2**20
 _MOST_KEPT = 2**25
 _MOST_WASTED = 2**24
 _freed: list[mmap.mmap] = []
+"""The free list. Without it, products of 0.3 to 1 ms take 2.5× as long, and larger ones 1.04 to 1.11×."""
 _wasted: dict[int, int] = {}
 """The bytes that each live array leaves unused on its last page."""
 
 
 def _suits_pages(size: int) -> bool:
-    """Many middling arrays at once would mostly hold waste, so after some they go to NumPy."""
+    """Whether an array gets huge pages. Many middling ones would mostly hold waste, so only some do."""
     return size >= 4 * HUGE_PAGE or (
         size >= _WORTH_A_HUGE_PAGE and sum(list(_wasted.values())) < _MOST_WASTED
     )
@@ -67,7 +69,7 @@ def _keep(pages: mmap.mmap) -> None:
 
 
 def _array_on(pages: mmap.mmap, count: int, dtype: DTypeLike) -> np.ndarray:
-    """Every view refers to this array, so the pages are free once it is gone."""
+    """An array whose pages join the free list once it, and so every view of it, is gone."""
     array: np.ndarray = np.ndarray(count, dtype, pages)
     _wasted[id(pages)] = len(pages) - array.nbytes
     weakref.finalize(array, _keep, pages).atexit = False
@@ -93,7 +95,7 @@ def zeros(count: int, dtype: DTypeLike) -> np.ndarray:
 
 
 def unread(count: int, dtype: DTypeLike) -> np.ndarray:
-    """Zeros for values that will hardly be touched. Until they are, they cost nothing."""
+    """Zeros on fresh pages, which take no memory until they are touched."""
     size = int(count) * np.dtype(dtype).itemsize
     return np.zeros(count, dtype) if size < _WORTH_A_HUGE_PAGE else np.ndarray(count, dtype, _fresh(size))
 
@@ -106,7 +108,7 @@ class Growable:
         self._pages: mmap.mmap | None = None
 
     def resize(self, count: int) -> None:
-        """Keep the first `count` items, or make room for that many."""
+        """Keep the first `count` items, or grow to that many."""
         old, size = self.array, count * self.array.itemsize
         moves = self._pages is None
         if moves and size >= _WORTH_A_HUGE_PAGE:

@@ -1,12 +1,12 @@
-"""Sparse × dense: each row of the result is a sum of whole rows of B, kept in vector registers."""
+"""SpMM, sparse × dense: each row of the result is a sum of whole rows of B, kept in vector registers."""
 
 from __future__ import annotations
 
-from typing import Any
+import numpy as np
 
 from mrmul_kernels.compiler.cpu import AVX512
 from mrmul_kernels.compiler.jit import Compiled, helper, kernel
-from mrmul_kernels.compiler.pointers import keep_apart, prefetch, raw
+from mrmul_kernels.compiler.pointers import Pointer, keep_apart, prefetch, raw
 from mrmul_kernels.compiler.semiring import TypedSemiring, add, identity, lanes_of, multiply
 from mrmul_kernels.compiler.simd import first_lanes, load, load_where, splat, store, store_where
 from mrmul_kernels.csr.matrix import Csr
@@ -19,10 +19,9 @@ def _striper(width: int, masked: bool = False) -> Compiled:
     distance = 256 // max(width, 8)
 
     @helper
-    def stripes(
-        semiring: Any, a: Any, first: int, stop: int, b: Any, columns: int, column: int, out: Any
-    ) -> int:
-        """Compute rows from `column` on, while `width` columns are left, and return where that stopped."""
+    def stripes(semiring: TypedSemiring, a: Csr, first: int, stop: int, b: Pointer, columns: int, column: int,
+                out: Pointer) -> int:  # fmt: skip
+        """Compute rows first..stop from `column` on, `width` columns at a time, and return the next column."""
         keep_apart()
         lanes, ahead = lanes_of(semiring, width), look_ahead(a, a.indptr[stop], distance)
         while column + (1 if masked else lanes) <= columns:
@@ -53,9 +52,9 @@ _rest, _single = _striper(8, masked=True), _striper(1)
 
 @kernel
 def multiply_dense(
-    semiring: TypedSemiring, a: Csr, b: Any, columns: int, result: Any, first: int, stop: int
+    semiring: TypedSemiring, a: Csr, b: np.ndarray, columns: int, result: np.ndarray, first: int, stop: int
 ) -> None:
-    """Rows first..stop of AB. B and the result are dense, flat and by rows."""
+    """result[first:stop] = A[first:stop]·B, where B and the result are dense, flat and row-major."""
     left, right, out = raw(a), raw(b), raw(result)
     if columns == 1:
         _single(semiring, left, first, stop, right, columns, 0, out)

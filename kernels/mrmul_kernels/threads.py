@@ -63,7 +63,7 @@ def on_threads(count: int, task: Callable[[int], T]) -> list[T]:
 
 
 def in_order(tasks: Iterable[Callable[[], T]], threads: int) -> Generator[T, None, None]:
-    """The tasks' results, or the first failure, in order. Only a few tasks run ahead of the consumer."""
+    """Run tasks on threads, only a few ahead of the consumer, and yield the results (or raise) in order."""
     if threads == 1:
         yield from (task() for task in tasks)
         return

@@ -19,10 +19,10 @@ BUILDS = {
 }
 COUNT_COLUMNS = """
 import numpy as np
-from mrmul_kernels.csr.rearrange import count_values
+from mrmul_kernels.csr.counting_sort import count_keys
 counts = np.zeros(3, np.int64)
-count_values(np.array([0, 2, {last}], np.int32), counts)
-print(counts.tolist(), "compiled" if count_values.stats.cache_misses else "cached")
+count_keys(np.array([0, 2, {last}], np.int32), 0, counts)
+print(counts.tolist(), "compiled" if count_keys.stats.cache_misses else "cached")
 """
 
 
@@ -77,14 +77,31 @@ def test_an_edit_to_another_file_of_the_kernels_spoils_the_cache(tmp_path):
     env = {"PYTHONPATH": os.fspath(tmp_path)}
     count_columns(tmp_path / "cache", **env)
     assert "cached" in count_columns(tmp_path / "cache", **env).stdout
-    with (copy / "product" / "buffers.py").open("a") as helpers:
+    with (copy / "spgemm" / "spa.py").open("a") as helpers:
         helpers.write("# edited\n")
     assert "compiled" in count_columns(tmp_path / "cache", **env).stdout
 
 
 def test_kernels_that_two_processes_compile_never_share_a_symbol(tmp_path):
-    symbol = "print(*(compiled.fndesc.mangled_name for compiled in count_values.overloads.values()))"
+    symbol = "print(*(compiled.fndesc.mangled_name for compiled in count_keys.overloads.values()))"
     program = [sys.executable, "-c", COUNT_COLUMNS.format(last=2) + symbol]
     first, second = (launch(program, env={"MRMUL_CACHE_DIR": str(tmp_path / name)}).stdout for name in "ab")
-    assert "count_values" in first
+    assert "count_keys" in first
     assert first != second
+
+
+USERS_CODE = """
+import os, numba
+add = numba.njit(lambda x: x[0] + 1)
+add((1,))
+print(add.overloads[add.signatures[0]].fndesc.mangled_name, sorted(os.environ.items()))
+print([(name, repr(value)) for name, value in vars(numba.config).items() if name.isupper()])
+"""
+
+
+def test_a_users_numba_code_is_compiled_as_without_mrmul(tmp_path):
+    ours = "import mrmul; mrmul.matmul, mrmul.read, mrmul.run" + COUNT_COLUMNS.format(last=2)
+    env = {"MRMUL_CACHE_DIR": str(tmp_path)}
+    alone, after = (launch([sys.executable, "-c", code + USERS_CODE], env=env).stdout for code in ("", ours))
+    assert "lambda" in alone
+    assert after == "[1, 0, 2] compiled\n" + alone

@@ -1,6 +1,7 @@
 """Each accumulator against SciPy, bit for bit. `test_builds` runs these again for other CPUs."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
@@ -8,17 +9,21 @@ from hypothesis import strategies as st
 from structures import STRUCTURES
 
 import mrmul
+from mrmul.jobs import strings
 from mrmul.matrix import generate
+from mrmul.matrix.scipy_csr import csr_of
 from mrmul.runtime.comm import ALONE
 from mrmul.spgemm.local import multiply
 from mrmul.spgemm.local.select import Filters
 from mrmul.spgemm.local.symbolic import SymbolicProduct
 from mrmul.spgemm.operand import Operand
 from mrmul_kernels.compiler import cpu
-from mrmul_kernels.compiler.jit import kernel
+from mrmul_kernels.compiler.jit import compile_operation, kernel
 from mrmul_kernels.compiler.pointers import raw
 from mrmul_kernels.compiler.semiring import TypedSemiring
-from mrmul_kernels.spgemm.sorting import BLOCK, sort_keys
+from mrmul_kernels.csr.matrix import Csr
+from mrmul_kernels.spgemm.bitonic import BLOCK, sort_keys
+from mrmul_kernels.spgemm.key_loads import count_one_key
 from oracles import assert_entries, assert_same_bits, naive_product, random_matrix
 
 
@@ -41,7 +46,8 @@ def test_structures_match_scipy(name, dtype, threads, awkward):
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"), [("short rows", "General"), ("5 points", "Shifted"), ("27 points", "Shifted")]
+    ("name", "expected"),
+    [("short rows", "Hybrid"), ("5 points", "PatternReuse"), ("27 points", "PatternReuse")],
 )
 def test_structure_chooses_the_accumulator(name, expected):
     a = Operand.of("A", structure(name), ALONE, 1).whole()
@@ -110,10 +116,11 @@ def test_prepared_structures_match_scipy(name, dtype):
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"), [("power law", "Recorded"), ("27 points", "Script"), ("blocks", "Script")]
+    ("name", "expected"),
+    [("power law", "NumericPhase"), ("27 points", "GroupPrograms"), ("blocks", "GroupPrograms")],
 )
 @pytest.mark.skipif(not cpu.AVX512, reason="narrower vectors change the choice")
-def test_structure_chooses_the_record(name, expected):
+def test_structure_chooses_the_numeric_phase(name, expected):
     a = Operand.of("A", structure(name), ALONE, 1).whole()
     product = SymbolicProduct(1, lambda _: True).product(
         TypedSemiring("plus", "times", a.values.dtype), a, a, Filters()
@@ -153,3 +160,37 @@ def test_the_networks_sort_every_length():
         keys, target = random.integers(0, 2**32, count + 3, np.uint32), np.zeros(count + 3 + BLOCK, np.uint32)
         sort_from_third(target.view(np.int32), keys.view(np.int32), count)
         np.testing.assert_array_equal(target[3 : 3 + count], np.sort(keys[3:]))
+
+
+@pytest.mark.parametrize("density", [0, 0.01, 0.5])
+def test_one_key_receives_the_entries_that_meet_a_partner(density):
+    random = np.random.default_rng(0)
+    a, b = random_matrix(random, (30, 200), 0.03), random_matrix(random, (200, 70), density)
+    lengths, inner = np.diff(b.indptr), a[5:20].indices
+    block = Csr(a.indptr, a.indices, a.data, 200).view_rows(5, 20)
+    expected = np.count_nonzero(lengths[inner]), lengths[np.unique(inner)].sum()
+    assert count_one_key(block, b.indptr, np.zeros(200, np.uint8)) == expected
+
+
+@given(st.lists(st.none() | st.text("ab é\u2003", max_size=3) | st.text("a b", max_size=90), max_size=80))
+def test_words_end_with_their_lines(lines):
+    words = strings.split_words(pa.array(["skipped", *lines], strings.TEXT)[1:])
+    assert words.to_pylist() == [word for line in lines if line for word in line.split()]
+
+
+@pytest.mark.parametrize("columns", [9, 2**40])
+def test_csr_of_builds_what_scipy_does(columns):
+    arrays = np.array([1.0, 2.0]), np.array([0, columns - 1]), np.array([0, 2, 2])
+    ours = csr_of(*arrays, (2, columns))
+    theirs = sp.csr_array((ours.data, ours.indices, ours.indptr), (2, columns))
+    np.testing.assert_equal(vars(ours), vars(theirs))
+    assert ours.indices.dtype == theirs.indices.dtype
+    ours.check_format()
+
+
+def test_a_users_operation_reports_its_type():
+    assert compile_operation(lambda x, y: x / y, np.dtype(np.int64))[1] == np.float64
+    assert compile_operation(max, np.dtype(np.float32))[1] == np.float32
+    for wrong in (lambda x: x, lambda x, y: (x, y), lambda x, y: x.missing):
+        with pytest.raises(TypeError):
+            compile_operation(wrong, np.dtype(np.int64))

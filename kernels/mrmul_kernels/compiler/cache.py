@@ -16,11 +16,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import llvmlite
 import numba
 import numpy as np
+from numba.core.base import BaseContext
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
@@ -41,7 +41,7 @@ def cache_folder() -> Path:
 
 @cache
 def _sources_digest(module: str) -> str:
-    """Of the whole kernel package, and of a kernel's own file if it lies elsewhere."""
+    """A hash of the whole kernel package, and of a kernel's own file if it lies elsewhere."""
     sources = sorted({*Path(__file__).parents[1].rglob("*.py"), Path(module)})
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
@@ -55,10 +55,10 @@ def _announce_compiling() -> None:
 class KernelCache(NullCache):
     """One kernel's specialisations. A missing, damaged or unwritable cache only costs a compilation."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         self._function = function
 
-    def _path(self, signature: Any, context: Any) -> Path:
+    def _path(self, signature: object, context: BaseContext) -> Path:
         identity = (
             self._function.__module__,
             str(signature),
@@ -70,7 +70,7 @@ class KernelCache(NullCache):
         digest = hashlib.sha256(repr(identity).encode()).hexdigest()
         return cache_folder() / f"{self._function.__name__}-{digest[:32]}.kernel"
 
-    def load_overload(self, sig: Any, target_context: Any) -> CompileResult | None:
+    def load_overload(self, sig: object, target_context: BaseContext) -> CompileResult | None:
         with suppress(OSError):
             stored = self._path(sig, target_context).read_bytes()
             checksum, code = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
@@ -81,16 +81,16 @@ class KernelCache(NullCache):
         _announce_compiling()
         return None
 
-    def save_overload(self, sig: Any, cres: CompileResult) -> None:
+    def save_overload(self, sig: object, cres: CompileResult) -> None:
         if UNCACHEABLE in str(sig) or cres.library.has_dynamic_globals:
             return
         path = self._path(sig, cres.target_context)
-        draft = path.with_suffix(f".{uuid.uuid4().hex}")
+        temporary = path.with_suffix(f".{uuid.uuid4().hex}")
         code = dumps(cres._reduce())
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             try:
-                draft.write_bytes(hashlib.sha256(code).digest() + code)
-                draft.replace(path)
+                temporary.write_bytes(hashlib.sha256(code).digest() + code)
+                temporary.replace(path)
             finally:
-                draft.unlink(missing_ok=True)
+                temporary.unlink(missing_ok=True)

@@ -5,38 +5,43 @@ from __future__ import annotations
 import operator
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
-from numba.extending import NativeValue, intrinsic, models, register_model, unbox
+from numba.extending import NativeValue, models, register_model, unbox
 
 from mrmul_kernels.compiler import int128
+from mrmul_kernels.compiler.bits import I128
 from mrmul_kernels.compiler.cache import UNCACHEABLE
 from mrmul_kernels.compiler.cpu import AVX2, AVX512
-from mrmul_kernels.compiler.pointers import I64
-from mrmul_kernels.compiler.simd import Vector, repeated, to_mask
+from mrmul_kernels.compiler.intrinsics import CONSTANT, GIVEN, I64, INT, Builder, intrinsic
+from mrmul_kernels.compiler.jit import Compiled
+from mrmul_kernels.compiler.simd import last_type, repeated, to_mask
 
-Operation = Any
+Scalar: TypeAlias = np.generic
+"""One value of a semiring's type."""
+Operation = str | Compiled
 """plus, times, min, max, one (always 1), second (its right operand), or a compiled function of two values."""
 
 
 @dataclass(frozen=True)
 class TypedSemiring:
-    """How to add and multiply values of one type."""
+    """The operations ⊕ and ⊗ of a semiring, on values of one type."""
 
     add: Operation
     multiply: Operation
     dtype: np.dtype
     drops_zeros: bool = False
+    """Whether sums that come to zero are left out of a product."""
     prefers_small: bool = False
     """Whether a threshold and top-k keep the small values."""
     is_wide: bool = False
-    """Whether the values are 128-bit integers, in the bytes of complex numbers (see `wide`)."""
+    """Whether the values are int128, in the bytes of complex numbers."""
     _token: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False, repr=False)
 
     def __hash__(self) -> int:
@@ -66,8 +71,8 @@ class TypedSemiring:
         return 8 if AVX512 else 32 // self.dtype.itemsize
 
     @cached_property
-    def identity(self) -> Any:
-        """What a sum starts from. A user's semiring names none, and its sums start from their first term."""
+    def identity(self) -> float:
+        """What a sum starts from. A user's semiring names none, and its sums start from their first product."""
         if self.add not in ("min", "max"):
             return 0
         if self.dtype.kind == "f":
@@ -76,11 +81,11 @@ class TypedSemiring:
         return most if self.add == "min" else least
 
     @cached_property
-    def _numba_type_(self) -> RingType:
-        return RingType(self)
+    def _numba_type_(self) -> SemiringType:
+        return SemiringType(self)
 
 
-class RingType(types.Type):
+class SemiringType(types.Type):
     """All that a kernel knows of a semiring is this type. It has no value at run time."""
 
     def __init__(self, semiring: TypedSemiring) -> None:
@@ -89,158 +94,131 @@ class RingType(types.Type):
             repr(semiring) if semiring.is_builtin else f"{UNCACHEABLE}TypedSemiring({semiring._token})"
         )
 
-    def __reduce__(self) -> Any:
-        semiring = self.semiring
-        fields = (
-            semiring.add,
-            semiring.multiply,
-            semiring.dtype,
-            semiring.drops_zeros,
-            semiring.prefers_small,
-            semiring.is_wide,
+    def __reduce__(self) -> tuple[object, ...]:
+        return _semiring_type, (
+            {f.name: getattr(self.semiring, f.name) for f in fields(self.semiring) if f.compare},
         )
-        return _ring_type, fields
 
 
-def _ring_type(*fields: Any) -> RingType:
-    return TypedSemiring(*fields)._numba_type_
+def _semiring_type(named: dict) -> SemiringType:
+    return TypedSemiring(**named)._numba_type_
 
 
-register_model(RingType)(models.OpaqueModel)
-unbox(RingType)(lambda kind, _, unboxer: NativeValue(unboxer.context.get_dummy_value()))
+register_model(SemiringType)(models.OpaqueModel)
+unbox(SemiringType)(lambda kind, _, unboxer: NativeValue(unboxer.context.get_dummy_value()))
 
 
-def _constant(context: Any, builder: Any, semiring: RingType, number: Any) -> Any:
-    if semiring.semiring.is_wide:
-        return int128.constant(builder, number)
-    return context.get_constant_generic(builder, semiring.dtype, semiring.semiring.dtype.type(number).item())
+def _semiring(builder: Builder) -> TypedSemiring:
+    """The semiring that every intrinsic here takes first."""
+    return builder.arg_types[0].semiring
 
 
-def _compare(builder: Any, semiring: RingType, sign: str, left: Any, right: Any) -> Any:
-    if semiring.semiring.is_wide:
+def _constant(builder: Builder, number: float) -> ir.Value:
+    dtype = _semiring(builder).dtype
+    if _semiring(builder).is_wide:
+        return int128.constant(builder, int(number))
+    return builder.context.get_constant_generic(builder.llvm, from_dtype(dtype), dtype.type(number).item())
+
+
+def _compare(builder: Builder, sign: str, left: ir.Value, right: ir.Value) -> ir.Value:
+    if _semiring(builder).is_wide:
         return builder.icmp_signed(sign, int128.unpack(builder, left), int128.unpack(builder, right))
     compare = {"f": builder.fcmp_ordered, "i": builder.icmp_signed, "u": builder.icmp_unsigned}
-    return compare[semiring.semiring.dtype.kind](sign, left, right)
+    return compare[_semiring(builder).dtype.kind](sign, left, right)
 
 
-def _operate(
-    context: Any, builder: Any, semiring: RingType, operation: Operation, left: Any, right: Any
-) -> Any:
-    kind = semiring.semiring.dtype.kind
+def _operate(builder: Builder, operation: Operation, left: ir.Value, right: ir.Value) -> ir.Value:
+    kind = _semiring(builder).dtype.kind
     if not isinstance(operation, str):
-        return _call(context, builder, semiring, types.Dispatcher(operation), left, right)
+        return _call(builder, types.Dispatcher(operation), left, right)
     if operation == "second":
         return right
     if operation == "one":
-        return repeated(builder, _constant(context, builder, semiring, 1), getattr(left.type, "count", 1))
+        return repeated(builder, _constant(builder, 1), getattr(left.type, "count", 1))
     if operation in ("min", "max"):
-        takes_right = _compare(builder, semiring, "<" if operation == "min" else ">", right, left)
+        takes_right = _compare(builder, "<" if operation == "min" else ">", right, left)
         if kind == "f":  # NaN spreads, as in numpy.minimum
             takes_right = builder.or_(takes_right, builder.fcmp_unordered("uno", right, right))
         return builder.select(takes_right, right, left)
-    if semiring.semiring.is_wide:
+    if _semiring(builder).is_wide:
         return int128.operate(builder, operation, left, right)
     if kind == "c":
-        return _call(
-            context, builder, semiring, {"plus": operator.add, "times": operator.mul}[operation], left, right
-        )
+        return _call(builder, {"plus": operator.add, "times": operator.mul}[operation], left, right)
     return getattr(builder, "f" * (kind == "f") + {"plus": "add", "times": "mul"}[operation])(left, right)
 
 
-def _call(context: Any, builder: Any, semiring: RingType, function: Any, left: Any, right: Any) -> Any:
-    signature = context.typing_context.resolve_function_type(function, (semiring.dtype, semiring.dtype), {})
-    result = context.get_function(function, signature)(builder, (left, right))
-    return context.cast(builder, result, signature.return_type, semiring.dtype)
+def _call(builder: Builder, function: object, left: ir.Value, right: ir.Value) -> ir.Value:
+    context, dtype = builder.context, from_dtype(_semiring(builder).dtype)
+    signature = context.typing_context.resolve_function_type(function, (dtype, dtype), {})
+    result = context.get_function(function, signature)(builder.llvm, (left, right))
+    return context.cast(builder.llvm, result, signature.return_type, dtype)
 
 
-def _lanes(kind: Any) -> int:
-    return kind.lanes if isinstance(kind, Vector) else 1
+@intrinsic(last_type, GIVEN, GIVEN, GIVEN)
+def add(builder: Builder, semiring: ir.Value, total: ir.Value, product: ir.Value) -> ir.Value:
+    """total ⊕ product, for scalars or vectors."""
+    return _operate(builder, _semiring(builder).add, total, product)
 
 
-@intrinsic
-def add(_: Any, semiring: Any, total: Any, term: Any) -> Any:
-    """total ⊕ term, for scalars or vectors."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return _operate(context, builder, semiring, semiring.semiring.add, *args[1:])
-
-    return term(semiring, total, term), emit
-
-
-@intrinsic
-def multiply(_: Any, semiring: Any, scale: Any, values: Any) -> Any:
+@intrinsic(last_type, GIVEN, GIVEN, GIVEN)
+def multiply(builder: Builder, semiring: ir.Value, scale: ir.Value, values: ir.Value) -> ir.Value:
     """scale ⊗ values, for a scalar and a scalar or vector."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        scales = repeated(builder, args[1], _lanes(values))
-        return _operate(context, builder, semiring, semiring.semiring.multiply, scales, args[2])
-
-    return values(semiring, scale, values), emit
+    scales = repeated(builder, scale, getattr(builder.return_type, "lanes", 1))
+    return _operate(builder, _semiring(builder).multiply, scales, values)
 
 
-@intrinsic
-def identity(_: Any, semiring: Any) -> Any:
-    """What a sum starts from."""
-    return semiring.dtype(semiring), lambda context, builder, *_: _constant(
-        context, builder, semiring, semiring.semiring.identity
-    )
+@intrinsic(lambda semiring: semiring.dtype, GIVEN)
+def identity(builder: Builder, semiring: ir.Value) -> ir.Value:
+    """The identity of ⊕, from which a sum starts."""
+    return _constant(builder, _semiring(builder).identity)
 
 
-@intrinsic
-def nonzero(_: Any, semiring: Any, values: Any) -> Any:
+@intrinsic(INT, GIVEN, GIVEN)
+def nonzero(builder: Builder, semiring: ir.Value, values: ir.Value) -> ir.Value:
     """The mask of the values that are not zero."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        if semiring.semiring.is_wide:
-            flags = builder.icmp_signed("!=", int128.unpack(builder, args[1]), int128.I128(0))
-        elif semiring.semiring.dtype.kind == "c":
-            flags = context.is_true(builder, semiring.dtype, args[1])
-        else:
-            differs = builder.fcmp_unordered if semiring.semiring.dtype.kind == "f" else builder.icmp_unsigned
-            flags = differs("!=", args[1], args[1].type(None))
-        return to_mask(builder, flags)
-
-    return types.int64(semiring, values), emit
+    dtype = _semiring(builder).dtype
+    if _semiring(builder).is_wide:
+        flags = builder.icmp_signed("!=", int128.unpack(builder, values), I128(0))
+    elif dtype.kind == "c":
+        flags = builder.context.is_true(builder.llvm, from_dtype(dtype), values)
+    else:
+        differs = builder.fcmp_unordered if dtype.kind == "f" else builder.icmp_unsigned
+        flags = differs("!=", values, values.type(None))
+    return to_mask(builder, flags)
 
 
-@intrinsic
-def beats(_: Any, semiring: Any, left: Any, right: Any) -> Any:
-    """The mask of the lanes where a filter would rather keep `left`. NaN comes after every number."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        sign = "<" if semiring.semiring.prefers_small else ">"
-        if semiring.semiring.dtype.kind != "f":
-            return to_mask(builder, _compare(builder, semiring, sign, *args[1:]))
-        is_number = builder.fcmp_ordered("ord", args[1], args[1])
-        return to_mask(builder, builder.and_(builder.fcmp_unordered(sign, *args[1:]), is_number))
-
-    return types.int64(semiring, left, right), emit
+@intrinsic(INT, GIVEN, GIVEN, GIVEN)
+def beats(builder: Builder, semiring: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
+    """The mask of the lanes where top-k ranks `left` before `right`. NaN comes after every number."""
+    sign = "<" if _semiring(builder).prefers_small else ">"
+    if _semiring(builder).dtype.kind != "f":
+        return to_mask(builder, _compare(builder, sign, left, right))
+    is_number = builder.fcmp_ordered("ord", left, left)
+    return to_mask(builder, builder.and_(builder.fcmp_unordered(sign, left, right), is_number))
 
 
-def ring_flag(test: Callable[[TypedSemiring], bool]) -> Any:
-    """A property of the semiring that is a constant in a kernel, so that the branch on it disappears."""
-
-    @intrinsic
-    def flag(_: Any, semiring: Any) -> Any:
-        return types.boolean(semiring), lambda *_: ir.Constant(cgutils.bool_t, test(semiring.semiring))
-
-    return flag
+def semiring_flag(test: Callable[[TypedSemiring], bool]) -> Compiled:
+    """A property of the semiring as a constant in kernels, so that a branch on it disappears."""
+    return intrinsic(types.boolean, GIVEN)(lambda builder, _: cgutils.bool_t(test(_semiring(builder))))
 
 
-drops_zeros = ring_flag(lambda semiring: semiring.drops_zeros)
-zero_is_absent = ring_flag(lambda semiring: semiring.is_vector and semiring.add == "plus")
-has_identity = ring_flag(lambda semiring: isinstance(semiring.add, str))
-has_values = ring_flag(lambda semiring: semiring.add != "one")
+drops_zeros = semiring_flag(lambda semiring: semiring.drops_zeros)
+zero_is_absent = semiring_flag(lambda semiring: semiring.is_vector and semiring.add == "plus")
+has_identity = semiring_flag(lambda semiring: isinstance(semiring.add, str))
+has_values = semiring_flag(lambda semiring: semiring.add != "one")
 
 
-@intrinsic(prefer_literal=True)
-def lanes_of(_: Any, semiring: Any, wanted: Any) -> Any:
+@intrinsic(
+    lambda kind, wanted: types.literal(wanted.literal_value if kind.semiring.is_vector else 1),
+    GIVEN,
+    CONSTANT,
+)
+def lanes_of(builder: Builder, semiring: ir.Value, wanted: ir.Value) -> ir.Value:
     """`wanted` where the semiring has a vector form, and otherwise 1, as a constant."""
-    lanes = wanted.literal_value if semiring.semiring.is_vector else 1
-    return types.literal(lanes)(semiring, wanted), lambda *_: I64(lanes)
+    return I64(builder.return_type.literal_value)
 
 
-@intrinsic
-def cell_width(_: Any, semiring: Any) -> Any:
+@intrinsic(lambda kind: types.literal(kind.semiring.cell_width), GIVEN)
+def cell_width(builder: Builder, semiring: ir.Value) -> ir.Value:
     """`TypedSemiring.cell_width`, as a constant."""
-    return types.literal(semiring.semiring.cell_width)(semiring), lambda *_: I64(semiring.semiring.cell_width)
+    return I64(builder.return_type.literal_value)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from mrmul_kernels.compiler.bits import i64, u64
 from mrmul_kernels.compiler.jit import inlined, kernel
-from mrmul_kernels.compiler.pointers import raw
+from mrmul_kernels.compiler.pointers import Pointer, raw
 
 CANONICAL, UNSORTED, BAD_INDEX, BAD_INDPTR = range(4)
 
 
 class Csr(NamedTuple):
-    """Rows with sorted, distinct 32-bit columns. `indptr` need not start at 0, so a run of rows is a view."""
+    """Rows with sorted, distinct 32-bit columns. `indptr` need not start at 0, so a row block is a view."""
 
     indptr: np.ndarray
     indices: np.ndarray
@@ -40,10 +41,12 @@ class Csr(NamedTuple):
 
 
 @kernel
-def inspect_rows(indptr: Any, indices: Any, columns: int, scratch: Any, first: int, stop: int) -> int:
+def inspect_rows(
+    indptr: np.ndarray, indices: np.ndarray, columns: int, scratch: np.ndarray, first: int, stop: int
+) -> int:
     """Whether rows first..stop of untrusted arrays are CANONICAL, or the worst that is wrong with them."""
     pointers, entries, falls = raw(indptr), raw(indices), raw(scratch)
-    start, end = np.int64(pointers[first]), np.int64(pointers[stop])
+    start, end = i64(pointers[first]), i64(pointers[stop])
     is_wrong = False
     for row in range(first, stop):
         is_wrong |= pointers[row] > pointers[row + 1]
@@ -62,8 +65,8 @@ def inspect_rows(indptr: Any, indices: Any, columns: int, scratch: Any, first: i
         for at in range(size):
             least, most = min(least, kind(entries[base + at])), max(most, kind(entries[base + at]))
             falls[at] = entries[base + at - 1] >= entries[base + at]
-        while np.int64(pointers[first]) - base < size:
-            falls[np.int64(pointers[first]) - base] = 0
+        while i64(pointers[first]) - base < size:
+            falls[i64(pointers[first]) - base] = 0
             first += 1
         for at in range(size):
             is_wrong |= falls[at] != 0
@@ -73,16 +76,16 @@ def inspect_rows(indptr: Any, indices: Any, columns: int, scratch: Any, first: i
 
 
 @kernel
-def all_nonzero(values: Any) -> bool:
-    """Like `values.all()`, which takes floats one at a time."""
+def all_nonzero(values: np.ndarray) -> bool:
+    """`values.all()`, vectorised. NumPy takes floats one at a time."""
     has_zero = False
     for at in range(values.size):
-        has_zero |= values[np.uint64(at)] == 0
+        has_zero |= values[u64(at)] == 0
     return not has_zero
 
 
 @kernel
-def same_items(left: Any, right: Any) -> bool:
+def same_items(left: np.ndarray, right: np.ndarray) -> bool:
     """Whether two arrays of one size are equal."""
     differ = False
     for at in range(left.size):
@@ -91,8 +94,8 @@ def same_items(left: Any, right: Any) -> bool:
 
 
 @inlined
-def find_column(indices: Any, start: int, stop: int, column: int) -> int:
-    """The first position in a sorted run whose column is at least `column`."""
+def find_column(indices: Pointer, start: int, stop: int, column: int) -> int:
+    """The first position in indices[start:stop] whose column is at least `column`, by binary search."""
     length = stop - start
     while length > 1:
         half = length >> 1
@@ -103,5 +106,5 @@ def find_column(indices: Any, start: int, stop: int, column: int) -> int:
 
 @inlined
 def spread(sample: int, count: int) -> int:
-    """Where a sample lies among `count` items. Steps of the golden ratio never fall in with a period."""
+    """The index of sample number `sample` among `count` items. Golden-ratio steps avoid any period in them."""
     return int(count * (sample * 0.6180339887 % 1))

@@ -1,59 +1,45 @@
-"""Kernels that move entries about: transposing, picking and joining rows."""
+"""Kernels that move a CSR matrix's entries: transposing, selecting and joining rows."""
 
 from __future__ import annotations
 
-from typing import Any
+import numpy as np
 
+from mrmul_kernels.compiler.bits import popcount
 from mrmul_kernels.compiler.jit import inlined, kernel
 from mrmul_kernels.compiler.pointers import copy, raw
-from mrmul_kernels.compiler.simd import popcount
+from mrmul_kernels.csr.counting_sort import count_values as count_values
+from mrmul_kernels.csr.counting_sort import lengths_to_starts as lengths_to_starts
+from mrmul_kernels.csr.counting_sort import next_slot
 from mrmul_kernels.csr.matrix import Csr, find_column
 
 
 @kernel
-def count_values(indices: Any, counts: Any) -> None:
-    """counts[j] += how often j occurs."""
-    for at in range(indices.size):
-        raw(counts)[raw(indices)[at]] += 1
-
-
-@kernel
-def mark_values(indices: Any, marks: Any) -> None:
+def mark_values(indices: np.ndarray, marks: np.ndarray) -> None:
     """marks[j] = True for each j that occurs."""
     for at in range(indices.size):
         raw(marks)[raw(indices)[at]] = 1
 
 
 @kernel
-def lengths_to_starts(lengths: Any) -> None:
-    """Replace each item by the sum of those before it."""
-    items, total = raw(lengths), 0
-    for at in range(lengths.size):
-        items[at], total = total, total + items[at]
-
-
-@kernel
 def transpose_into(matrix: Csr, first_row: int, result: Csr) -> None:
-    """result = matrixᵀ. On entry result.indptr[j + 1] is where row j starts; on exit, where it ends."""
+    """result = matrixᵀ, with its columns numbered from `first_row`. result.indptr starts as `bucket_cursors`."""
     source, target = raw(matrix), raw(result)
     for row in range(matrix.indptr.size - 1):
         for at in range(source.indptr[row], source.indptr[row + 1]):
-            cursor = source.indices[at] + 1
-            to = target.indptr[cursor]
-            target.indptr[cursor] = to + 1
+            to = next_slot(target.indptr, source.indices[at])
             target.indices[to], target.values[to] = first_row + row, source.values[at]
 
 
 @kernel
-def find_columns(matrix: Csr, column: int, positions: Any) -> None:
-    """positions[i] = where row i reaches `column`."""
+def find_columns(matrix: Csr, column: int, positions: np.ndarray) -> None:
+    """positions[i] = the position of the first entry of row i whose column is at least `column`."""
     rows = raw(matrix)
     for row in range(positions.size):
         raw(positions)[row] = find_column(rows.indices, rows.indptr[row], rows.indptr[row + 1], column)
 
 
 @kernel
-def find_places(numbers: Any, kept: Any, table: Any, places: Any) -> None:
+def find_places(numbers: np.ndarray, kept: np.ndarray, table: np.ndarray, places: np.ndarray) -> None:
     """places[i] = where numbers[i] is in the sorted array `kept`, or -1.
 
     `table` is zeros, one for each 32 numbers. Each gets the count of those kept before · 2³² + their mask.
@@ -68,7 +54,7 @@ def find_places(numbers: Any, kept: Any, table: Any, places: Any) -> None:
 
 
 @inlined
-def _copy_entries(target: Any, to: int, source: Any, start: int, count: int) -> None:
+def _copy_entries(target: Csr, to: int, source: Csr, start: int, count: int) -> None:
     if count == 1:
         target.indices[to], target.values[to] = source.indices[start], source.values[start]
     else:
@@ -77,7 +63,7 @@ def _copy_entries(target: Any, to: int, source: Any, start: int, count: int) -> 
 
 
 @kernel
-def copy_runs(matrix: Csr, starts: Any, stops: Any, places: Any, result: Csr) -> None:
+def copy_runs(matrix: Csr, starts: np.ndarray, stops: np.ndarray, places: np.ndarray, result: Csr) -> None:
     """Copy each run of entries starts[i]..stops[i] to places[i] of the result. Runs that meet move as one."""
     source, target = raw(matrix), raw(result)
     start = to = count = 0
@@ -91,8 +77,8 @@ def copy_runs(matrix: Csr, starts: Any, stops: Any, places: Any, result: Csr) ->
 
 
 @kernel
-def keep_entries(matrix: Csr, wanted: Any, by_column: bool, result: Csr) -> None:
-    """Copy the entries that are wanted, by their column or by their position. `result` has room for all."""
+def keep_entries(matrix: Csr, wanted: np.ndarray, by_column: bool, result: Csr) -> None:
+    """result = the entries flagged in `wanted`, by column or by position. Its arrays must hold nnz + 1."""
     source, target, flags = raw(matrix), raw(result), raw(wanted)
     to = target.indptr[0] = 0
     for row in range(matrix.indptr.size - 1):
@@ -103,10 +89,10 @@ def keep_entries(matrix: Csr, wanted: Any, by_column: bool, result: Csr) -> None
 
 
 @kernel
-def mirror_into(upper: Csr, band_ends: Any, result: Csr) -> None:
-    """Complete a symmetric matrix from rows that start at their band's first column.
+def mirror_into(upper: Csr, band_ends: np.ndarray, result: Csr) -> None:
+    """result = the symmetric matrix whose blocks on and above the diagonal are `upper`.
 
-    band_ends[i] is the column at which row i's band ends. On entry result.indptr[i + 1] is where row i starts.
+    band_ends[i] is the column at which row i's diagonal block ends. result.indptr starts as `bucket_cursors`.
     """
     source, target = raw(upper), raw(result)
     for row in range(band_ends.size):
@@ -114,7 +100,5 @@ def mirror_into(upper: Csr, band_ends: Any, result: Csr) -> None:
         _copy_entries(target, target.indptr[row + 1], source, start, stop - start)
         target.indptr[row + 1] += stop - start
         for at in range(find_column(source.indices, start, stop, raw(band_ends)[row]), stop):
-            cursor = source.indices[at] + 1
-            to = target.indptr[cursor]
-            target.indptr[cursor] = to + 1
+            to = next_slot(target.indptr, source.indices[at])
             target.indices[to], target.values[to] = row, source.values[at]

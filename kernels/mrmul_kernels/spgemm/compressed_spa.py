@@ -1,46 +1,50 @@
-"""A dense accumulator that updates a cell of neighbouring columns with one masked vector operation.
+"""The SPA on compressed columns: one masked vector operation updates a cell of up to 8 neighbouring columns.
 
-It suits a B whose columns come in clusters: finite elements, blocks, and rows that are nearly full. Rows
-of A with one pattern, as the unknowns of a node have, go through B together. The workspace is a value
-for each column and row of a group, and B's pattern in cells, which all threads share.
+It suits a B whose columns come in clusters: finite elements, blocks, and rows that are nearly full. A group of
+rows of A with one pattern, as the unknowns of a node have, goes through B together.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from mrmul_kernels.compiler.bits import popcount
 from mrmul_kernels.compiler.jit import Compiled, helper, inlined, kernel
-from mrmul_kernels.compiler.pointers import keep_apart, prefetch, raw
-from mrmul_kernels.compiler.semiring import add, cell_width, has_values, identity, multiply
+from mrmul_kernels.compiler.pointers import Pointer, keep_apart, prefetch, raw
+from mrmul_kernels.compiler.semiring import TypedSemiring, add, cell_width, has_values, identity, multiply
 from mrmul_kernels.compiler.simd import (
     LANES,
+    Vector,
     append_where,
     first_lanes,
     iota,
     load,
     load_spread,
     load_where,
-    popcount,
     select,
     splat,
     store,
 )
 from mrmul_kernels.csr.matrix import Csr, spread
+from mrmul_kernels.memory import Shapes
+from mrmul_kernels.spgemm.bitonic import sort_keys
+from mrmul_kernels.spgemm.esc import Esc
 from mrmul_kernels.spgemm.expand import look_ahead, prefetch_row
-from mrmul_kernels.spgemm.sorting import sort_keys
 from mrmul_kernels.spgemm.spa import LONG_ROWS
-from mrmul_kernels.spgemm.spa_flags import MARKS, find_marks, range_to_scan
+from mrmul_kernels.spgemm.spa_flags import FLAGS, find_flags, range_to_scan
 
 MOST_CELLS = 2**22
 _GROUP = 8
 
 
-class Cells(NamedTuple):
+class CompressedSpa(NamedTuple):
+    """One thread's sums for a group of rows, and B's compressed pattern, which all threads share."""
+
     sums: np.ndarray
     """For each cell, the sums of each row of the group."""
-    seen: np.ndarray
+    flags: np.ndarray
     """For each cell, the mask of its columns that the group has met."""
     listed: np.ndarray
     most_rows: int
@@ -55,14 +59,14 @@ def most_rows(columns: int, nnz: int) -> int:
     return max(1, min(_GROUP, max(nnz // 4, 2**18) // (columns + 1)))
 
 
-def cells_arrays(dtype: np.dtype, columns: int, width: int, rows: int) -> list[tuple[int, Any]]:
-    """The length and type of each array that a thread has to itself."""
-    cells = columns // width + 2 * MARKS
-    return [(cells * width * rows, dtype), (cells, np.uint8), (cells, np.int32)]
+def compressed_spa_arrays(dtype: np.dtype, columns: int, width: int, rows: int) -> Shapes:
+    """The arrays of a `CompressedSpa` that a thread has to itself."""
+    cells = columns // width + 2 * FLAGS
+    return {"sums": (cells * width * rows, dtype), "flags": (cells, np.uint8), "listed": (cells, np.int32)}
 
 
 @inlined
-def same_columns(indptr: Any, indices: Any, row: int, other: int) -> bool:
+def same_columns(indptr: Pointer, indices: Pointer, row: int, other: int) -> bool:
     """Whether two rows have one pattern."""
     start, length, distance = indptr[row], indptr[row + 1] - indptr[row], indptr[other] - indptr[row]
     if indptr[other + 1] - indptr[other] != length:
@@ -75,10 +79,9 @@ def same_columns(indptr: Any, indices: Any, row: int, other: int) -> bool:
 
 
 @kernel
-def pack_cells(
-    indptr: Any, indices: Any, width: int, pattern: Any, extents: Any, first: int, stop: int
-) -> None:
-    """Write the cells of rows first..stop of B, from where their entries start, so that threads never meet."""
+def pack_cells(indptr: np.ndarray, indices: np.ndarray, width: int, pattern: np.ndarray, extents: np.ndarray,
+               first: int, stop: int) -> None:  # fmt: skip
+    """Compress rows first..stop of B into cells. They go where the rows' entries start, so threads never meet."""
     pointers, columns, packed = raw(indptr), raw(indices), raw(pattern)
     shift = popcount(width - 1)
     last = pointers[first] - pointers[0] - 1
@@ -102,7 +105,7 @@ def pack_cells(
 def sample_fill(a: Csr, b: Csr, width: int, samples: int) -> float:
     """The mean number of columns in a cell, over the rows of B that some evenly spread entries of A meet."""
     start, count = a.indptr[0], a.indptr[-1] - a.indptr[0]
-    terms = updates = 0.0
+    flops = updates = 0.0
     for sample in range(samples):
         inner = a.indices[start + spread(sample, count)]
         length = b.indptr[inner + 1] - b.indptr[inner]
@@ -111,27 +114,24 @@ def sample_fill(a: Csr, b: Csr, width: int, samples: int) -> float:
         cells = 1
         for at in range(first + 1, first + looked):
             cells += (b.indices[at] ^ b.indices[at - 1]) >= width
-        terms += length
+        flops += length
         updates += length * cells / max(looked, 1)
-    return max(terms, 1.0) / max(updates, 1.0)
+    return max(flops, 1.0) / max(updates, 1.0)
 
 
 @inlined
-def add_to_cell(semiring: Any, sums: Any, at: int, mask: int, terms: Any) -> None:
+def add_to_cell(semiring: TypedSemiring, sums: Pointer, at: int, mask: int, products: Vector) -> None:
     """Add the lanes in `mask` to the cell at sums[at]."""
     if has_values(semiring):
-        # Masking the terms, and not the store, lets the next load take its value from this store.
+        # Masking the products, and not the store, lets the next load take its value from this store.
         width = cell_width(semiring)
-        store(
-            sums,
-            at,
-            add(semiring, load(sums, at, width), select(mask, terms, splat(identity(semiring), width))),
-        )
+        masked = select(mask, products, splat(identity(semiring), width))
+        store(sums, at, add(semiring, load(sums, at, width), masked))
 
 
 @inlined
-def take_cell(semiring: Any, sums: Any, at: int) -> Any:
-    """The cell at sums[at], which starts afresh."""
+def take_cell(semiring: TypedSemiring, sums: Pointer, at: int) -> Vector:
+    """Return the cell at sums[at], and reset it to the identity."""
     width = cell_width(semiring)
     totals = load(sums, at, width)
     if not has_values(semiring):
@@ -142,61 +142,60 @@ def take_cell(semiring: Any, sums: Any, at: int) -> Any:
 
 def _scatterer(lists: bool, grouped: bool) -> Compiled:
     @helper
-    def scatter(dense: Any, semiring: Any, a: Any, b: Any, row: int, rows: int) -> int:
+    def scatter(spa: CompressedSpa, semiring: TypedSemiring, a: Csr, b: Csr, row: int, rows: int) -> int:
+        """spa.sums ⊕= A[row : row + rows]·B, for rows with one pattern. Returns how many cells it listed."""
         keep_apart()
         first, stop, width = a.indptr[row], a.indptr[row + 1], cell_width(semiring)
         count, distance, rows = 0, look_ahead(a, stop, 3), rows if grouped else 1
         for entry in range(first, stop):
-            prefetch(dense.pattern, dense.extents[2 * a.indices[entry + distance]])
+            prefetch(spa.pattern, spa.extents[2 * a.indices[entry + distance]])
             prefetch_row(semiring, a, b, entry, distance, 32, False)
             inner, scale = a.indices[entry], a.values[entry]
             start = b.indptr[inner]
-            for at in range(dense.extents[2 * inner], dense.extents[2 * inner + 1]):
-                cell, mask = dense.pattern[at] >> 8, dense.pattern[at] & 255
-                seen = dense.seen[cell]
+            for at in range(spa.extents[2 * inner], spa.extents[2 * inner + 1]):
+                cell, mask = spa.pattern[at] >> 8, spa.pattern[at] & 255
+                met = spa.flags[cell]
                 if lists:
-                    dense.listed[count] = cell
-                    count += seen == 0
-                dense.seen[cell] = seen | mask
+                    spa.listed[count] = cell
+                    count += met == 0
+                spa.flags[cell] = met | mask
                 values = load_spread(b.values, start, mask, splat(scale, width))
-                add_to_cell(
-                    semiring, dense.sums, cell * rows * width, mask, multiply(semiring, scale, values)
-                )
+                add_to_cell(semiring, spa.sums, cell * rows * width, mask, multiply(semiring, scale, values))
                 for member in range(1, _GROUP):
                     if member == rows:
                         break
-                    terms = multiply(semiring, a.values[entry + member * (stop - first)], values)
-                    add_to_cell(semiring, dense.sums, (cell * rows + member) * width, mask, terms)
+                    products = multiply(semiring, a.values[entry + member * (stop - first)], values)
+                    add_to_cell(semiring, spa.sums, (cell * rows + member) * width, mask, products)
                 start += popcount(mask)
         return count
 
     return scatter
 
 
-_list_group, _mark_group = _scatterer(lists=True, grouped=True), _scatterer(lists=False, grouped=True)
-_mark_row = _scatterer(lists=False, grouped=False)
+_list_group, _flag_group = _scatterer(lists=True, grouped=True), _scatterer(lists=False, grouped=True)
+_flag_row = _scatterer(lists=False, grouped=False)
 
 
-@LONG_ROWS.of(Cells)
-def _rows(dense: Any, semiring: Any, a: Any, b: Any, row: int, stop: int, terms: int, expected: int, sorter: Any,
-          out: Any, end: int) -> Any:  # fmt: skip
+@LONG_ROWS.of(CompressedSpa)
+def _rows(spa: CompressedSpa, semiring: TypedSemiring, a: Csr, b: Csr, row: int, stop: int, flops: int,
+          expected: int, esc: Esc, out: Csr, end: int) -> tuple[int, int]:  # fmt: skip
     width, rows = cell_width(semiring), 1
-    while rows < min(stop - row, dense.most_rows) and same_columns(a.indptr, a.indices, row, row + rows):
+    while rows < min(stop - row, spa.most_rows) and same_columns(a.indptr, a.indices, row, row + rows):
         rows += 1
-    low, high = range_to_scan(a, b, row, width, terms // 2 + expected // 2)
+    low, high = range_to_scan(a, b, row, width, flops // 2 + expected // 2)
     if high:
         if rows > 1:
-            _mark_group(dense, semiring, a, b, row, rows)
+            _flag_group(spa, semiring, a, b, row, rows)
         else:
-            _mark_row(dense, semiring, a, b, row, rows)
-        count = find_marks(dense.seen, low, high, dense.listed, 0, False)
+            _flag_row(spa, semiring, a, b, row, rows)
+        count = find_flags(spa.flags, low, high, spa.listed, 0, False)
     else:
-        count = _list_group(dense, semiring, a, b, row, rows)
-        sort_keys(dense.listed, dense.listed, 0, count)
+        count = _list_group(spa, semiring, a, b, row, rows)
+        sort_keys(spa.listed, spa.listed, 0, count)
     for member in range(rows):
         for at in range(count):
-            cell = dense.listed[at]
-            mask, totals = dense.seen[cell], take_cell(semiring, dense.sums, (cell * rows + member) * width)
+            cell = spa.listed[at]
+            mask, totals = spa.flags[cell], take_cell(semiring, spa.sums, (cell * rows + member) * width)
             if has_values(semiring):
                 append_where(out.values, end, totals, mask)
             else:
@@ -204,5 +203,5 @@ def _rows(dense: Any, semiring: Any, a: Any, b: Any, row: int, stop: int, terms:
             end = append_where(out.indices, end, iota(width) + cell * width, mask)
         out.indptr[row + member + 1] = end
     for at in range(count):
-        dense.seen[dense.listed[at]] = 0
+        spa.flags[spa.listed[at]] = 0
     return row + rows, end

@@ -1,27 +1,32 @@
-"""Expand, sort, merge: the accumulator for short rows, whatever the width of the result.
+"""ESC (expand, sort, compress): the accumulator for short rows, whatever the width of the result.
 
-It takes a batch of rows at once, and only the sort works row by row. Its workspace is a few arrays of one
-batch's length.
+One expansion takes many rows, and only the sort, by bitonic networks, works row by row.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from mrmul_kernels.compiler.bits import popcount
 from mrmul_kernels.compiler.jit import helper, inlined
-from mrmul_kernels.compiler.pointers import length_of, opaque
-from mrmul_kernels.compiler.semiring import add, has_identity, has_values, identity
-from mrmul_kernels.compiler.simd import LANES, append_where, first_lanes, iota, load, popcount, slide, store
-from mrmul_kernels.spgemm.bitonic import sort_8, sort_16
-from mrmul_kernels.spgemm.expand import BATCH, expand_4, expand_8, expand_16, prefetch_row, suits_8
-from mrmul_kernels.spgemm.sorting import BLOCK, sort_keys
+from mrmul_kernels.compiler.networks import sort_8, sort_16
+from mrmul_kernels.compiler.pointers import Pointer, length_of, opaque
+from mrmul_kernels.compiler.semiring import Scalar, TypedSemiring, add, has_identity, has_values, identity
+from mrmul_kernels.compiler.simd import LANES, append_where, first_lanes, iota, load, slide, store
+from mrmul_kernels.csr.matrix import Csr
+from mrmul_kernels.memory import Shapes
+from mrmul_kernels.spgemm.bitonic import BLOCK, sort_keys
+from mrmul_kernels.spgemm.expand import MOST_EXPANDED, expand_4, expand_8, expand_16, prefetch_row, suits_8
 
 
-class Sorter(NamedTuple):
+class Esc(NamedTuple):
+    """The workspace for one expansion."""
+
     keys: np.ndarray
-    terms: np.ndarray
+    """For each intermediate product: its column · 2^bits + its index in `products`."""
+    products: np.ndarray
     ordered: np.ndarray
     starts_row: np.ndarray
     heads: np.ndarray
@@ -30,67 +35,71 @@ class Sorter(NamedTuple):
     small: np.ndarray
     others: np.ndarray
     bits: int
-    """The low bits of a key, which number the terms of a batch."""
 
 
-def sorter_arrays(dtype: np.dtype, terms: int) -> list[tuple[int, Any]]:
-    """The length and type of each array of a `Sorter` for batches of up to this many terms."""
-    size = min(terms, BATCH) + BLOCK + LANES
-    return [(size, np.int32), (size, dtype), (size, np.int32), (size, np.uint8), (size // LANES, np.int32),
-            (size, np.int32), (size // 8, np.int32), (size // LANES, np.int32)]  # fmt: skip
+def esc_arrays(dtype: np.dtype, flops: int) -> Shapes:
+    """The arrays of an `Esc` for a product of this many flops."""
+    size = min(flops, MOST_EXPANDED) + BLOCK + LANES
+    return {
+        **dict.fromkeys(("keys", "ordered", "repeats"), (size, np.int32)),
+        **dict.fromkeys(("heads", "others"), (size // LANES, np.int32)),
+        "products": (size, dtype),
+        "starts_row": (size, np.uint8),
+        "small": (size // 8, np.int32),
+    }
 
 
 def arrival_bits(columns: int) -> int:
     """How many bits a key has left beside its column."""
-    return min(32 - max(columns - 1, 1).bit_length(), BATCH.bit_length() - 1)
+    return min(32 - max(columns - 1, 1).bit_length(), MOST_EXPANDED.bit_length() - 1)
 
 
 @helper
-def sort_rows(sorter: Any, semiring: Any, a: Any, b: Any, work: Any, first: int, stop: int, count: int,
-              out: Any, end: int) -> int:  # fmt: skip
-    """Append rows first..stop of AB, which have `count` terms in all, to `out` at `end`."""
+def esc_rows(esc: Esc, semiring: TypedSemiring, a: Csr, b: Csr, row_flops: Pointer, first: int, stop: int,
+             count: int, out: Csr, end: int) -> int:  # fmt: skip
+    """Append A[first:stop]·B, which takes `count` flops, to `out` at `end`, and return the new end."""
     entry, last = a.indptr[first], a.indptr[stop]
     if 4 * count < 13 * (last - entry):
-        expand_4(semiring, a, b, entry, last, sorter.keys, sorter.terms)
+        expand_4(semiring, a, b, entry, last, esc.keys, esc.products)
     elif suits_8(count, last - entry):
-        expand_8(semiring, a, b, entry, last, sorter.keys, sorter.terms)
+        expand_8(semiring, a, b, entry, last, esc.keys, esc.products)
     else:
-        expand_16(semiring, a, b, entry, last, sorter.keys, sorter.terms)
-    _sort_each_row(sorter, semiring, a, b, work, first, stop, count)
-    made = _find_entries(sorter, count, out.indices, end)
-    _sum_terms(sorter, semiring, made, count - made, out.values, end)
+        expand_16(semiring, a, b, entry, last, esc.keys, esc.products)
+    _sort_each_row(esc, semiring, a, b, row_flops, first, stop, count)
+    made = _compress(esc, count, out.indices, end)
+    _sum_products(esc, semiring, made, count - made, out.values, end)
     at = 0
     for row in range(first, stop):
-        at += work[row]
-        heads = sorter.heads[at >> 4]
+        at += row_flops[row]
+        heads = esc.heads[at >> 4]
         out.indptr[row + 1] = end + (heads >> 16) + popcount(heads & first_lanes(at & 15, LANES))
     return end + made
 
 
 @inlined
 def _sort_each_row(
-    sorter: Any, semiring: Any, a: Any, b: Any, work: Any, first: int, stop: int, count: int
+    esc: Esc, semiring: TypedSemiring, a: Csr, b: Csr, row_flops: Pointer, first: int, stop: int, count: int
 ) -> None:
-    """Rows are listed by length first, and sorted one list after another, so that no branch depends on it."""
-    tiny, small, others = sorter.repeats, sorter.small, sorter.others
+    """Sort each row's keys into `ordered`. Rows are listed by length first, so that no branch depends on it."""
+    tiny, small, others = esc.repeats, esc.small, esc.others
     at = tiny_rows = small_rows = other_rows = 0
     for row in range(first, stop):
-        length = work[row]
-        sorter.starts_row[at] = 1
+        length = row_flops[row]
+        esc.starts_row[at] = 1
         tiny[tiny_rows] = small[small_rows] = others[other_rows] = at << 16 | length
         tiny_rows += (length > 1) & (length <= 8)
         small_rows += (length > 8) & (length <= 16)
         other_rows += length > 16
         at += length
     for at in range(0, count, LANES):
-        keys = (load(sorter.keys, at, LANES) << sorter.bits) + (iota(LANES) + at)
-        store(sorter.keys, at, keys)
-        store(sorter.ordered, at, keys)
+        keys = (load(esc.keys, at, LANES) << esc.bits) + (iota(LANES) + at)
+        store(esc.keys, at, keys)
+        store(esc.ordered, at, keys)
     for listed in range(tiny_rows):
-        sort_8(sorter.ordered, tiny[listed] >> 16, sorter.keys, tiny[listed] >> 16, tiny[listed] & 0xFFFF)
+        sort_8(esc.ordered, tiny[listed] >> 16, esc.keys, tiny[listed] >> 16, tiny[listed] & 0xFFFF)
     for listed in range(small_rows):
-        sort_16(sorter.ordered, small[listed] >> 16, sorter.keys, small[listed] >> 16, small[listed] & 0xFFFF)
-    # Sorting leaves the memory idle, so it fetches the next batch's rows of B.
+        sort_16(esc.ordered, small[listed] >> 16, esc.keys, small[listed] >> 16, small[listed] & 0xFFFF)
+    # Sorting leaves the memory idle, so it fetches the next expansion's rows of B.
     entry, entries = a.indptr[stop], a.indptr[stop] - a.indptr[first]
     share = (
         entries
@@ -103,45 +112,51 @@ def _sort_each_row(
             prefetch_row(semiring, a, b, opaque(entry), 0, length_of_b, True)
             entry += 1
         start, length = others[listed] >> 16, others[listed] & 0xFFFF
-        sort_keys(sorter.ordered, sorter.keys, start, length)
+        sort_keys(esc.ordered, esc.keys, start, length)
 
 
 @inlined
-def _find_entries(sorter: Any, count: int, indices: Any, end: int) -> int:
-    """Write each entry's column. Its first term goes in `keys`, and further terms in `repeats`."""
+def _compress(esc: Esc, count: int, indices: Pointer, end: int) -> int:
+    """Write each entry's column, and return how many entries there are.
+
+    The index of an entry's first intermediate product goes in `keys`, and those of the others in `repeats`.
+    """
     made = repeats = 0
     last = iota(LANES)
-    arrival = (1 << sorter.bits) - 1
+    arrival = (1 << esc.bits) - 1
     for at in range(0, count + 1, LANES):
-        keys = load(sorter.ordered, at, LANES)
-        flags = load(sorter.starts_row, at, LANES)
-        store(sorter.starts_row, at, flags ^ flags)
+        keys = load(esc.ordered, at, LANES)
+        row_starts = load(esc.starts_row, at, LANES)
+        store(esc.starts_row, at, row_starts ^ row_starts)
         inside = first_lanes(count - at, LANES)
-        heads = (((keys ^ slide(last, keys)) >> sorter.bits != 0) | (flags != 0)) & inside
-        sorter.heads[at >> 4] = made << 16 | heads
-        append_where(indices, end + made, keys >> sorter.bits, heads)
-        made = append_where(sorter.keys, made, keys & arrival, heads)
+        heads = (((keys ^ slide(last, keys)) >> esc.bits != 0) | (row_starts != 0)) & inside
+        esc.heads[at >> 4] = made << 16 | heads
+        append_where(indices, end + made, keys >> esc.bits, heads)
+        made = append_where(esc.keys, made, keys & arrival, heads)
         placed = ((iota(LANES) + at) << 16) + (keys & arrival)
-        repeats = append_where(sorter.repeats, repeats, placed, inside & ~heads)
+        repeats = append_where(esc.repeats, repeats, placed, inside & ~heads)
         last = keys
     return made
 
 
 @inlined
-def first_sum(semiring: Any, term: Any) -> Any:
-    """The sum of one term."""
-    return add(semiring, identity(semiring), term) if has_identity(semiring) else term
+def first_sum(semiring: TypedSemiring, product: Scalar) -> Scalar:
+    """identity ⊕ product: the sum of one intermediate product."""
+    return add(semiring, identity(semiring), product) if has_identity(semiring) else product
 
 
 @inlined
-def _sum_terms(sorter: Any, semiring: Any, made: int, repeats: int, values: Any, end: int) -> None:
+def _sum_products(
+    esc: Esc, semiring: TypedSemiring, made: int, repeats: int, values: Pointer, end: int
+) -> None:
+    """Sum each entry's intermediate products into `values`, in rising k."""
     for entry in range(made):
-        values[end + entry] = first_sum(semiring, sorter.terms[sorter.keys[entry]])
+        values[end + entry] = first_sum(semiring, esc.products[esc.keys[entry]])
     if has_values(semiring):
         # A repeat's entry is its place among the keys, less the repeats up to it.
         for at in range(0, repeats, LANES):
-            store(sorter.repeats, at, load(sorter.repeats, at, LANES) + (((iota(LANES) + at) ^ -1) << 16))
+            store(esc.repeats, at, load(esc.repeats, at, LANES) + (((iota(LANES) + at) ^ -1) << 16))
         for at in range(repeats):
-            placed = sorter.repeats[at]
+            placed = esc.repeats[at]
             to = end + (placed >> 16)
-            values[to] = add(semiring, values[to], sorter.terms[placed & 0xFFFF])
+            values[to] = add(semiring, values[to], esc.products[placed & 0xFFFF])

@@ -1,22 +1,21 @@
-"""Counting a product's multiply-adds, and cutting its rows into spans of about equal work."""
+"""Counting a product's flops (multiply-adds), and cutting its rows into chunks of about equal flops."""
 
 from __future__ import annotations
 
-from typing import Any
+import numpy as np
 
 from mrmul_kernels.compiler.jit import kernel
 from mrmul_kernels.compiler.pointers import raw
 
 WINDOW = 1024
-"""The items of scratch that `count_work` needs, less one."""
+"""The items of scratch that `count_row_flops` needs, less one."""
 _ROW_OVERHEAD = 4
 
 
 @kernel
-def count_work(
-    indptr: Any, indices: Any, b_indptr: Any, running: Any, work: Any, first: int, stop: int
-) -> int:
-    """work[i] = Σ nnz(B[k, :]) over the entries (i, k) of A, for rows first..stop. Returns their sum.
+def count_row_flops(indptr: np.ndarray, indices: np.ndarray, b_indptr: np.ndarray, running: np.ndarray,
+                    row_flops: np.ndarray, first: int, stop: int) -> int:  # fmt: skip
+    """row_flops[i] = Σ nnz(B[k, :]) over the entries (i, k) of A, for rows first..stop. Returns their sum.
 
     It takes differences of a running sum, because a loop for each short row would mispredict its end.
     """
@@ -31,7 +30,7 @@ def count_work(
             sums[at - base + 1] = total
         while row < stop and pointers[row + 1] <= end:
             after_row = sums[pointers[row + 1] - base]
-            raw(work)[row] = after_row - before_row
+            raw(row_flops)[row] = after_row - before_row
             before_row = after_row
             row += 1
         base = end
@@ -39,13 +38,13 @@ def count_work(
 
 
 @kernel
-def cut_spans(work: Any, columns: int, target: int, cuts: Any, room: Any) -> int:
-    """Cut rows into spans of about `target` work, and return how many there are.
+def cut_spans(row_flops: np.ndarray, columns: int, target: int, cuts: np.ndarray, bounds: np.ndarray) -> int:
+    """Cut rows into chunks of about `target` flops, and return how many there are.
 
-    Span s is rows cuts[s]..cuts[s + 1], and makes at most room[s + 1] - room[s] entries.
+    Chunk c is rows cuts[c]..cuts[c + 1], and its nnz bound is bounds[c + 1] - bounds[c].
     """
-    rows, spans, row = work.size, 0, 0
-    cuts[0] = room[0] = 0
+    rows, chunks, row = row_flops.size, 0, 0
+    cuts[0] = bounds[0] = 0
     stride = 1
     while row < rows:
         cost = entries = 0
@@ -54,19 +53,19 @@ def cut_spans(work: Any, columns: int, target: int, cuts: Any, room: Any) -> int
             stop = min(row + stride, rows)
             more = fits = 0
             for each in range(row, stop):
-                more += raw(work)[each] + _ROW_OVERHEAD
-                fits += min(raw(work)[each], columns)
+                more += raw(row_flops)[each] + _ROW_OVERHEAD
+                fits += min(raw(row_flops)[each], columns)
             if stride > 1 and more > target:
                 stride = 1
                 continue
             row, cost, entries = stop, cost + more, entries + fits
         # Where rows are short, take them many at a time.
         stride = max(1, (row - first) // 8)
-        spans += 1
-        cuts[spans], room[spans] = row, room[spans - 1] + entries
-    return spans
+        chunks += 1
+        cuts[chunks], bounds[chunks] = row, bounds[chunks - 1] + entries
+    return chunks
 
 
-def most_spans(rows: int, work: int, target: int) -> int:
+def most_spans(rows: int, flops: int, target: int) -> int:
     """An upper bound on what `cut_spans` returns."""
-    return min(rows, (work + _ROW_OVERHEAD * rows) // target + 1)
+    return min(rows, (flops + _ROW_OVERHEAD * rows) // target + 1)

@@ -1,20 +1,21 @@
-"""Choosing an accumulator for each row."""
+"""The hybrid accumulator, which chooses between ESC and a SPA row by row, and the interface of all of them."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mrmul_kernels.compiler.jit import helper, inlined
-from mrmul_kernels.compiler.pointers import Method, copy, opaque
-from mrmul_kernels.compiler.semiring import multiply
-from mrmul_kernels.spgemm.compressed_spa import Cells
-from mrmul_kernels.spgemm.esc import Sorter, first_sum, sort_rows
-from mrmul_kernels.spgemm.spa import LONG_ROWS, Columns
+from mrmul_kernels.compiler.jit import Method, helper, inlined
+from mrmul_kernels.compiler.pointers import Pointer, copy, opaque
+from mrmul_kernels.compiler.semiring import TypedSemiring, multiply
+from mrmul_kernels.csr.matrix import Csr
+from mrmul_kernels.spgemm.compressed_spa import CompressedSpa
+from mrmul_kernels.spgemm.esc import Esc, esc_rows, first_sum
+from mrmul_kernels.spgemm.spa import LONG_ROWS, Spa
 
 ROWS = Method()
-"""(accumulator, semiring, a, b, work, first, stop, out, end): append rows first..stop of AB to `out` at `end`.
+"""(accumulator, semiring, a, b, row_flops, first, stop, out, end): append A[first:stop]·B to `out` at `end`.
 
 It sets out.indptr[first + 1 : stop + 1], returns the new end, and may write up to SLACK items past it.
 """
@@ -23,25 +24,26 @@ multiply_rows, _long_rows = ROWS.call, LONG_ROWS.call
 _ALWAYS_SORTED = 32
 
 
-class General(NamedTuple):
-    """Sorts short rows in batches, and gives each long one to a dense accumulator."""
+class Hybrid(NamedTuple):
+    """Gives short rows to ESC, many at a time, and each long one to a SPA."""
 
-    sorter: Sorter
-    dense: Columns | Cells
+    esc: Esc
+    spa: Spa | CompressedSpa
     recent: np.ndarray
-    """The terms and the entries of recent rows. Their ratio predicts the next row's."""
+    """The flops and the entries of recent rows. Their ratio predicts the next row's."""
     longest_sorted: int
-    """Up to this many terms, sorting wins where few of them share a column."""
+    """Up to this many flops, ESC wins where few of them share a column."""
 
 
 @inlined
-def _is_copy(a: Any, work: Any, row: int) -> bool:
-    """Whether a row of AB is a multiple of one long row of B, and so is in order already."""
-    return work[row] > _ALWAYS_SORTED and a.indptr[opaque(row) + 1] - a.indptr[row] == 1
+def _is_copy(a: Csr, row_flops: Pointer, row: int) -> bool:
+    """Whether a row of A·B is a multiple of one long row of B, and so is in order already."""
+    return row_flops[row] > _ALWAYS_SORTED and a.indptr[opaque(row) + 1] - a.indptr[row] == 1
 
 
 @helper
-def _copy_row(semiring: Any, a: Any, b: Any, row: int, out: Any, end: int) -> int:
+def _copy_row(semiring: TypedSemiring, a: Csr, b: Csr, row: int, out: Csr, end: int) -> int:
+    """Append a(row,k) ⊗ B[k], for a row of A with one entry."""
     inner, scale = a.indices[a.indptr[row]], a.values[a.indptr[row]]
     start, length = b.indptr[inner], b.indptr[inner + 1] - b.indptr[inner]
     copy(out.indices, end, b.indices, start, length)
@@ -51,34 +53,37 @@ def _copy_row(semiring: Any, a: Any, b: Any, row: int, out: Any, end: int) -> in
     return end + length
 
 
-@ROWS.of(General)
-def _rows(
-    general: Any, semiring: Any, a: Any, b: Any, work: Any, first: int, stop: int, out: Any, end: int
-) -> int:
-    batch = 1 << general.sorter.bits
-    terms, entries = general.recent[0], general.recent[1]
+@ROWS.of(Hybrid)
+def _rows(hybrid: Hybrid, semiring: TypedSemiring, a: Csr, b: Csr, row_flops: Pointer, first: int, stop: int,
+          out: Csr, end: int) -> int:  # fmt: skip
+    capacity = 1 << hybrid.esc.bits
+    flops, entries = hybrid.recent[0], hybrid.recent[1]
     row = first
     while row < stop:
-        limit = min(batch, general.longest_sorted if 8 * entries >= 5 * terms else _ALWAYS_SORTED)
+        limit = min(capacity, hybrid.longest_sorted if 8 * entries >= 5 * flops else _ALWAYS_SORTED)
         began, count, after = end, 0, row
-        while after < stop and work[after] <= min(limit, batch - count) and not _is_copy(a, work, after):
-            count += work[after]
+        while (
+            after < stop
+            and row_flops[after] <= min(limit, capacity - count)
+            and not _is_copy(a, row_flops, after)
+        ):
+            count += row_flops[after]
             after += 1
         if after > row:
-            end = sort_rows(general.sorter, semiring, a, b, work, row, after, count, out, end)
-        elif _is_copy(a, work, row):
+            end = esc_rows(hybrid.esc, semiring, a, b, row_flops, row, after, count, out, end)
+        elif _is_copy(a, row_flops, row):
             row, end = row + 1, _copy_row(semiring, a, b, row, out, end)
             continue
         else:
-            expected = min(b.columns, np.int64(work[row] * ((entries + 1) / (terms + 1))))
+            expected = min(b.columns, np.int64(row_flops[row] * ((entries + 1) / (flops + 1))))
             after, end = _long_rows(
-                general.dense, semiring, a, b, row, stop, work[row], expected, general.sorter, out, end
+                hybrid.spa, semiring, a, b, row, stop, row_flops[row], expected, hybrid.esc, out, end
             )
-            count = work[row] * (after - row)
+            count = row_flops[row] * (after - row)
         # Each step counts alike, so that one huge row does not speak for the many after it.
         weight = 1024 / (count + 1024)
-        terms += count * weight - terms / 16
+        flops += count * weight - flops / 16
         entries += (end - began) * weight - entries / 16
         row = after
-    general.recent[0], general.recent[1] = terms, entries
+    hybrid.recent[0], hybrid.recent[1] = flops, entries
     return end

@@ -1,19 +1,20 @@
-"""Counting what each reducer key of a grid receives and does."""
+"""Counting the entries that each reducer key of a grid receives, and its flops."""
 
 from __future__ import annotations
 
-from typing import Any
+import numpy as np
 
 from mrmul_kernels.compiler.jit import inlined, kernel
-from mrmul_kernels.compiler.pointers import length_of, opaque, raw
+from mrmul_kernels.compiler.pointers import Pointer, length_of, opaque, raw
 from mrmul_kernels.csr.matrix import Csr, find_column
+from mrmul_kernels.csr.rearrange import mark_values
 
-FROM_A, FROM_B, WORK, NEAR_A, NEAR_B = range(5)
+FROM_A, FROM_B, FLOPS, NEAR_A, NEAR_B = range(5)
 MEASURES = 5
 
 
 @kernel
-def count_by_band(indptr: Any, indices: Any, cuts: Any, result: Csr) -> None:
+def count_by_band(indptr: np.ndarray, indices: np.ndarray, cuts: np.ndarray, result: Csr) -> None:
     """result[k, y] = the entries of row k in columns cuts[y]..cuts[y + 1]."""
     rows, columns, out = raw(indptr), raw(indices), raw(result)
     end = out.indptr[0] = 0
@@ -28,8 +29,11 @@ def count_by_band(indptr: Any, indices: Any, cuts: Any, result: Csr) -> None:
 
 
 @inlined
-def _count_inner(inner: Any, start: int, stop: int, times: Any) -> Any:
-    """Count how often each inner index occurs. Returns whether to go through all, and else through these."""
+def _count_inner(inner: Pointer, start: int, stop: int, times: Pointer) -> tuple[bool, int]:
+    """times[k] += how often k occurs in inner[start:stop].
+
+    Returns whether it is quicker to visit all of `times` than these entries, and how many steps that takes.
+    """
     for at in range(start, stop):
         times[inner[at]] += 1
     is_dense = 2 * (stop - start) > length_of(times)
@@ -37,9 +41,10 @@ def _count_inner(inner: Any, start: int, stop: int, times: Any) -> Any:
 
 
 @kernel
-def count_partners(inner: Any, starts: Any, b: Csr, inner_bands: Any, weights: Any, homes: Any, owners: Any,
-                   zeros: Any, loads: Any) -> None:  # fmt: skip
-    """loads[x, z, y, :] += the entries that meet a partner at key (x, y, z), and its multiply-adds.
+def count_partners(inner: np.ndarray, starts: np.ndarray, b: Csr, inner_bands: np.ndarray | None,
+                   weights: np.ndarray | None, homes: np.ndarray | None, owners: np.ndarray,
+                   zeros: np.ndarray, loads: np.ndarray) -> None:  # fmt: skip
+    """loads[x, z, y, :] += the entries that meet a partner at key (x, y, z), and its flops.
 
     Row band x of A has the inner indices inner[starts[x] : starts[x + 1]], and `b` is from `count_by_band`.
     Inner index k counts weights[k] times. It is near the keys with owners[x, z, y] == homes[k].
@@ -59,24 +64,47 @@ def count_partners(inner: Any, starts: Any, b: Csr, inner_bands: Any, weights: A
                 key, count = first_key + bands.indices[partner], bands.values[partner]
                 sums[key * MEASURES + FROM_A] += each
                 sums[key * MEASURES + FROM_B] += once * count
-                sums[key * MEASURES + WORK] += each * count
+                sums[key * MEASURES + FLOPS] += each * count
                 if homes is not None and raw(owners)[key] == raw(homes)[k]:
                     sums[key * MEASURES + NEAR_A] += each
                     sums[key * MEASURES + NEAR_B] += once * count
 
 
 @kernel
-def count_row_bands(inner: Any, starts: Any, b_indptr: Any, zeros: Any, loads: Any) -> None:
+def count_row_bands(
+    inner: np.ndarray, starts: np.ndarray, b_indptr: np.ndarray, zeros: np.ndarray, loads: np.ndarray
+) -> None:
     """`count_partners` for a grid of row bands alone, whose sums can stay in registers."""
     rows, times = raw(b_indptr), raw(zeros)
     for x in range(starts.size - 1):
-        from_a = from_b = work = 0
+        from_a = from_b = flops = 0
         is_dense, steps = _count_inner(raw(inner), starts[x], starts[x + 1], times)
         for step in range(steps):
             k = opaque(step if is_dense else raw(inner)[starts[x] + step])
             length, each = rows[k + 1] - rows[k], times[k]
             from_a += each * (length > 0)
             from_b += length * (each > 0)
-            work += each * length
+            flops += each * length
             times[k] = 0
-        loads[x, 0, 0, FROM_A], loads[x, 0, 0, FROM_B], loads[x, 0, 0, WORK] = from_a, from_b, work
+        loads[x, 0, 0, FROM_A], loads[x, 0, 0, FROM_B], loads[x, 0, 0, FLOPS] = from_a, from_b, flops
+
+
+@kernel
+def count_one_key(a: Csr, b_indptr: np.ndarray, marks: np.ndarray) -> tuple[int, int]:
+    """(from_a, from_b) for a grid of one key: the entries of A and of B that meet a partner in A·B.
+
+    `marks` is a zeroed byte for each row of B. It is left set at the rows that A names.
+    """
+    inner, rows, named = raw(a.indices), raw(b_indptr), raw(marks)
+    start, stop = raw(a.indptr)[0], raw(a.indptr)[a.indptr.size - 1]
+    mark_values(a.indices[start:stop], marks)
+    from_a, from_b, named_empty = stop - start, 0, 0
+    for k in range(b_indptr.size - 1):
+        length = rows[k + 1] - rows[k]
+        from_b += length * (named[k] != 0)
+        named_empty |= (named[k] != 0) & (length == 0)
+    if named_empty:
+        for at in range(start, stop):
+            k = opaque(inner[at])
+            from_a -= rows[k + 1] == rows[k]
+    return from_a, from_b

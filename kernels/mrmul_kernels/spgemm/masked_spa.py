@@ -1,19 +1,17 @@
-"""The accumulator for a product under a mask: only terms that land in the mask are summed.
-
-Its workspace is an index for each column, and a value and a byte for each entry of the mask's longest row.
-"""
+"""The SPA for masked SpGEMM. It sums only the hits: the intermediate products that land in the mask."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mrmul_kernels.compiler.jit import helper, inlined
-from mrmul_kernels.compiler.pointers import keep_apart, opaque, prefetch
-from mrmul_kernels.compiler.semiring import multiply
+from mrmul_kernels.compiler.pointers import Pointer, keep_apart, opaque, prefetch
+from mrmul_kernels.compiler.semiring import TypedSemiring, multiply
 from mrmul_kernels.compiler.simd import LANES, append_where, first_lanes, gather, iota, load_where, store
 from mrmul_kernels.csr.matrix import Csr, find_column
+from mrmul_kernels.memory import Shapes
 from mrmul_kernels.spgemm.expand import look_ahead
 from mrmul_kernels.spgemm.hybrid import ROWS
 from mrmul_kernels.spgemm.masked_intersection import LONGEST_MASK, can_match, match_row
@@ -23,98 +21,101 @@ _HITS = 512
 _STEPS_PER_SEARCH = 40
 _SHORT_ROWS_OF_B = 6
 _FIRST_PLACE = 8
-"""The places before this one take the terms that miss the mask. With only one, each would wait for the last."""
+"""The places before this one take the products that miss the mask. With only one, each would wait for the last."""
 
 
-class Masked(NamedTuple):
+class MaskedSpa(NamedTuple):
+    """An index for each column, a sum and a flag for each entry of a mask's row, and a buffer of hits."""
+
     places: np.ndarray
     """For each column, its place in `sums`, or 0."""
     sums: np.ndarray
-    seen: np.ndarray
+    flags: np.ndarray
     hit_places: np.ndarray
     hit_in_a: np.ndarray
     hit_in_b: np.ndarray
     surplus: np.ndarray
-    """By how much recent rows' terms in the mask exceed a fifth of all their terms."""
+    """By how much recent rows' flops in the mask exceed a fifth of all their flops."""
     mask: Csr
 
 
-def masked_arrays(dtype: np.dtype, columns: int) -> list[tuple[int, Any]]:
-    """The length and type of each array of a `Masked`."""
-    return [
-        *((columns + _FIRST_PLACE, kind) for kind in (np.int32, dtype, np.uint8)),
-        *[(_HITS + LANES, np.int32)] * 3,
-        (1, np.int64),
-    ]
+def masked_spa_arrays(dtype: np.dtype, columns: int) -> Shapes:
+    """The arrays of a `MaskedSpa`."""
+    size = columns + _FIRST_PLACE
+    by_column: Shapes = {"places": (size, np.int32), "sums": (size, dtype), "flags": (size, np.uint8)}
+    hits = dict.fromkeys(("hit_places", "hit_in_a", "hit_in_b"), (_HITS + LANES, np.int32))
+    return {**by_column, **hits, "surplus": (1, np.int64)}
 
 
 @inlined
-def mark_row(mask: Any, row: int, places: Any, step: int) -> None:
+def mark_row(mask: Csr, row: int, places: Pointer, step: int) -> None:
     """Give the columns of a mask's row their places (step 1), or clear them again (step 0)."""
     start = mask.indptr[row]
     for at in range(start, mask.indptr[row + 1]):
         places[opaque(mask.indices[at])] = (at - start + _FIRST_PLACE) * step
 
 
-@ROWS.of(Masked)
-def _rows(
-    masked: Any, semiring: Any, a: Any, b: Any, work: Any, first: int, stop: int, out: Any, end: int
-) -> int:
-    """`work` is not read: it gets the number of each row's terms that land in the mask."""
-    mask = masked.mask
+@ROWS.of(MaskedSpa)
+def _rows(spa: MaskedSpa, semiring: TypedSemiring, a: Csr, b: Csr, row_flops: Pointer, first: int, stop: int,
+          out: Csr, end: int) -> int:  # fmt: skip
+    """Append mask ∘ (A·B) for rows first..stop. `row_flops` is not read: it gets each row's hits."""
+    mask = spa.mask
     for row in range(first, stop):
         after, hits = end, -1
         if can_match(semiring) and mask.indptr[row + 1] - mask.indptr[row] <= LONGEST_MASK:
             after, hits = match_row(semiring, a, b, mask, row, out, end)
         if hits < 0:
-            after, hits = _row_by_places(masked, semiring, a, b, row, out, end)
-        work[row], out.indptr[row + 1], end = hits, after, after
+            after, hits = _row_by_places(spa, semiring, a, b, row, out, end)
+        row_flops[row], out.indptr[row + 1], end = hits, after, after
     return end
 
 
 @inlined
-def _row_by_places(masked: Any, semiring: Any, a: Any, b: Any, row: int, out: Any, end: int) -> Any:
-    mask, terms = masked.mask, 0
+def _row_by_places(
+    spa: MaskedSpa, semiring: TypedSemiring, a: Csr, b: Csr, row: int, out: Csr, end: int
+) -> tuple[int, int]:
+    """Append one row through the SPA, and return the new end and its hits."""
+    mask, flops = spa.mask, 0
     start, stop = mask.indptr[row], mask.indptr[row + 1]
     for entry in range(a.indptr[row], a.indptr[row + (start < stop)]):
-        terms += b.indptr[opaque(a.indices[entry]) + 1] - b.indptr[a.indices[entry]]
-    if not terms:
+        flops += b.indptr[opaque(a.indices[entry]) + 1] - b.indptr[a.indices[entry]]
+    if not flops:
         return end, 0
-    mark_row(mask, row, masked.places, 1)
-    if terms < _SHORT_ROWS_OF_B * (a.indptr[row + 1] - a.indptr[row]) or masked.surplus[0] > 0:
-        hits = _sum_every_term(masked, semiring, a, b, row)
+    mark_row(mask, row, spa.places, 1)
+    if flops < _SHORT_ROWS_OF_B * (a.indptr[row + 1] - a.indptr[row]) or spa.surplus[0] > 0:
+        hits = _sum_every_product(spa, semiring, a, b, row)
     else:
-        hits = _sum_sifted_terms(masked, semiring, a, b, row)
-    masked.surplus[0] += 5 * hits - terms - (masked.surplus[0] >> 3)
+        hits = _sum_only_hits(spa, semiring, a, b, row)
+    spa.surplus[0] += 5 * hits - flops - (spa.surplus[0] >> 3)
     for at in range(start, stop):
         place, column = at - start + _FIRST_PLACE, opaque(mask.indices[at])
-        out.indices[end], out.values[end] = column, take_sum(semiring, masked.sums, place)
-        end += masked.seen[place]
-        masked.seen[place] = masked.places[column] = 0
+        out.indices[end], out.values[end] = column, take_sum(semiring, spa.sums, place)
+        end += spa.flags[place]
+        spa.flags[place] = spa.places[column] = 0
     return end, hits
 
 
 @inlined
-def _sum_every_term(masked: Any, semiring: Any, a: Any, b: Any, row: int) -> int:
-    """For short rows of B, or a mask that lets much through. Returns how many terms land in it."""
+def _sum_every_product(spa: MaskedSpa, semiring: TypedSemiring, a: Csr, b: Csr, row: int) -> int:
+    """Sum a row without a branch, for short rows of B or a mask that lets much through. Returns the hits."""
     hits = 0
     for entry in range(a.indptr[row], a.indptr[row + 1]):
         inner, scale = a.indices[entry], a.values[entry]
         at, end = b.indptr[inner], b.indptr[inner + 1]
         while at < end:
-            place = masked.places[b.indices[at]]
+            place = spa.places[b.indices[at]]
             hits += place > 0
-            term = multiply(semiring, scale, b.values[at])
-            accumulate(semiring, masked.sums, masked.seen, max(place, at % _FIRST_PLACE), term)
+            product = multiply(semiring, scale, b.values[at])
+            accumulate(semiring, spa.sums, spa.flags, max(place, at % _FIRST_PLACE), product)
             at = opaque(at + 1)
     return hits
 
 
 @helper
-def _sum_sifted_terms(masked: Any, semiring: Any, a: Any, b: Any, row: int) -> int:
-    """Find the terms that land in the mask before multiplying any, and return how many there are."""
+def _sum_only_hits(spa: MaskedSpa, semiring: TypedSemiring, a: Csr, b: Csr, row: int) -> int:
+    """Sum a row by finding its hits before multiplying any, and return how many there are."""
     keep_apart()
-    wanted, last_wanted = masked.mask.indptr[row], masked.mask.indptr[row + 1]
+    wanted, last_wanted = spa.mask.indptr[row], spa.mask.indptr[row + 1]
     first, stop = a.indptr[row], a.indptr[row + 1]
     hits, total, distance = 0, 0, look_ahead(a, stop, 6)
     for entry in range(first, stop):
@@ -124,30 +125,29 @@ def _sum_sifted_terms(masked: Any, semiring: Any, a: Any, b: Any, row: int) -> i
         searches = (last_wanted - wanted) * _STEPS_PER_SEARCH < end - start
         for step in range(last_wanted - wanted if searches else -(-(end - start) // LANES)):
             if searches:
-                column = masked.mask.indices[wanted + step]
+                column = spa.mask.indices[wanted + step]
                 at = min(find_column(b.indices, start, end, column), end - 1)
-                masked.hit_places[hits], masked.hit_in_a[hits] = step + _FIRST_PLACE, entry - first
-                masked.hit_in_b[hits] = at - start
+                spa.hit_places[hits], spa.hit_in_a[hits] = step + _FIRST_PLACE, entry - first
+                spa.hit_in_b[hits] = at - start
                 hits += b.indices[at] == column
             else:
                 inside = first_lanes(end - start - step * LANES, LANES)
-                places = gather(masked.places, load_where(b.indices, start + step * LANES, inside, LANES))
+                places = gather(spa.places, load_where(b.indices, start + step * LANES, inside, LANES))
                 found = (places != 0) & inside
-                store(masked.hit_in_a, hits, (places ^ places) + (entry - first))
-                append_where(masked.hit_in_b, hits, iota(LANES) + step * LANES, found)
-                hits = append_where(masked.hit_places, hits, places, found)
+                store(spa.hit_in_a, hits, (places ^ places) + (entry - first))
+                append_where(spa.hit_in_b, hits, iota(LANES) + step * LANES, found)
+                hits = append_where(spa.hit_places, hits, places, found)
             if hits >= _HITS:
-                _sum_hits(masked, semiring, a, b, first, hits)
+                _sum_hits(spa, semiring, a, b, first, hits)
                 total, hits = total + hits, 0
-    _sum_hits(masked, semiring, a, b, first, hits)
+    _sum_hits(spa, semiring, a, b, first, hits)
     return total + hits
 
 
 @inlined
-def _sum_hits(masked: Any, semiring: Any, a: Any, b: Any, first: int, hits: int) -> None:
+def _sum_hits(spa: MaskedSpa, semiring: TypedSemiring, a: Csr, b: Csr, first: int, hits: int) -> None:
     for hit in range(hits):
-        entry = first + masked.hit_in_a[hit]
-        term = multiply(
-            semiring, a.values[entry], b.values[b.indptr[a.indices[entry]] + masked.hit_in_b[hit]]
-        )
-        accumulate(semiring, masked.sums, masked.seen, masked.hit_places[hit], term)
+        entry = first + spa.hit_in_a[hit]
+        scale, at = a.values[entry], b.indptr[a.indices[entry]] + spa.hit_in_b[hit]
+        product = multiply(semiring, scale, b.values[at])
+        accumulate(semiring, spa.sums, spa.flags, spa.hit_places[hit], product)

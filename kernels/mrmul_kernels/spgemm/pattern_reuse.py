@@ -1,53 +1,52 @@
-"""The accumulator for stencils: runs of rows that repeat the one before, moved a column to the right.
+"""Pattern reuse, for stencils: runs of rows that repeat the one before, moved a column to the right.
 
-Such rows send their terms to the same places in the row, so only the first of a run needs its pattern
-found. Beside a general accumulator, the workspace is an index for each column and a short program.
+Such rows send their intermediate products to the same places in the row. So the first of a run goes through the
+symbolic phase, and the others need only the numeric one.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from mrmul_kernels.compiler.bits import trailing_zeros
 from mrmul_kernels.compiler.jit import helper, inlined, kernel
-from mrmul_kernels.compiler.pointers import length_of, raw
-from mrmul_kernels.compiler.semiring import cell_width
-from mrmul_kernels.compiler.simd import (
-    LANES,
-    first_lanes,
-    load_where,
-    lowest_bit,
-)
+from mrmul_kernels.compiler.pointers import Pointer, length_of, raw
+from mrmul_kernels.compiler.semiring import TypedSemiring, cell_width
+from mrmul_kernels.compiler.simd import LANES, first_lanes, load_where
 from mrmul_kernels.csr.matrix import Csr, spread
-from mrmul_kernels.spgemm.hybrid import ROWS, General, multiply_rows
+from mrmul_kernels.memory import Shapes
+from mrmul_kernels.spgemm.hybrid import ROWS, Hybrid, multiply_rows
 from mrmul_kernels.spgemm.symbolic import (
     STEP,
-    Draft,
-    draft_arrays,
+    ProgramScratch,
     most_steps,
     repeat_columns,
     run_on_shifted_rows,
+    scratch_arrays,
     write_program,
 )
 
 _SHORTEST_RUN, _LONGEST_RUN = 6, 256
-_MOST_TERMS, _MOST_STEPS = 2**14, 2**14
+_MOST_FLOPS, _MOST_STEPS = 2**14, 2**14
 
 
-class Shifted(NamedTuple):
-    general: General
-    draft: Draft
+class PatternReuse(NamedTuple):
+    """A hybrid accumulator for the first row of each run, and the program that the others follow."""
+
+    hybrid: Hybrid
+    scratch: ProgramScratch
     program: np.ndarray
 
 
-def shifted_arrays(columns: int) -> list[tuple[int, Any]]:
-    """The length and type of each array of the draft, and of the program."""
-    return [*draft_arrays(columns, _MOST_STEPS), ((STEP + 1) * _MOST_STEPS, np.int32)]
+def pattern_reuse_arrays(columns: int) -> Shapes:
+    """The arrays of a `PatternReuse`'s scratch, and its program."""
+    return {**scratch_arrays(columns, _MOST_STEPS), "program": ((STEP + 1) * _MOST_STEPS, np.int32)}
 
 
 @helper
-def _repeats(indptr: Any, indices: Any, row: int, limit: int) -> int:
+def _repeats(indptr: Pointer, indices: Pointer, row: int, limit: int) -> int:
     """How many rows from `row` on, up to `limit`, are each the one before moved right."""
     start, length = indptr[row], indptr[row + 1] - indptr[row]
     for run in range(1, limit, LANES):
@@ -55,7 +54,7 @@ def _repeats(indptr: Any, indices: Any, row: int, limit: int) -> int:
         ends = load_where(indptr, row + run + 1, inside, LANES)
         differ = (load_where(indptr, row + run, inside, LANES) + length != ends) & inside
         if differ:
-            limit = run + lowest_bit(differ)
+            limit = run + trailing_zeros(differ)
             break
     stop = start + (limit - 1) * length
     for at in range(start, stop, LANES):
@@ -63,13 +62,13 @@ def _repeats(indptr: Any, indices: Any, row: int, limit: int) -> int:
         below = load_where(indices, at + length, inside, LANES)
         differ = (load_where(indices, at, inside, LANES) + 1 != below) & inside
         if differ:
-            return (at + lowest_bit(differ) - start) // length + 1
+            return (at + trailing_zeros(differ) - start) // length + 1
     return limit
 
 
 @inlined
-def run_length(a: Any, b: Any, row: int, limit: int) -> int:
-    """How many rows of AB from `row` on are shifted copies, if enough to be worth it."""
+def run_length(a: Csr, b: Csr, row: int, limit: int) -> int:
+    """How many rows of A·B from `row` on are shifted copies, if enough to be worth it."""
     run = _repeats(a.indptr, a.indices, row, min(limit, _LONGEST_RUN))
     for entry in range(a.indptr[row], a.indptr[row + 1]):
         if run < _SHORTEST_RUN:
@@ -83,34 +82,33 @@ def run_length(a: Any, b: Any, row: int, limit: int) -> int:
 
 
 @kernel
-def sample_shifted(a: Csr, b: Csr, work: Any, samples: int) -> float:
+def sample_stencil(a: Csr, b: Csr, row_flops: np.ndarray, samples: int) -> float:
     """The share of some evenly spread rows that start a run."""
     found = 0
     for sample in range(samples):
-        row = spread(sample, work.size)
-        if 0 < work[row] <= _MOST_TERMS:
-            found += run_length(raw(a), raw(b), row, min(work.size - row, _SHORTEST_RUN)) > 0
+        row = spread(sample, row_flops.size)
+        if 0 < row_flops[row] <= _MOST_FLOPS:
+            found += run_length(raw(a), raw(b), row, min(row_flops.size - row, _SHORTEST_RUN)) > 0
     return found / samples
 
 
-@ROWS.of(Shifted)
-def _rows(
-    shifted: Any, semiring: Any, a: Any, b: Any, work: Any, first: int, stop: int, out: Any, end: int
-) -> int:
-    span, began, plain = first, end, first  # rows before `plain` are in a run that cannot be replayed
+@ROWS.of(PatternReuse)
+def _rows(reuse: PatternReuse, semiring: TypedSemiring, a: Csr, b: Csr, row_flops: Pointer, first: int,
+          stop: int, out: Csr, end: int) -> int:  # fmt: skip
+    chunk, began, plain = first, end, first  # rows before `plain` are in a run that cannot be replayed
     while first < stop:
         row, run = max(first, plain) - 1, 0
         while row < stop - 1 and not run:
             row += 1
-            if 0 < work[row] <= _MOST_TERMS:
+            if 0 < row_flops[row] <= _MOST_FLOPS:
                 run = run_length(a, b, row, stop - row)
-        end = multiply_rows(shifted.general, semiring, a, b, work, first, row + 1, out, end)
-        start = out.indptr[row] if row > span else began
+        end = multiply_rows(reuse.hybrid, semiring, a, b, row_flops, first, row + 1, out, end)
+        start = out.indptr[row] if row > chunk else began
         first, length, width = row + 1, end - start, cell_width(semiring)
         if run and most_steps(a, row, length, width) <= _MOST_STEPS and length_of(b.indices) < 2**31:
-            write_program(shifted.draft, width, a, b, row, 1, out.indices, start, length, shifted.program, 0)
+            write_program(reuse.scratch, width, a, b, row, 1, out.indices, start, length, reuse.program, 0)
             repeat_columns(out.indices, start, length, 1, 1, run, out, row, end)
-            run_on_shifted_rows(shifted.program, 0, semiring, a, b, row, 1, run, out.values, end, length)
+            run_on_shifted_rows(reuse.program, 0, semiring, a, b, row, 1, run, out.values, end, length)
             first, end = row + run, start + run * length
         elif run:
             plain = row + run

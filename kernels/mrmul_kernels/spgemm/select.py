@@ -1,19 +1,21 @@
-"""Filters on finished rows, run on each span while it is still in the cache.
+"""Select: dropping zeros, a complemented mask, a threshold and top-k, on each chunk while it is in the cache.
 
 Each takes rows first..stop, which lie in `out` from `start`, packs what it keeps, and returns the new end.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from mrmul_kernels.compiler.bits import popcount, trailing_zeros
 from mrmul_kernels.compiler.jit import helper, inlined
-from mrmul_kernels.compiler.pointers import copy
-from mrmul_kernels.compiler.semiring import beats, lanes_of, nonzero
+from mrmul_kernels.compiler.pointers import Pointer, copy
+from mrmul_kernels.compiler.semiring import Scalar, TypedSemiring, beats, lanes_of, nonzero
 from mrmul_kernels.compiler.simd import (
     LANES,
+    Vector,
     append_where,
     first_lanes,
     gather,
@@ -21,9 +23,7 @@ from mrmul_kernels.compiler.simd import (
     iota,
     load,
     load_where,
-    lowest_bit,
     lowest_bits,
-    popcount,
     select,
     splat,
     store,
@@ -38,39 +38,39 @@ _SHORT_ROW = 512
 """In a shorter row, a branch that skips the vectors with nothing to keep would often be mispredicted."""
 
 
-class Excluded(NamedTuple):
-    """A complemented mask, and an index for each column."""
+class ComplementedMask(NamedTuple):
+    """The positions to drop, and a workspace of one index for each column."""
 
     mask: Csr
     places: np.ndarray
 
 
-class Best(NamedTuple):
-    """A threshold and a top-k."""
+class TopK(NamedTuple):
+    """A threshold, the k of top-k, and their workspace."""
 
     threshold: np.ndarray
     """One value."""
     has_threshold: bool
-    top_k: int
+    k: int
     spare: np.ndarray
     """`spare_size` values."""
     columns: int
 
 
 def spare_size(columns: int) -> int:
-    """The values of workspace that `keep_best` needs."""
+    """The values of workspace that `keep_top_k` needs."""
     return 2 * (columns + LANES) + 2 * _SAMPLES
 
 
 @inlined
-def _pack(semiring: Any, out: Any, at: int, row_end: int, to: int, keep: int) -> int:
+def _pack(semiring: TypedSemiring, out: Csr, at: int, row_end: int, to: int, keep: int) -> int:
     """Move the kept entries of one vector down to `to`."""
     lanes = lanes_of(semiring, LANES)
     if to + lanes <= row_end:
         append_where(out.indices, to, load(out.indices, at, lanes), keep)
         return append_where(out.values, to, load(out.values, at, lanes), keep)
     while keep:  # a whole vector would overwrite the next row
-        source = at + lowest_bit(keep)
+        source = at + trailing_zeros(keep)
         out.indices[to], out.values[to] = out.indices[source], out.values[source]
         keep &= keep - 1
         to += 1
@@ -78,10 +78,10 @@ def _pack(semiring: Any, out: Any, at: int, row_end: int, to: int, keep: int) ->
 
 
 @helper
-def drop_zeros(semiring: Any, out: Any, first: int, stop: int, start: int) -> int:
+def drop_zeros(semiring: TypedSemiring, out: Csr, first: int, stop: int, start: int) -> int:
     """Drop sums that cancelled."""
     lanes, end = lanes_of(semiring, LANES), out.indptr[stop]
-    clean = start
+    clean = start  # most chunks have no zero, and then nothing moves
     while clean < end and not first_lanes(end - clean, lanes) & ~nonzero(
         semiring, load(out.values, clean, lanes)
     ):
@@ -99,38 +99,40 @@ def drop_zeros(semiring: Any, out: Any, first: int, stop: int, start: int) -> in
 
 
 @helper
-def drop_excluded(excluded: Any, semiring: Any, out: Any, first: int, stop: int, start: int) -> int:
+def drop_masked(
+    complement: ComplementedMask, semiring: TypedSemiring, out: Csr, first: int, stop: int, start: int
+) -> int:
     """Drop the positions of a mask."""
     lanes, to = lanes_of(semiring, LANES), start
     for row in range(first, stop):
         row_end = out.indptr[row + 1]
-        mark_row(excluded.mask, row, excluded.places, 1)
+        mark_row(complement.mask, row, complement.places, 1)
         for at in range(start, row_end, lanes):
             inside = first_lanes(row_end - at, lanes)
-            masked = gather(excluded.places, load_where(out.indices, at, inside, lanes)) != 0
+            masked = gather(complement.places, load_where(out.indices, at, inside, lanes)) != 0
             to = _pack(semiring, out, at, row_end, to, inside & ~masked)
-        mark_row(excluded.mask, row, excluded.places, 0)
+        mark_row(complement.mask, row, complement.places, 0)
         start, out.indptr[row + 1] = row_end, to
     return to
 
 
 @helper
-def keep_best(best: Any, semiring: Any, out: Any, first: int, stop: int, start: int) -> int:
+def keep_top_k(top_k: TopK, semiring: TypedSemiring, out: Csr, first: int, stop: int, start: int) -> int:
     """Keep what reaches the threshold, and of that each row's top k. Ties go to the lower column."""
-    to, k = start, best.top_k
+    to, k = start, top_k.k
     for row in range(first, stop):
         row_end = out.indptr[row + 1]
         count = row_end - start
-        if best.has_threshold:
-            count = _keep_above(semiring, out, start, count, row_end, to, best.threshold[0], count) - to
+        if top_k.has_threshold:
+            count = _keep_above(semiring, out, start, count, row_end, to, top_k.threshold[0], count) - to
             start = to
         if k <= lanes_of(semiring, LANES) and count > _RANKED:
-            bar = _bar_of_lanes(semiring, out.values, start, count, k, best.spare)
-            count = _keep_above(semiring, out, start, count, row_end, to, bar, k) - to
+            cutoff = _cutoff_of_lanes(semiring, out.values, start, count, k, top_k.spare)
+            count = _keep_above(semiring, out, start, count, row_end, to, cutoff, k) - to
             start = to
         if count > k:
-            bar, ties = _kth_best(best, semiring, out.values, start, count)
-            to = _keep_above(semiring, out, start, count, row_end, to, bar, ties)
+            cutoff, ties = _kth_best(top_k, semiring, out.values, start, count)
+            to = _keep_above(semiring, out, start, count, row_end, to, cutoff, ties)
         else:
             copy(out.indices, to, out.indices, start, count * (to < start))
             copy(out.values, to, out.values, start, count * (to < start))
@@ -140,18 +142,17 @@ def keep_best(best: Any, semiring: Any, out: Any, first: int, stop: int, start: 
 
 
 @inlined
-def _keep_above(
-    semiring: Any, out: Any, start: int, count: int, row_end: int, to: int, bar: Any, ties: int
-) -> int:
-    """Of `count` values, keep those that beat `bar`, and the first `ties` that equal it."""
+def _keep_above(semiring: TypedSemiring, out: Csr, start: int, count: int, row_end: int, to: int,
+                cutoff: Scalar, ties: int) -> int:  # fmt: skip
+    """Of `count` values, keep those that beat `cutoff`, and the first `ties` that equal it."""
     lanes = lanes_of(semiring, LANES)
-    bars, is_short = splat(bar, lanes), count < _SHORT_ROW
+    cutoffs, is_short = splat(cutoff, lanes), count < _SHORT_ROW
     for at in range(start, start + count, lanes):
         values = load(out.values, at, lanes)
         inside = first_lanes(start + count - at, lanes)
-        reach = inside & ~beats(semiring, bars, values)
+        reach = inside & ~beats(semiring, cutoffs, values)
         if reach | is_short:
-            above = reach & beats(semiring, values, bars)
+            above = reach & beats(semiring, values, cutoffs)
             tied = lowest_bits(reach & ~above, ties)
             ties -= popcount(tied)
             to = _pack(semiring, out, at, row_end, to, above | tied)
@@ -159,13 +160,15 @@ def _keep_above(
 
 
 @inlined
-def _better(semiring: Any, left: Any, right: Any) -> Any:
+def _better(semiring: TypedSemiring, left: Vector, right: Vector) -> Vector:
     return select(beats(semiring, right, left), right, left)
 
 
 @inlined
-def _bar_of_lanes(semiring: Any, values: Any, start: int, count: int, k: int, spare: Any) -> Any:
-    """A value that k of a row's reach, and few more: the k-th of each lane's best."""
+def _cutoff_of_lanes(
+    semiring: TypedSemiring, values: Pointer, start: int, count: int, k: int, spare: Pointer
+) -> Scalar:
+    """A value that at least k of a row's reach, and few more: the k-th best of the lanes' best values."""
     lanes = lanes_of(semiring, LANES)
     leaders, at, stop = load(values, start, lanes), start + lanes, start + count
     while at + 4 * lanes <= stop:  # in fours, or each comparison would wait for the one before
@@ -180,39 +183,42 @@ def _bar_of_lanes(semiring: Any, values: Any, start: int, count: int, k: int, sp
 
 
 @inlined
-def _kth_best(best: Any, semiring: Any, values: Any, start: int, count: int) -> tuple[Any, int]:
+def _kth_best(
+    top_k: TopK, semiring: TypedSemiring, values: Pointer, start: int, count: int
+) -> tuple[Scalar, int]:
     """The k-th best of a row by quickselect, and how many of the top k equal it."""
-    lanes, k = lanes_of(semiring, LANES), best.top_k
-    side, other_side = 2 * _SAMPLES, 2 * _SAMPLES + best.columns + LANES
+    lanes, k = lanes_of(semiring, LANES), top_k.k
+    side, other_side = 2 * _SAMPLES, 2 * _SAMPLES + top_k.columns + LANES
     while count > _RANKED:
         for at in range(_SAMPLES):
-            best.spare[at] = values[start + at * (count // _SAMPLES)]
+            top_k.spare[at] = values[start + at * (count // _SAMPLES)]
         # A value that is likely to rank just after the k-th.
-        pivot, _ = _ranked(semiring, best.spare, 0, _SAMPLES, k * _SAMPLES // count + 1)
+        pivot, _ = _ranked(semiring, top_k.spare, 0, _SAMPLES, k * _SAMPLES // count + 1)
         pivots, stop, end = splat(pivot, lanes), start + count, side
         for at in range(start, stop, lanes):
             some = load(values, at, lanes)
-            end = append_where(
-                best.spare, end, some, beats(semiring, some, pivots) & first_lanes(stop - at, lanes)
-            )
+            above = beats(semiring, some, pivots) & first_lanes(stop - at, lanes)
+            end = append_where(top_k.spare, end, some, above)
         better = end - side
         if better < k:
             end = side
             for at in range(start, stop, lanes):
                 some = load(values, at, lanes)
                 worse = beats(semiring, pivots, some) & first_lanes(stop - at, lanes)
-                end = append_where(best.spare, end, some, worse)
+                end = append_where(top_k.spare, end, some, worse)
             if count - (end - side) >= k:
                 return pivot, k - better
             k -= count - (end - side)
-        values, start, count = best.spare, side, end - side
+        values, start, count = top_k.spare, side, end - side
         side, other_side = other_side, side
-    bar, better = _ranked(semiring, values, start, count, k - 1)
-    return bar, k - better
+    cutoff, better = _ranked(semiring, values, start, count, k - 1)
+    return cutoff, k - better
 
 
 @inlined
-def _ranked(semiring: Any, values: Any, start: int, count: int, wanted: int) -> tuple[Any, int]:
+def _ranked(
+    semiring: TypedSemiring, values: Pointer, start: int, count: int, wanted: int
+) -> tuple[Scalar, int]:
     """Of a few values, the worst that at most `wanted` others beat, and how many do."""
     lanes, chosen = lanes_of(semiring, LANES), 0
     for first in range(0, count, lanes):

@@ -1,20 +1,21 @@
-"""A dense accumulator with a sum for each column: the general case for long rows.
+"""The SPA, Gustavson's dense accumulator: a sum and a flag for each column of the result. It takes long rows.
 
-Its workspace is a value, a byte and an index for each column of the result. A row finds its columns again
-in the cheapest of three ways: it lists them as it first meets them and sorts the list; it marks them, and
-scans the marks; or, if it will be rather full, it scans the sums themselves.
+A row finds its columns again in the cheapest of three ways: it lists them as it first meets them, and sorts the
+list; it scans the flags; or, if it will be rather full, it scans the sums themselves.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mrmul_kernels.compiler.cpu import AVX2
-from mrmul_kernels.compiler.jit import Compiled, helper, inlined, kernel
-from mrmul_kernels.compiler.pointers import Method, keep_apart
+from mrmul_kernels.compiler.jit import Compiled, Method, helper, inlined, kernel
+from mrmul_kernels.compiler.pointers import Pointer, keep_apart
 from mrmul_kernels.compiler.semiring import (
+    Scalar,
+    TypedSemiring,
     add,
     has_identity,
     has_values,
@@ -24,30 +25,27 @@ from mrmul_kernels.compiler.semiring import (
     nonzero,
     zero_is_absent,
 )
-from mrmul_kernels.compiler.simd import (
-    LANES,
-    append_where,
-    iota,
-    load,
-    splat,
-    store,
-)
+from mrmul_kernels.compiler.simd import LANES, append_where, iota, load, splat, store
 from mrmul_kernels.csr.matrix import Csr, spread
+from mrmul_kernels.memory import Shapes
+from mrmul_kernels.spgemm.bitonic import BLOCK, sort_keys
+from mrmul_kernels.spgemm.esc import Esc
 from mrmul_kernels.spgemm.expand import expand_8, expand_16, look_ahead, prefetch_row, suits_8
-from mrmul_kernels.spgemm.sorting import BLOCK, sort_keys
-from mrmul_kernels.spgemm.spa_flags import find_marks, range_to_scan
+from mrmul_kernels.spgemm.spa_flags import find_flags, range_to_scan
 
 LONG_ROWS = Method()
-"""(accumulator, semiring, a, b, row, stop, terms, expected entries, sorter, out, end): append one row of AB to
+"""(accumulator, semiring, a, b, row, stop, flops, expected entries, esc, out, end): append one row of A·B to
 `out`, or several, and return the next row and the new end."""
 
 _SHORT_ROWS_OF_B = 40
 _COLUMNS_PER_ENTRY_OF_A_FULL_ROW = 4
 
 
-class Columns(NamedTuple):
+class Spa(NamedTuple):
+    """A value, a byte and an index for each column. Each row leaves the sums and flags as it found them."""
+
     sums: np.ndarray
-    seen: np.ndarray
+    flags: np.ndarray
     listed: np.ndarray
     keeps_zeros: bool
     """Whether sums that cancel must stay in the row, because its pattern is a model for others."""
@@ -67,22 +65,23 @@ def sample_regular(a: Csr, b: Csr, samples: int) -> float:
     return alike / samples
 
 
-def columns_arrays(dtype: np.dtype, columns: int) -> list[tuple[int, Any]]:
-    """The length and type of each array of a `Columns`."""
-    return [(columns + BLOCK, kind) for kind in (dtype, np.uint8, np.int32)]
+def spa_arrays(dtype: np.dtype, columns: int) -> Shapes:
+    """The arrays of a `Spa`."""
+    size = columns + BLOCK
+    return {"sums": (size, dtype), "flags": (size, np.uint8), "listed": (size, np.int32)}
 
 
 @inlined
-def accumulate(semiring: Any, sums: Any, seen: Any, at: int, term: Any) -> None:
-    """sums[at] ⊕= term, and mark it as seen."""
+def accumulate(semiring: TypedSemiring, sums: Pointer, flags: Pointer, at: int, product: Scalar) -> None:
+    """sums[at] ⊕= product, and set its flag."""
     if has_values(semiring):
-        sums[at] = add(semiring, sums[at], term) if has_identity(semiring) or seen[at] else term
-    seen[at] = 1
+        sums[at] = add(semiring, sums[at], product) if has_identity(semiring) or flags[at] else product
+    flags[at] = 1
 
 
 @inlined
-def take_sum(semiring: Any, sums: Any, at: int) -> Any:
-    """sums[at], which starts afresh."""
+def take_sum(semiring: TypedSemiring, sums: Pointer, at: int) -> Scalar:
+    """Return sums[at], and reset it to the identity."""
     total = sums[at]
     if not has_values(semiring):
         return add(semiring, total, total)
@@ -90,27 +89,27 @@ def take_sum(semiring: Any, sums: Any, at: int) -> Any:
     return total
 
 
-def _scatterer(lists: bool, marks: bool) -> Compiled:
+def _scatterer(lists: bool, flagged: bool) -> Compiled:
     @inlined
-    def put(dense: Any, semiring: Any, column: int, term: Any, count: int) -> int:
+    def put(spa: Spa, semiring: TypedSemiring, column: int, product: Scalar, count: int) -> int:
         if lists:
-            dense.listed[count] = column
-            count += 1 - (dense.seen[column] if marks else nonzero(semiring, dense.sums[column]))
-        if marks:
-            accumulate(semiring, dense.sums, dense.seen, column, term)
+            spa.listed[count] = column
+            count += 1 - (spa.flags[column] if flagged else nonzero(semiring, spa.sums[column]))
+        if flagged:
+            accumulate(semiring, spa.sums, spa.flags, column, product)
         else:
-            dense.sums[column] = add(semiring, dense.sums[column], term)
+            spa.sums[column] = add(semiring, spa.sums[column], product)
         return count
 
     @helper
-    def scatter(
-        dense: Any, semiring: Any, a: Any, b: Any, row: int, terms: int, columns: Any, products: Any
-    ) -> int:
+    def scatter(spa: Spa, semiring: TypedSemiring, a: Csr, b: Csr, row: int, flops: int, columns: Pointer,
+                products: Pointer) -> int:  # fmt: skip
+        """spa.sums ⊕= A[row]·B. Returns how many columns it listed."""
         entry, stop = a.indptr[row], a.indptr[row + 1]
         keep_apart()
         # A loop over each short row of B would mostly mispredict, unless many in turn are equally long.
-        is_short = terms < _SHORT_ROWS_OF_B * (stop - entry) and not (dense.is_regular and stop - entry > 64)
-        by_8 = suits_8(terms, stop - entry)
+        is_short = flops < _SHORT_ROWS_OF_B * (stop - entry) and not (spa.is_regular and stop - entry > 64)
+        by_8 = suits_8(flops, stop - entry)
         count, distance = 0, look_ahead(a, stop, 16 if by_8 else 3)
         while entry < stop:
             if is_short:
@@ -119,56 +118,57 @@ def _scatterer(lists: bool, marks: bool) -> Compiled:
                 else:
                     entry, expanded = expand_16(semiring, a, b, entry, stop, columns, products)
                 for at in range(expanded):
-                    count = put(dense, semiring, columns[at], products[at], count)
+                    count = put(spa, semiring, columns[at], products[at], count)
                 if expanded or entry == stop:
                     continue
             prefetch_row(semiring, a, b, entry, distance, 8 if by_8 else 32, True)
             inner, scale = a.indices[entry], a.values[entry]
             for at in range(b.indptr[inner], b.indptr[inner + 1]):
-                count = put(dense, semiring, b.indices[at], multiply(semiring, scale, b.values[at]), count)
+                count = put(spa, semiring, b.indices[at], multiply(semiring, scale, b.values[at]), count)
             entry += 1
         return count
 
     return scatter
 
 
-_list_marked, _mark = _scatterer(lists=True, marks=True), _scatterer(lists=False, marks=True)
-_list_unmarked, _only_add = _scatterer(lists=True, marks=False), _scatterer(lists=False, marks=False)
+_list_flagged, _flag = _scatterer(lists=True, flagged=True), _scatterer(lists=False, flagged=True)
+_list_unflagged, _only_add = _scatterer(lists=True, flagged=False), _scatterer(lists=False, flagged=False)
 
 
-@LONG_ROWS.of(Columns)
-def _row(dense: Any, semiring: Any, a: Any, b: Any, row: int, _: int, terms: int, expected: int, sorter: Any,
-         out: Any, end: int) -> Any:  # fmt: skip
-    low, high = range_to_scan(a, b, row, 1, terms // 2 + 2 * expected)
-    # A sum that is not zero is its own mark. One that passes through zero is listed twice, and the copy,
+@LONG_ROWS.of(Spa)
+def _row(spa: Spa, semiring: TypedSemiring, a: Csr, b: Csr, row: int, _: int, flops: int, expected: int,
+         esc: Esc, out: Csr, end: int) -> tuple[int, int]:  # fmt: skip
+    low, high = range_to_scan(a, b, row, 1, flops // 2 + 2 * expected)
+    # A sum that is not zero is its own flag. One that passes through zero is listed twice, and the copy,
     # which comes out as zero, is dropped with the other zeros.
-    unmarked = zero_is_absent(semiring) and not dense.keeps_zeros
+    unflagged = zero_is_absent(semiring) and not spa.keeps_zeros
     if not high:
-        if unmarked and terms <= b.columns:
-            count = _list_unmarked(dense, semiring, a, b, row, terms, sorter.keys, sorter.terms)
+        if unflagged and flops <= b.columns:
+            count = _list_unflagged(spa, semiring, a, b, row, flops, esc.keys, esc.products)
         else:
-            count = _list_marked(dense, semiring, a, b, row, terms, sorter.keys, sorter.terms)
+            count = _list_flagged(spa, semiring, a, b, row, flops, esc.keys, esc.products)
             for at in range(count):
-                dense.seen[dense.listed[at]] = 0
-        sort_keys(dense.listed, dense.listed, 0, count)
+                spa.flags[spa.listed[at]] = 0
+        sort_keys(spa.listed, spa.listed, 0, count)
         for at in range(count):
-            column = dense.listed[at]
-            out.indices[end + at], out.values[end + at] = column, take_sum(semiring, dense.sums, column)
+            column = spa.listed[at]
+            out.indices[end + at], out.values[end + at] = column, take_sum(semiring, spa.sums, column)
         stop = end + count
-    elif AVX2 and unmarked and _COLUMNS_PER_ENTRY_OF_A_FULL_ROW * (expected + terms // 4) > high - low:
-        _only_add(dense, semiring, a, b, row, terms, sorter.keys, sorter.terms)
-        stop = _take_nonzero(semiring, dense.sums, low, high, out, end)
+    elif AVX2 and unflagged and _COLUMNS_PER_ENTRY_OF_A_FULL_ROW * (expected + flops // 4) > high - low:
+        _only_add(spa, semiring, a, b, row, flops, esc.keys, esc.products)
+        stop = _take_nonzero(semiring, spa.sums, low, high, out, end)
     else:
-        _mark(dense, semiring, a, b, row, terms, sorter.keys, sorter.terms)
-        stop = find_marks(dense.seen, low, high, out.indices, end, True)
+        _flag(spa, semiring, a, b, row, flops, esc.keys, esc.products)
+        stop = find_flags(spa.flags, low, high, out.indices, end, True)
         for at in range(end, stop):
-            out.values[at] = take_sum(semiring, dense.sums, out.indices[at])
+            out.values[at] = take_sum(semiring, spa.sums, out.indices[at])
     out.indptr[row + 1] = stop
     return row + 1, stop
 
 
 @inlined
-def _take_nonzero(semiring: Any, sums: Any, low: int, high: int, out: Any, end: int) -> int:
+def _take_nonzero(semiring: TypedSemiring, sums: Pointer, low: int, high: int, out: Csr, end: int) -> int:
+    """Move the sums in low..high that are not zero to `out` at `end`, and return the new end."""
     lanes = lanes_of(semiring, LANES)
     for base in range(low, high, lanes):
         totals = load(sums, base, lanes)

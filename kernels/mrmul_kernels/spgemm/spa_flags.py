@@ -1,28 +1,31 @@
-"""Finding, in order, the parts of a dense accumulator that a row has marked with a byte."""
+"""Scanning a SPA's flags, a byte each, to find a row's columns in order."""
 
 from __future__ import annotations
 
-from typing import Any
-
+from mrmul_kernels.compiler.bits import popcount, trailing_zeros
 from mrmul_kernels.compiler.cpu import BYTE_COMPRESS
 from mrmul_kernels.compiler.jit import helper, inlined
-from mrmul_kernels.compiler.pointers import opaque
-from mrmul_kernels.compiler.simd import load, lowest_bit, popcount, store, store_bit_positions
+from mrmul_kernels.compiler.pointers import Pointer, opaque
+from mrmul_kernels.compiler.simd import load, store, store_bit_positions
+from mrmul_kernels.csr.matrix import Csr
 
-MARKS = 64
+FLAGS = 64
 """The bytes that a scan takes at a time. It may write this many items past its end."""
 # Costs in cycles.
-_SCANNING_MARKS = 4 if BYTE_COMPRESS else 10
+_SCANNING_FLAGS = 4 if BYTE_COMPRESS else 10
 _FINDING_THE_RANGE = 600
 
 
 @inlined
-def range_to_scan(a: Any, b: Any, row: int, width: int, listing: int) -> Any:
-    """The marks, of `width` columns each, that hold a row, or (0, 0) if a scan costs more than `listing`."""
-    first, stop, marks = a.indptr[row], a.indptr[row + 1], -(-b.columns // width)
-    whole, finding = marks * _SCANNING_MARKS // MARKS, _FINDING_THE_RANGE + 4 * (stop - first)
+def range_to_scan(a: Csr, b: Csr, row: int, width: int, listing: int) -> tuple[int, int]:
+    """The range of flags, of `width` columns each, that a row can set.
+
+    It ends at 0 if scanning it would cost more than `listing`, the cycles for listing and sorting the columns.
+    """
+    first, stop, count = a.indptr[row], a.indptr[row + 1], -(-b.columns // width)
+    whole, finding = count * _SCANNING_FLAGS // FLAGS, _FINDING_THE_RANGE + 4 * (stop - first)
     if min(whole, listing) < finding:
-        return 0, marks * (whole < listing)
+        return 0, count * (whole < listing)
     low, high = b.columns, 0
     for entry in range(first, stop):
         inner = opaque(a.indices[entry])
@@ -30,24 +33,24 @@ def range_to_scan(a: Any, b: Any, row: int, width: int, listing: int) -> Any:
         if start < end:
             low, high = min(low, b.indices[start]), max(high, b.indices[end - 1])
     low, high = low // width, high // width + 1
-    return low & -MARKS, high * ((high - low) * _SCANNING_MARKS // MARKS < listing)
+    return low & -FLAGS, high * ((high - low) * _SCANNING_FLAGS // FLAGS < listing)
 
 
 @helper
-def find_marks(seen: Any, low: int, high: int, columns: Any, end: int, clears: bool) -> int:
-    """Append the marked positions of low..high to `columns` at `end`, and return the new end."""
-    for base in range(low, high, MARKS):
-        marks = load(seen, base, MARKS)
-        word = marks != 0
+def find_flags(flags: Pointer, low: int, high: int, columns: Pointer, end: int, clears: bool) -> int:
+    """Append the positions in low..high whose flag is set to `columns` at `end`, and return the new end."""
+    for base in range(low, high, FLAGS):
+        some = load(flags, base, FLAGS)
+        word = some != 0
         if clears:
-            store(seen, base, marks ^ marks)
+            store(flags, base, some ^ some)
         at, end = end, end + popcount(word)
         if BYTE_COMPRESS:
             store_bit_positions(columns, at, word, base)
         else:
             while word:
                 for _ in range(4):  # needed or not, so that most words take one round and no misprediction
-                    columns[at] = base + lowest_bit(word)
+                    columns[at] = base + trailing_zeros(word)
                     word &= word - 1
                     at += 1
     return end

@@ -1,89 +1,101 @@
-"""Programs: how to sum a row of AB in registers, one vector of its entries at a time.
+"""The symbolic phase writes a row's program, and the numeric phase runs it to sum the row in registers.
 
-A step adds a stretch of one row of B to some lanes. A program is written for a model row, and serves the rows
-after it that have the same pattern (a shift of 0) or have it moved a column further each (a shift of 1).
-For each vector, last first, it holds the number of steps, and for each step, in rising k: its entry of A · 256 +
-the mask of its lanes, its first entry of B, and how far that moves from row to row.
+A program is written for a model row of A·B, and serves the rows after it that have the same pattern (a shift of
+0) or have it moved a column further each (a shift of 1). It takes the row one vector of entries at a time, last
+first. For each it holds the number of steps, and then the steps in rising k.
+
+A step adds consecutive entries of one row of B to some lanes. Its three words are: its entry of A · 256 + the
+mask of its lanes, its first entry of B, and how far that moves from row to row.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from mrmul_kernels.compiler.bits import popcount
 from mrmul_kernels.compiler.jit import Compiled, helper, inlined
-from mrmul_kernels.compiler.pointers import copy, keep_apart, length_of, opaque, prefetch
-from mrmul_kernels.compiler.semiring import add, cell_width, has_values, identity, multiply
+from mrmul_kernels.compiler.pointers import Pointer, copy, keep_apart, length_of, opaque, prefetch
+from mrmul_kernels.compiler.semiring import (
+    Scalar,
+    TypedSemiring,
+    add,
+    cell_width,
+    has_values,
+    identity,
+    multiply,
+)
 from mrmul_kernels.compiler.simd import (
     LANES,
+    Vector,
     first_lanes,
     load_spread,
     load_where,
-    popcount,
     select,
     splat,
     store,
 )
+from mrmul_kernels.csr.matrix import Csr
+from mrmul_kernels.memory import Shapes
 
 STEP = 3
 _AHEAD = 24
 
 
-class Draft(NamedTuple):
-    """Where a program is put together, with room for a step from each entry of A to each vector."""
+class ProgramScratch(NamedTuple):
+    """Where a program is put together. It holds a step from each entry of A to each vector."""
 
     places: np.ndarray
     counts: np.ndarray
     steps: np.ndarray
 
 
-def draft_arrays(columns: int, steps: int) -> list[tuple[int, Any]]:
-    """The length and type of each array of a `Draft`."""
-    return [(columns, np.int32), (steps, np.int32), (STEP * steps, np.int32)]
+def scratch_arrays(columns: int, steps: int) -> Shapes:
+    """The arrays of a `ProgramScratch`."""
+    return {"places": (columns, np.int32), "counts": (steps, np.int32), "steps": (STEP * steps, np.int32)}
 
 
 @inlined
-def most_steps(a: Any, model: int, length: int, width: int) -> int:
-    """The room that a row of this length needs in a draft."""
+def most_steps(a: Csr, model: int, length: int, width: int) -> int:
+    """An upper bound on the steps of the program for a model row with `length` entries."""
     return (length // width + 1) * (a.indptr[model + 1] - a.indptr[model])
 
 
 @helper
-def write_program(draft: Any, width: int, a: Any, b: Any, model: int, shift: int, columns: Any, start: int,
-                  length: int, program: Any, end: int) -> int:  # fmt: skip
+def write_program(scratch: ProgramScratch, width: int, a: Csr, b: Csr, model: int, shift: int,
+                  columns: Pointer, start: int, length: int, program: Pointer, end: int) -> int:  # fmt: skip
     """Append the program of a row whose columns are at `start`, and return the new end."""
     keep_apart()
     entries, vectors = a.indptr[model + 1] - a.indptr[model], -(-length // width)
     for at in range(length):
-        draft.places[columns[opaque(start + at)]] = at
+        scratch.places[columns[opaque(start + at)]] = at
     for vector in range(vectors):
-        draft.counts[vector] = 0
+        scratch.counts[vector] = 0
     for entry in range(entries):
         inner = a.indices[a.indptr[model] + entry]
         previous, mask, first = -1, 0, 0
         for at in range(b.indptr[inner], b.indptr[inner + 1]):
-            place = draft.places[b.indices[at]]
+            place = scratch.places[b.indices[at]]
             vector = place >> popcount(width - 1)
             is_new = vector != previous
             first, mask = (at, 0) if is_new else (first, mask)
             mask |= 1 << (place & (width - 1))
-            draft.counts[vector] += is_new
-            step = (vector * entries + draft.counts[vector] - 1) * STEP
-            draft.steps[step], draft.steps[step + 1] = entry << 8 | mask, first
-            draft.steps[step + 2] = shift * (b.indptr[inner + 1] - b.indptr[inner])
+            scratch.counts[vector] += is_new
+            step = (vector * entries + scratch.counts[vector] - 1) * STEP
+            scratch.steps[step], scratch.steps[step + 1] = entry << 8 | mask, first
+            scratch.steps[step + 2] = shift * (b.indptr[inner + 1] - b.indptr[inner])
             previous = vector
     for vector in range(vectors - 1, -1, -1):
-        program[end] = count = draft.counts[vector]
-        copy(program, end + 1, draft.steps, STEP * vector * entries, STEP * count)
+        program[end] = count = scratch.counts[vector]
+        copy(program, end + 1, scratch.steps, STEP * vector * entries, STEP * count)
         end += 1 + STEP * count
     return end
 
 
 @inlined
-def repeat_columns(
-    columns: Any, start: int, length: int, shift: int, first: int, stop: int, out: Any, model: int, end: int
-) -> None:
+def repeat_columns(columns: Pointer, start: int, length: int, shift: int, first: int, stop: int, out: Csr,
+                   model: int, end: int) -> None:  # fmt: skip
     """Append the patterns of the rows `first`..`stop` after a model, whose own columns are at `start`."""
     for at in range((length - 1) // LANES * LANES, -1, -LANES):  # the last vector spills into the next row
         some = load_where(columns, start + at, first_lanes(length - at, LANES), LANES)
@@ -94,8 +106,8 @@ def repeat_columns(
 
 
 @inlined
-def _prefetch_rows(semiring: Any, matrix: Any, row: int, run: int) -> None:
-    """The values of four rows, and the columns that a search for the next run would read."""
+def _prefetch_rows(semiring: TypedSemiring, matrix: Csr, row: int, run: int) -> None:
+    """Prefetch the values of four rows, and the columns that a search for the next run would read."""
     row = min(row, length_of(matrix.indptr) - 5)
     start, stop = matrix.indptr[row], matrix.indptr[row + 4]
     for at in range(start, stop, 16):
@@ -110,12 +122,12 @@ def _runner(shifts: bool) -> Compiled:
     at_once = 4 if shifts else 3
 
     @inlined
-    def step(semiring: Any, totals: Any, mask: int, scale: Any, values: Any) -> Any:
+    def step(semiring: TypedSemiring, totals: Vector, mask: int, scale: Scalar, values: Vector) -> Vector:
         return select(mask, add(semiring, totals, multiply(semiring, scale, values)), totals)
 
     @helper
-    def run(program: Any, start: int, semiring: Any, a: Any, b: Any, model: int, first: int, stop: int, values: Any,
-            end: int, length: int) -> None:  # fmt: skip
+    def run(program: Pointer, start: int, semiring: TypedSemiring, a: Csr, b: Csr, model: int, first: int,
+            stop: int, values: Pointer, end: int, length: int) -> None:  # fmt: skip
         keep_apart()
         width, entries = cell_width(semiring), a.indptr[model + 1] - a.indptr[model]
         for row in range(first, stop, at_once):

@@ -1,36 +1,39 @@
-"""Finding the words of UTF-8 text. The loops have no branches, so they become vector code."""
+"""Finding the words of UTF-8 text. The loops have no branches, so they become vector code.
+
+With Arrow's `utf8_split_whitespace` instead, a whole run of wordcount takes 1.32× as long.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
+from mrmul_kernels.compiler.bits import i64, trailing_zeros, u8, u64
 from mrmul_kernels.compiler.jit import inlined, kernel
-from mrmul_kernels.strings.machine import U64, load_word, trailing_zeros
+from mrmul_kernels.compiler.pointers import load_word
 
-U8 = np.uint8
 # Multiplying by this gathers the low bit of each byte of a word into its top byte.
-_GATHER_BITS = U64(0x0102040810204080)
+_GATHER_BITS = u64(0x0102040810204080)
 
 
 @inlined
 def _within(byte: np.uint8, low: int, high: int) -> bool:
-    return bool(U8(byte - U8(low)) <= U8(high - low))
+    return bool(u8(byte - u8(low)) <= u8(high - low))
 
 
 @inlined
 def _is_space_of_two(first: np.uint8, second: np.uint8) -> bool:
-    return (first == U8(0xC2)) & ((second == U8(0x85)) | (second == U8(0xA0)))
+    return (first == u8(0xC2)) & ((second == u8(0x85)) | (second == u8(0xA0)))
 
 
 @inlined
 def _is_space_of_three(first: np.uint8, second: np.uint8, third: np.uint8) -> bool:
-    """U+2000 to U+200A, U+2028, U+2029 and U+202F; and U+205F, U+1680 and U+3000."""
-    punctuation = _within(third, 0x80, 0x8A) | _within(third, 0xA8, 0xA9) | (third == U8(0xAF))
+    """Whether three bytes are U+2000 to U+200A, U+2028, U+2029, U+202F, U+205F, U+1680 or U+3000."""
+    punctuation = _within(third, 0x80, 0x8A) | _within(third, 0xA8, 0xA9) | (third == u8(0xAF))
     return (
-        ((first == U8(0xE2)) & (second == U8(0x80)) & punctuation)
-        | ((first == U8(0xE2)) & (second == U8(0x81)) & (third == U8(0x9F)))
-        | ((first == U8(0xE1)) & (second == U8(0x9A)) & (third == U8(0x80)))
-        | ((first == U8(0xE3)) & (second == U8(0x80)) & (third == U8(0x80)))
+        ((first == u8(0xE2)) & (second == u8(0x80)) & punctuation)
+        | ((first == u8(0xE2)) & (second == u8(0x81)) & (third == u8(0x9F)))
+        | ((first == u8(0xE1)) & (second == u8(0x9A)) & (third == u8(0x80)))
+        | ((first == u8(0xE3)) & (second == u8(0x80)) & (third == u8(0x80)))
     )
 
 
@@ -41,29 +44,42 @@ def mark_spaces(text: np.ndarray, widths: np.ndarray, spaces: np.ndarray) -> Non
     `text` has two more bytes than `spaces`. So has `widths`, a workspace that opens with two zeros.
     """
     for at in range(spaces.size):
-        first, second, third = text[U64(at)], text[U64(at + 1)], text[U64(at + 2)]
-        narrow = U8(_within(first, 9, 13) | _within(first, 28, 32))
-        wide = U8(2) * U8(_is_space_of_two(first, second)) + U8(3) * U8(
-            _is_space_of_three(first, second, third)
-        )
-        widths[U64(at + 2)] = narrow + wide
+        first, second, third = text[u64(at)], text[u64(at + 1)], text[u64(at + 2)]
+        narrow = u8(_within(first, 9, 13) | _within(first, 28, 32))
+        two, three = u8(_is_space_of_two(first, second)), u8(_is_space_of_three(first, second, third))
+        widths[u64(at + 2)] = narrow + (u8(2) * two + u8(3) * three)
     for at in range(spaces.size):
-        spaces[U64(at)] = (
-            (widths[U64(at + 2)] > U8(0)) | (widths[U64(at + 1)] > U8(1)) | (widths[U64(at)] > U8(2))
+        spaces[u64(at)] = (
+            (widths[u64(at + 2)] > u8(0)) | (widths[u64(at + 1)] > u8(1)) | (widths[u64(at)] > u8(2))
         )
 
 
 @kernel
-def find_edges(spaces: np.ndarray, edges: np.ndarray) -> int:
-    """List where the runs of zeros start and end among flags, a multiple of 64 that end in 1; count them."""
-    count, before = 0, U64(1)
+def find_edges(spaces: np.ndarray, line_starts: np.ndarray, edges: np.ndarray) -> int:
+    """List where each word starts and ends, and return how many such edges there are.
+
+    `spaces` has a multiple of 64 flags, and the last is 1. `line_starts` has a bit for each, set where a line
+    starts. Lines lie end to end, so one word may end where the next starts.
+    """
+    count, before = 0, u64(1)
     for start in range(0, spaces.size, 64):
-        flags = U64(0)
+        flags = u64(0)
         for word in range(8):
-            flags |= ((load_word(spaces, start + 8 * word) * _GATHER_BITS) >> U64(56)) << U64(8 * word)
-        changes, before = flags ^ ((flags << U64(1)) | before), flags >> U64(63)
+            flags |= ((load_word(spaces, start + 8 * word) * _GATHER_BITS) >> u64(56)) << u64(8 * word)
+        changes, before = flags ^ ((flags << u64(1)) | before), flags >> u64(63)
+        joints = line_starts[u64(start >> 6)] & ~(flags | changes)
+        changes |= joints
         while changes:
-            edges[U64(count)] = start + trailing_zeros(changes)
-            count += 1
-            changes &= changes - U64(1)
+            at = trailing_zeros(changes)
+            edges[u64(count)] = edges[u64(count + 1)] = start + at
+            count += 1 + i64((joints >> u64(at)) & u64(1))
+            changes &= changes - u64(1)
     return count
+
+
+@kernel
+def mark_line_starts(offsets: np.ndarray, line_starts: np.ndarray) -> None:
+    """Set bit offsets[i] - offsets[0] of `line_starts`, for each i."""
+    for offset in offsets:
+        at = u64(offset - offsets[0])
+        line_starts[at >> u64(6)] |= u64(1) << (at & u64(63))

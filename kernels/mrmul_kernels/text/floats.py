@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros
 
+from mrmul_kernels.compiler.bits import high_product, i64, leading_zeros, u64
 from mrmul_kernels.compiler.jit import helper, inlined
-from mrmul_kernels.text.words import high_product, i64, u64
 
 SIGN = u64(1 << 63)
 INFINITY = u64(0x7FF << 52)

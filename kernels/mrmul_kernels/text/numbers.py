@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
+from mrmul_kernels.compiler.bits import i64, trailing_zeros, u64
 from mrmul_kernels.compiler.jit import helper, inlined
+from mrmul_kernels.compiler.pointers import load_word
+from mrmul_kernels.compiler.simd import bytes_between
 from mrmul_kernels.text.floats import INFINITY, SIGN, TENS, nearest_float
-from mrmul_kernels.text.words import bytes_between, eight_bytes, i64, u64
 
 _ZEROS, _PAST_NINE, _TOP_BITS = (u64(int.from_bytes(byte * 8)) for byte in (b"0", b"\x76", b"\x80"))
 _ZERO, _PLUS, _MINUS, _LETTER_D, _LETTER_E = b"0+-de"
@@ -28,23 +29,23 @@ def _append_word(value: int, word: int, count: int) -> int:
 @inlined
 def _count_digits(text: np.ndarray, at: int) -> int:
     """The length of a run of digits, up to 64."""
-    return i64(trailing_zeros(u64(~bytes_between(text, at, _ZERO, _ZERO + 9))))
+    return trailing_zeros(~bytes_between(text, at, _ZERO, _ZERO + 9))
 
 
 @inlined
 def _append_digits(text: np.ndarray, at: int, value: int) -> tuple[int, int]:
-    """Take a run of digits. The value is right for up to 24, and the only branch is at 8."""
+    """`value` followed by a run of up to 24 digits, and the run's end. The only branch is at 8 digits."""
     count = _count_digits(text, at)
-    value = _append_word(value, eight_bytes(text, at), min(count, 8))
+    value = _append_word(value, load_word(text, at), min(count, 8))
     if count > 8:
-        value = _append_word(value, eight_bytes(text, at + 8), min(max(count - 8, 0), 8))
-        value = _append_word(value, eight_bytes(text, at + 16), min(max(count - 16, 0), 8))
+        value = _append_word(value, load_word(text, at + 8), min(max(count - 8, 0), 8))
+        value = _append_word(value, load_word(text, at + 16), min(max(count - 16, 0), 8))
     return value, at + count
 
 
 @inlined
 def _digit(text: np.ndarray, at: int) -> int:
-    """Over 9 if the byte is not a digit."""
+    """The value of the digit at text[at], or more than 9 if it is none."""
     return u64(text[u64(at)] - _ZERO)
 
 
@@ -56,7 +57,7 @@ def _sign(text: np.ndarray, at: int) -> tuple[bool, int]:
 
 @helper
 def _leading_digits(text: np.ndarray, start: int, stop: int) -> tuple[int, int, bool]:
-    """As many digits as a word holds, how many were left over, and whether those were all zeros."""
+    """The first 19 significant digits as a number, how many more follow, and whether those are all zeros."""
     digits, left_over, exact = u64(0), 0, True
     for at in range(start, stop):
         digit = _digit(text, at)
@@ -72,9 +73,9 @@ def _leading_digits(text: np.ndarray, start: int, stop: int) -> tuple[int, int, 
 
 @inlined
 def read_unsigned(text: np.ndarray, at: int) -> tuple[int, int, bool]:
-    """Digits alone, within the range of an int64."""
-    word = eight_bytes(text, at)
-    count = i64(trailing_zeros(u64((word ^ _ZEROS) + _PAST_NINE | word) & _TOP_BITS) >> u64(3))
+    """Read digits with no sign, within the range of an int64."""
+    word = load_word(text, at)
+    count = trailing_zeros(u64((word ^ _ZEROS) + _PAST_NINE | word) & _TOP_BITS) >> 3
     if count < 8:
         return _append_word(u64(0), word, count), at + count, count > 0
     value, stop = _append_digits(text, at, u64(0))
@@ -83,7 +84,7 @@ def read_unsigned(text: np.ndarray, at: int) -> tuple[int, int, bool]:
 
 @inlined
 def read_integer(text: np.ndarray, at: int) -> tuple[int, int, bool]:
-    """An int64."""
+    """Read an int64."""
     negative, at = _sign(text, at)
     value, at, sure = read_unsigned(text, at)
     return u64(0) - value if negative else value, at, sure
@@ -100,7 +101,7 @@ def _read_exponent(text: np.ndarray, at: int) -> tuple[int, int, bool]:
 
 @inlined
 def read_float(text: np.ndarray, at: int, decimal_mark: int) -> tuple[int, int, bool]:
-    """A float64, correctly rounded. The exponent may be Fortran's D."""
+    """Read a float64, correctly rounded. The exponent may be Fortran's D."""
     negative, start = _sign(text, at)
     digits, at = _digit(text, start), start + 1
     if digits > u64(9) or text[u64(at)] != decimal_mark:  # Most numbers have one digit before the mark.

@@ -1,15 +1,16 @@
-"""Lines of fields, parsed into 64-bit words."""
+"""Parsing lines of numeric fields, as in edge lists and Matrix Market files, into 64-bit words."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
+from mrmul_kernels.compiler.bits import i64, popcount, trailing_zeros, u64
 from mrmul_kernels.compiler.jit import helper, inlined, kernel
+from mrmul_kernels.compiler.pointers import load_word
+from mrmul_kernels.compiler.simd import bytes_between
 from mrmul_kernels.text.numbers import read_float, read_integer, read_unsigned, skip_zero_fraction
-from mrmul_kernels.text.words import bytes_between, count_bits, eight_bytes, i64, u64
 
 # What a field holds. A WHOLE number may be written 2.0, and an INTEGER may not.
 IGNORED, NATURAL, WHOLE, INTEGER, FLOAT = range(5)
@@ -59,11 +60,11 @@ def _line_ends(text: np.ndarray, at: int) -> int:
 
 @kernel
 def count_lines(text: np.ndarray) -> int:
-    """More than the entries of a padded text."""
+    """An upper bound on the lines that are not empty, in a text that ends in PADDING."""
     count = 1
     for at in range(0, text.size - 64, 64):
         ends = _line_ends(text, at)
-        count += i64(count_bits(ends & ~(ends << u64(1))))
+        count += popcount(ends & ~(ends << u64(1)))
     return count
 
 
@@ -73,7 +74,7 @@ def _next_line(text: np.ndarray, at: int) -> int:
     while ends == u64(0):
         at += 64
         ends = _line_ends(text, at)
-    return at + i64(trailing_zeros(u64(~ends & (ends << u64(1)))))
+    return at + trailing_zeros(~ends & (ends << u64(1)))
 
 
 @inlined
@@ -102,7 +103,7 @@ def _find(text: np.ndarray, at: int, classes: np.ndarray, wanted: int) -> int:
 def _is_spreadsheet_error(text: np.ndarray, at: int) -> bool:
     found = False
     for k in range(len(_ERROR_WORDS)):
-        found |= eight_bytes(text, at) & _ERROR_WORDS[k, 1] == _ERROR_WORDS[k, 0]
+        found |= load_word(text, at) & _ERROR_WORDS[k, 1] == _ERROR_WORDS[k, 0]
     return found
 
 
@@ -144,7 +145,7 @@ def _note(doubts: np.ndarray, row: int, entry: int, field: int, start: int, stop
 def _read_any_line(
     text: np.ndarray, at: int, entry: int, doubts: int, grammar: Grammar, out: Parsed
 ) -> tuple[int, int]:
-    """Returns the new numbers of entries and doubts."""
+    """Parse a line with any quoting, blanks or comment. Returns the new numbers of entries and doubts."""
     classes, fields = grammar.classes, grammar.kinds.size
     first = _skip(text, at, classes, BLANK | SEPARATOR)
     if _is(text, first, classes, LINE_END | COMMENT) and not _is_spreadsheet_error(text, first):
@@ -165,7 +166,7 @@ def _read_any_line(
 
 @inlined
 def _read_plain_line(text: np.ndarray, at: int, entry: int, grammar: Grammar, words: np.ndarray) -> bool:
-    """The usual line: two ids and perhaps a value, with one byte between them. Says whether it was one."""
+    """Parse the usual line: two ids and perhaps a value, one byte apart. Returns whether it was one."""
     classes, kinds, between = grammar.classes, grammar.kinds, SEPARATOR if grammar.delimited else BLANK
     row, at, sure = read_unsigned(text, at)
     if not (sure and _is(text, at, classes, between)):
@@ -202,6 +203,7 @@ def parse_lines(text: np.ndarray, at: int, entry: int, grammar: Grammar, out: Pa
 
 @inlined
 def _form(text: np.ndarray, at: int, classes: np.ndarray) -> int:
+    """Which of the FORMS the number at text[at] is written in."""
     whole, at, sure = read_integer(text, at + (text[u64(at)] == _QUOTE))
     form = SMALL_INTEGER
     if text[u64(at)] == _POINT:

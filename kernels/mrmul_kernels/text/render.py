@@ -1,15 +1,14 @@
-"""Entries as lines of text. Each writer takes an offset into the output, and returns the next."""
+"""Writing entries as lines of text. Each writer takes an offset into the output, and returns the next."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros
 
+from mrmul_kernels.compiler.bits import i64, leading_zeros, u64
 from mrmul_kernels.compiler.jit import helper, inlined, kernel
 from mrmul_kernels.text.floats import INFINITY, SIGN, TENS, shortest_decimal
-from mrmul_kernels.text.words import i64, u64
 
 UNSIGNED, SIGNED, FLOAT = range(3)
 LONGEST_FIELD = 26
@@ -25,7 +24,7 @@ class Style(NamedTuple):
     base: int
     separator: int
     kind: int
-    """What the words of the values are."""
+    """Whether a value's 64 bits are UNSIGNED, SIGNED or a FLOAT."""
 
 
 @inlined
@@ -43,7 +42,7 @@ def _put_byte(out: np.ndarray, at: int, byte: int) -> int:
 
 @inlined
 def _put_digits(out: np.ndarray, at: int, value: int, count: int) -> int:
-    """Exactly `count` digits, with leading zeros if need be."""
+    """Write exactly `count` digits, with leading zeros if need be."""
     place = at + count
     while place - at >= 2:
         place -= 2
@@ -62,7 +61,7 @@ def _put_unsigned(out: np.ndarray, at: int, value: int) -> int:
 
 @helper
 def _put_with_point(out: np.ndarray, at: int, digits: int, count: int, whole: int) -> int:
-    """`count` digits, with a point after the first `whole` of them."""
+    """Write `count` digits, with a point after the first `whole` of them."""
     stop = _put_digits(out, at + 1, digits, count)
     for place in range(at, at + whole):
         out[u64(place)] = out[u64(place + 1)]
@@ -72,7 +71,7 @@ def _put_with_point(out: np.ndarray, at: int, digits: int, count: int, whole: in
 
 @inlined
 def _put_decimal(out: np.ndarray, at: int, digits: int, power: int) -> int:
-    """Always with a point or an exponent, so that a reader sees a float."""
+    """Write digits × 10^power, always with a point or an exponent, so that a reader sees a float."""
     while digits % u64(10000) == u64(0):
         digits, power = digits // u64(10000), power + 4
     while digits % u64(10) == u64(0):

@@ -19,7 +19,7 @@ _GROUPING_BYTES_PER_VALUE = 24
 _MOSTLY = 0.95
 
 
-def _with_room(array: np.ndarray, count: int) -> np.ndarray:
+def _grown(array: np.ndarray, count: int) -> np.ndarray:
     """The array, or a copy padded with zeros if it has fewer than `count` items."""
     if count <= array.size:
         return array
@@ -29,7 +29,7 @@ def _with_room(array: np.ndarray, count: int) -> np.ndarray:
 
 
 class KeyTable:
-    """Numbers codes in the order of their first appearance."""
+    """A hash table that numbers encoded keys in the order of their first appearance."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -52,22 +52,21 @@ class KeyTable:
         for start in range(0, len(codes), _KEYS_AT_ONCE):
             end = min(start + _KEYS_AT_ONCE, len(codes))
             self._reserve(end - start, offsets[end] - offsets[start])
-            table = self._slots, self._offsets, self._data, self.count
-            keys = offsets[start : end + 1], data, hashes[start:end]
-            self.count = hashing.number_keys(*keys, *table, numbers[start:end])
+            self.count = hashing.number_keys(offsets[start : end + 1], data, hashes[start:end], self._slots,
+                                             self._offsets, self._data, self.count, numbers[start:end])  # fmt: skip
         return numbers
 
     def _reserve(self, keys: int, size: int) -> None:
-        self._data = _with_room(self._data, self._offsets[self.count] + size + SPARE_BYTES)
-        self._offsets = _with_room(self._offsets, self.count + keys + 1)
+        self._data = _grown(self._data, self._offsets[self.count] + size + SPARE_BYTES)
+        self._offsets = _grown(self._offsets, self.count + keys + 1)
         needed = 4 * (self.count + keys)  # two words a slot, and half the slots free
         if self._slots.size < needed:
-            old, self._slots = self._slots, _with_room(self._slots[:0], 1 << needed.bit_length())
+            old, self._slots = self._slots, _grown(self._slots[:0], 1 << needed.bit_length())
             hashing.move_slots(old, self._slots)
 
 
 class Combiner:
-    """Holds pairs by key. Integers that are to be added up are added at once, while they cannot overflow."""
+    """Holds a window of pairs by key. Integers to be summed are added at once, while they cannot overflow."""
 
     def __init__(self, step: Reduction) -> None:
         self._step, self._table = step, KeyTable()
@@ -99,7 +98,7 @@ class Combiner:
         if self._headroom > 0:
             self._headroom -= largest_magnitude(pairs.values) * len(pairs)
             if self._headroom > 0:
-                self._totals = _with_room(self._totals, self._table.count)
+                self._totals = _grown(self._totals, self._table.count)
                 hashing.add_by_number(numbers, frozen(pairs.values.to_numpy()), self._totals)
                 return
             if known:
@@ -112,6 +111,7 @@ class Combiner:
         self._held += values.nbytes + _GROUPING_BYTES_PER_VALUE * len(values)
 
     def _keep_new_keys(self, keys: pa.Array, numbers: np.ndarray, known: int) -> None:
+        """Keep the keys that were numbered from `known` on. Text keys need no copy: they are their own codes."""
         if known and not self._keys:
             self._keys.append(self._table.codes()[:known].view(TEXT))
         highest = np.maximum.accumulate(np.append(known - 1, numbers))
@@ -131,7 +131,7 @@ class Combiner:
 
 
 def combine(step: Reduction, pieces: Iterator[Pairs], window: int) -> Iterator[Batch]:
-    """The step's output for each `window` bytes of pairs."""
+    """Run the combine step on each `window` bytes of pairs, and yield its output."""
     combiner = Combiner(step)
     for pairs in pieces:
         combiner.add(pairs)

@@ -1,11 +1,13 @@
-"""Arrow string arrays, through the kernels."""
+"""Splitting, hashing and sorting Arrow arrays of strings, with the kernels."""
 
 from __future__ import annotations
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from mrmul_kernels.strings import hashing, sorting, text, utf8
+from mrmul_kernels.csr.counting_sort import bucket_cursors, list_items
+from mrmul_kernels.strings import copying, hashing, sorting, text, utf8
 
 TEXT, BYTES = pa.large_string(), pa.large_binary()
 SPARE_BYTES = 16
@@ -38,38 +40,25 @@ def pack(offsets: np.ndarray, data: np.ndarray, kind: pa.DataType = TEXT) -> pa.
     return pa.Array.from_buffers(kind, offsets.size - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
-def _copy(data: np.ndarray, starts: np.ndarray, offsets: np.ndarray, kind: pa.DataType) -> pa.Array:
-    copies = scratch(offsets[-1] + SPARE_BYTES, np.uint8)
-    text.copy_slices(data, frozen(starts), offsets, copies)
-    return pack(offsets, copies, kind)
-
-
 def slices(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
     """The texts `data[starts[i]:ends[i]]`."""
     offsets = scratch(starts.size + 1)
     offsets[0] = 0
     np.cumsum(np.subtract(ends, starts, out=offsets[1:]), out=offsets[1:])
-    return _copy(data, starts, offsets, TEXT)
+    copies = scratch(offsets[-1] + SPARE_BYTES, np.uint8)
+    copying.copy_slices(data, frozen(starts), offsets, copies)
+    return pack(offsets, copies)
 
 
 def take_strings(strings: pa.Array, chosen: np.ndarray) -> pa.Array:
-    """Like `strings.take(chosen)` where there are no nulls, but with the reads requested ahead."""
-    offsets, data = unpack(strings)
-    starts, packed = scratch(chosen.size), scratch(chosen.size + 1)
-    text.locate_strings(offsets, frozen(chosen), starts, packed)
-    return _copy(data, starts, packed, strings.type)
+    return strings.take(chosen)
 
 
 def paste(columns: list[pa.Array], between: bytes, ending: bytes) -> pa.Array:
     """Each row's texts, with the byte `between` between them and the byte `ending` after the last."""
-    unpacked = [unpack(column) for column in columns]
-    offsets = np.arange(len(columns[0]) + 1) * len(columns)
-    for starts, _ in unpacked:
-        offsets += starts - starts[0]
-    pasted, cursors = scratch(offsets[-1], np.uint8), offsets[:-1].copy()
-    for column, byte in zip(unpacked, between * (len(columns) - 1) + ending, strict=True):
-        text.paste_column(*column, byte, cursors, pasted)
-    return pack(offsets, pasted)
+    separator, last, nothing = (pa.scalar(byte.decode(), TEXT) for byte in (between, ending, b""))
+    rows = pc.binary_join_element_wise(*columns, separator) if len(columns) > 1 else columns[0]
+    return pc.binary_join_element_wise(rows, last, nothing)
 
 
 def content(strings: pa.Array) -> np.ndarray:
@@ -80,13 +69,15 @@ def content(strings: pa.Array) -> np.ndarray:
 
 def split_words(lines: pa.Array) -> pa.Array:
     """The words of an Arrow array of texts, end to end, as `str.split` finds them."""
-    joined = content(paste([lines.drop_null().cast(TEXT)], b"", b" "))
+    lines = lines.drop_null().cast(TEXT)
+    joined, (offsets, _) = content(lines), unpack(lines)
     size = joined.size + 64 - joined.size % 64
     padded, widths, spaces = (scratch(size + extra, np.uint8) for extra in (2, 2, 0))
     padded[: joined.size], padded[joined.size :], widths[:2] = joined, ord(" "), 0
     utf8.mark_spaces(padded, widths, spaces)
-    edges = scratch(size)
-    count = utf8.find_edges(spaces, edges)
+    line_starts, edges = np.zeros(size // 64, np.uint64), scratch(size + len(lines) + 2)
+    utf8.mark_line_starts(offsets, line_starts)
+    count = utf8.find_edges(spaces, line_starts, edges)
     return slices(frozen(padded), edges[0:count:2], edges[1:count:2])
 
 
@@ -116,6 +107,7 @@ def order_by_bytes(strings: pa.Array) -> np.ndarray:
 
 def order_by_bucket(buckets: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The indices that sort numbers below `count`, stably, and the count + 1 bounds of their runs."""
-    starts, order = np.zeros(count + 2, np.int64), scratch(buckets.size)
-    sorting.order_by_bucket(frozen(buckets), starts, order)
-    return order, starts[:-1]
+    keys, order = frozen(buckets), scratch(buckets.size)
+    bounds = bucket_cursors([keys], 0, count, np.int64)
+    list_items(keys, bounds, order)
+    return order, bounds

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from mrmul.io.sources import index_type
 from mrmul.model.grid import equal_cuts
 from mrmul_kernels.csr import rearrange
+from mrmul_kernels.csr.counting_sort import bucket_cursors, lengths_to_starts
 from mrmul_kernels.csr.matrix import Csr, all_nonzero
 from mrmul_kernels.memory import empty, zeros
 from mrmul_kernels.threads import on_threads
@@ -20,7 +21,7 @@ _ENTRIES_PER_THREAD = 100_000
 
 
 def even_cuts(indptr: np.ndarray, count: int) -> np.ndarray:
-    """Where each of `count` runs of rows with about equal entries starts, and where the last ends."""
+    """Where each of `count` row blocks with about equal entries starts, and where the last ends."""
     start, stop = indptr.item(0), indptr.item(-1)
     cuts = indptr.searchsorted((start + equal_cuts(stop - start, count)).astype(indptr.dtype))
     cuts[0], cuts[-1] = 0, indptr.size - 1
@@ -28,13 +29,13 @@ def even_cuts(indptr: np.ndarray, count: int) -> np.ndarray:
 
 
 def by_pieces(indptr: np.ndarray, threads: int, task: Callable[[int, int], T], cost: float = 1) -> list[T]:
-    """Run `task(first, stop)` on runs of rows with about equal entries, on threads where that pays."""
+    """Run `task(first, stop)` on row blocks with about equal entries, on threads where that pays."""
     rows, start, stop = indptr.size - 1, indptr.item(0), indptr.item(-1)
     count = min(threads, int((stop - start) * cost) // _ENTRIES_PER_THREAD)
     if count <= 1:
         return [task(0, rows)]
     cuts = sorted(min(cut, rows) for cut in even_cuts(indptr, count).tolist())  # `indptr` may be unchecked
-    return on_threads(count, lambda piece: task(cuts[piece], cuts[piece + 1]))
+    return on_threads(count, lambda thread: task(cuts[thread], cuts[thread + 1]))
 
 
 def no_entries(rows: int, columns: int, dtype: DTypeLike) -> Csr:
@@ -43,7 +44,7 @@ def no_entries(rows: int, columns: int, dtype: DTypeLike) -> Csr:
 
 
 def room_for(indptr: np.ndarray, nnz: int, like: Csr) -> Csr:
-    """A block whose entries are still to be written."""
+    """A block with the types of `like`, whose `nnz` entries are still to be written."""
     return Csr(indptr, empty(nnz, like.indices.dtype), empty(nnz, like.values.dtype), like.columns)
 
 
@@ -51,12 +52,19 @@ def pointers(lengths: np.ndarray) -> np.ndarray:
     """The `indptr` of rows of these lengths."""
     indptr = empty(lengths.size + 1, index_type(int(lengths.sum())))
     indptr[:-1] = lengths
-    rearrange.lengths_to_starts(indptr)
+    lengths_to_starts(indptr)
     return indptr
 
 
+def owners(indptr: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """The row of each of the entries from `start` to `stop`."""
+    first, last = np.searchsorted(indptr, np.array([start, stop - 1], indptr.dtype), "right") - 1
+    return np.repeat(np.arange(first, last + 1), np.diff(np.clip(indptr[first : last + 2], start, stop)))
+
+
 def row_of_each_entry(block: Csr) -> np.ndarray:
-    return np.repeat(np.arange(block.rows), np.diff(block.indptr))
+    """`owners`, for all of a block."""
+    return owners(block.indptr, block.indptr.item(0), block.indptr.item(-1))
 
 
 def stored_columns(block: Csr) -> np.ndarray:
@@ -78,7 +86,7 @@ def take_rows(block: Csr, rows: np.ndarray) -> Csr:
 
 
 def column_positions(block: Csr, column: int) -> np.ndarray:
-    """Where each row reaches a column."""
+    """For each row, the position of its first entry whose column is at least `column`."""
     if not 0 < column < block.columns:
         return block.indptr[1:] if column > 0 else block.indptr[:-1]
     positions = empty(block.rows, block.indptr.dtype)
@@ -101,15 +109,14 @@ def keep_entries(block: Csr, wanted: np.ndarray, by_column: bool = False) -> Csr
 
 
 def without_zeros(block: Csr) -> Csr:
+    """The block without its stored zeros."""
     return block if all_nonzero(block.values) else keep_entries(block, block.values != 0)
 
 
 def transpose(block: Csr, first_row: int = 0, all_rows: int | None = None) -> Csr:
     """The transpose of a block, which may be rows from `first_row` on of a matrix of `all_rows`."""
     columns = block.rows if all_rows is None else all_rows
-    indptr = zeros(block.columns + 1, index_type(block.nnz))
-    rearrange.count_values(stored_columns(block), indptr[1:])
-    rearrange.lengths_to_starts(indptr[1:])
+    indptr = bucket_cursors([stored_columns(block)], 0, block.columns, index_type(block.nnz))
     result = Csr(indptr, empty(block.nnz, index_type(columns)), empty(block.nnz, block.values.dtype), columns)
     rearrange.transpose_into(block, first_row, result)
     return result
@@ -122,17 +129,18 @@ def stack(blocks: Sequence[Csr]) -> Csr:
     return stack_in_turn(blocks, sum(block.rows for block in blocks), sum(block.nnz for block in blocks))
 
 
-def stack_in_turn(blocks: Iterable[Csr], rows: int, nnz_bound: int) -> Csr:
-    """Like `stack`, but it holds only one of the blocks at a time."""
-    row = at = 0
-    result: Any = None
+def stack_in_turn(blocks: Iterable[Csr], rows: int, nnz_bound: int, like: Csr | None = None) -> Csr:
+    """Like `stack`, but it holds one block at a time. The types are those of `like`, or of the first block."""
+    indptr, row, at = zeros(rows + 1, index_type(nnz_bound)), 0, 0
+    result = None if like is None else room_for(indptr, nnz_bound, like)
     for block in blocks:
-        result = result or room_for(zeros(rows + 1, index_type(nnz_bound)), nnz_bound, block)
+        result = result or room_for(indptr, nnz_bound, block)
         start, stop = block.indptr.item(0), block.indptr.item(-1)
-        np.add(block.indptr[1:], result.indptr.dtype.type(at - start), result.indptr[row + 1 :][: block.rows])
+        np.add(block.indptr[1:], indptr.dtype.type(at - start), indptr[row + 1 :][: block.rows])
         result.indices[at : at + block.nnz] = block.indices[start:stop]
         result.values[at : at + block.nnz] = block.values[start:stop]
         row, at = row + block.rows, at + block.nnz
+    assert result is not None
     return result.trimmed()
 
 
@@ -152,7 +160,7 @@ def renumbered(block: Csr, kept: np.ndarray) -> Csr:
 
 
 def distinct(numbers: np.ndarray) -> np.ndarray:
-    """Like `numpy.unique`, which hashes and is many times slower than a vectorised sort."""
+    """`numpy.unique` by a vectorised sort, which is many times faster than NumPy's hashing."""
     ordered = np.sort(numbers)
     return ordered[np.append(True, ordered[1:] != ordered[:-1])] if ordered.size else ordered
 

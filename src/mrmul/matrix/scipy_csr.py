@@ -1,4 +1,4 @@
-"""Making canonical CSR rows from what files hold."""
+"""Building canonical SciPy CSR arrays from triplets, dense arrays and unchecked rows."""
 
 from __future__ import annotations
 
@@ -9,6 +9,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mrmul.io.sources import Entries, Shape, first_outside, index_type, is_stored, narrowed
+from mrmul.matrix.csr import no_entries, owners, stack_in_turn
+from mrmul_kernels.csr.counting_sort import assign_slots, bucket_cursors
+from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import empty
 from mrmul_kernels.threads import run_all
 
@@ -17,11 +20,12 @@ _MERGES = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
 
 def csr_of(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: Shape) -> csr_array:
-    """Wrap sound arrays, with 32-bit indices where they fit."""
+    """A `csr_array` on arrays that are known to be valid, with 32-bit indices where they fit."""
     nnz = indptr.item(-1)
     data, indices = data[:nnz], indices[:nnz]
     greatest = max(*shape, data.size)
-    # SciPy's constructor is slow, and would copy any array that is a small view of a larger one.
+    # The one use of SciPy's private names. Its constructor would rival a 50 × 50 product, and would copy any
+    # array that is a small view of a larger one.
     rows = csr_array.__new__(csr_array)
     vars(rows).update(_BLANK)
     rows._shape = int(shape[0]), int(shape[1])
@@ -29,25 +33,24 @@ def csr_of(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: Sha
     return rows
 
 
+def _as_block(matrix: csr_array) -> Csr:
+    return Csr(matrix.indptr, matrix.indices, matrix.data, matrix.shape[1])
+
+
+def _as_scipy(block: Csr) -> csr_array:
+    block = block.trimmed()
+    return csr_of(block.values, block.indices, block.indptr, (block.rows, block.columns))
+
+
 def row_run(matrix: csr_array, first: int, stop: int) -> csr_array:
-    """Consecutive rows, which share the matrix's entries."""
-    indptr = matrix.indptr[first : stop + 1]
-    held = slice(indptr[0], indptr[-1])
-    return csr_of(
-        matrix.data[held], matrix.indices[held], indptr - indptr[0], (stop - first, matrix.shape[1])
-    )
+    """matrix[first:stop], sharing the matrix's entries."""
+    return _as_scipy(_as_block(matrix).view_rows(first, stop))
 
 
 def stacked(runs: Iterator[csr_array], shape: Shape, nnz: int, dtype: np.dtype) -> csr_array:
-    """Runs of rows, with at most `nnz` entries in all, as one matrix. Only one run is loaded at a time."""
-    width = index_type(max(*shape, nnz))
-    data, indices, indptr = empty(nnz, dtype), empty(nnz, width), np.zeros(shape[0] + 1, width)
-    row = filled = 0
-    for run in runs:
-        data[filled : filled + run.nnz], indices[filled : filled + run.nnz] = run.data, run.indices
-        np.add(run.indptr[1:], filled, out=indptr[row + 1 : row + 1 + run.shape[0]], dtype=width)
-        row, filled = row + run.shape[0], filled + run.nnz
-    return csr_of(data[:filled], indices[:filled], indptr, shape)
+    """Row blocks, with at most `nnz` entries in all, as one matrix. Only one is loaded at a time."""
+    like = no_entries(0, shape[1], dtype)._replace(indices=np.empty(0, index_type(max(*shape, nnz))))
+    return _as_scipy(stack_in_turn(map(_as_block, runs), shape[0], nnz, like))
 
 
 def every_entry(block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -58,7 +61,7 @@ def every_entry(block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def from_dense(block: np.ndarray, keep_zeros: bool) -> csr_array:
-    """The rows of a two-dimensional array."""
+    """A two-dimensional array as CSR."""
     shape = block.shape[0], block.shape[1]
     if keep_zeros or not block.size:
         return csr_of(*every_entry(block), shape)
@@ -68,21 +71,15 @@ def from_dense(block: np.ndarray, keep_zeros: bool) -> csr_array:
     return csr_of(block[stored], columns[stored], indptr, shape)
 
 
-def owners(indptr: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """The row of each of the entries from `start` to `stop`."""
-    first, last = np.searchsorted(indptr, np.array([start, stop - 1], indptr.dtype), "right") - 1
-    return np.repeat(np.arange(first, last + 1), np.diff(np.clip(indptr[first : last + 2], start, stop)))
-
-
 def entries_between(rows: csr_array, first_row: int, start: int, stop: int) -> Entries:
-    """A run of a matrix's entries."""
+    """The entries at positions start..stop as triplets, with rows numbered from `first_row`."""
     return Entries(
         owners(rows.indptr, start, stop) + first_row, rows.indices[start:stop], rows.data[start:stop]
     )
 
 
 def check_indptr(where: object, indptr: np.ndarray, entries: int) -> None:
-    """Refuse a run of offsets that falls or leaves the entries."""
+    """Raise a ValueError if offsets fall, or point outside the entries."""
     if indptr[0] < 0 or indptr[-1] > entries or (indptr[1:] < indptr[:-1]).any():
         raise ValueError(
             f"{where}: its indptr must rise from 0 to at most its {entries:,} entries, and does not"
@@ -146,24 +143,19 @@ def bucket_sort(
     out: Sequence[np.ndarray],
     threads: int,
 ) -> np.ndarray:
-    """Copy the pieces' arrays to `out`, stably ordered by key, and return where each key starts."""
-    from mrmul_kernels.csr.counting_sort import assign_slots, count_keys
-
-    # Counted two places on and filled one place on, the cursors end up as the starts.
-    starts = np.zeros(count + 2, index_type(out[0].size))
-    for piece_keys in keys:
-        count_keys(piece_keys, first, starts[2:])
-    np.cumsum(starts, out=starts)
+    """Copy the pieces' arrays to `out` by a stable counting sort on their keys, and return the `indptr`."""
+    keys = [np.ascontiguousarray(some) for some in keys]
+    starts = bucket_cursors(keys, first, count, index_type(out[0].size))
 
     def moves() -> Iterator[Callable[[], None]]:
         for piece_keys, piece in zip(keys, pieces, strict=True):
             if size := piece_keys.size:
                 slots = np.empty(size, np.intp)
-                consecutive = assign_slots(piece_keys, first, starts[1:], slots)
+                consecutive = assign_slots(piece_keys, first, starts, slots)
                 yield partial(_move, piece, out, slice(slots[0], slots[0] + size) if consecutive else slots)
 
     run_all(moves(), threads if len(pieces) > 2 else 1)
-    return starts[:-1]
+    return starts
 
 
 def _move(piece: Sequence[np.ndarray], out: Sequence[np.ndarray], slots: np.ndarray | slice) -> None:
@@ -174,13 +166,12 @@ def _move(piece: Sequence[np.ndarray], out: Sequence[np.ndarray], slots: np.ndar
 def from_entries(
     pieces: Sequence[Entries], first_row: int, shape: Shape, dtype: np.dtype, threads: int = 1
 ) -> csr_array:
-    """The rows that hold these entries, each row in the order given."""
+    """COO to CSR: the rows that hold these entries, each row in the order given."""
     nnz = sum(piece.rows.size for piece in pieces)
     indices, data = empty(nnz, index_type(max(*shape, nnz))), empty(nnz, dtype)
-    keys, rest = [piece.rows for piece in pieces], [piece[1:] for piece in pieces]
-    return csr_of(
-        data, indices, bucket_sort(keys, first_row, shape[0], rest, (indices, data), threads), shape
-    )
+    keys, rest = [piece.rows for piece in pieces], [(piece.columns, piece.values) for piece in pieces]
+    indptr = bucket_sort(keys, first_row, shape[0], rest, (indices, data), threads)
+    return csr_of(data, indices, indptr, shape)
 
 
 def mirror_image(entries: Entries, symmetry: str) -> tuple[Entries, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Picking how to multiply two blocks."""
+"""Choosing the method for a local product: Gustavson's SpGEMM, SpMM for a full B, or SYRK for A·Aᵀ."""
 
 from __future__ import annotations
 
@@ -10,15 +10,18 @@ from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
 
 LocalProduct = GustavsonProduct | FullProduct | syrk.SymmetricProduct
-_WORK_WORTH_A_CHOICE = 2**20
+_FLOPS_WORTH_A_CHOICE = 2**20
 
 
 def local_product(
     semiring: TypedSemiring, a: Csr, b: Csr, filters: Filters, threads: int, may_round: bool, may_halve: bool
 ) -> LocalProduct:
-    """`may_round` allows sums in any order; `may_halve`, a symmetric product, which comes in one batch."""
+    """A·B by the best method, ready to run.
+
+    `may_round` allows sums in any order. `may_halve` allows SYRK, whose result comes in one row block.
+    """
     product = GustavsonProduct(semiring, a, b, filters, threads)
-    if product.total_flops < _WORK_WORTH_A_CHOICE or filters.drop_anything or not semiring.is_builtin:
+    if product.total_flops < _FLOPS_WORTH_A_CHOICE or filters.drop_anything or not semiring.is_builtin:
         return product
     is_full = product.total_flops == a.nnz * b.columns and not ((b.indptr - b.indptr[0]) % b.columns).any()
     if is_full and semiring.drops_zeros and not semiring.is_wide:

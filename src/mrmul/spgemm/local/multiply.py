@@ -1,23 +1,16 @@
-"""The product of two blocks in memory, on this process's threads."""
+"""Gustavson's row-by-row SpGEMM of two blocks in memory, on this process's threads."""
 
 from __future__ import annotations
 
 import copy
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from mrmul.io.sources import index_type
-from mrmul.matrix.csr import (
-    by_pieces,
-    distinct,
-    even_cuts,
-    is_mostly_unused,
-    renumbered,
-    stored_columns,
-)
+from mrmul.matrix.csr import by_pieces, distinct, even_cuts, is_mostly_unused, renumbered, stored_columns
 from mrmul.spgemm.local import choose_accumulator
 from mrmul.spgemm.local.pacing import AT_ONCE, Pacing
 from mrmul.spgemm.local.select import KEEP_ALL, Filters
@@ -26,41 +19,54 @@ from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import Growable, empty, unread
 from mrmul_kernels.spgemm import driver
-from mrmul_kernels.spgemm.flops import WINDOW, count_work, cut_spans, most_spans
+from mrmul_kernels.spgemm.flops import WINDOW, count_row_flops, cut_spans, most_spans
 from mrmul_kernels.spgemm.hybrid import SLACK
-from mrmul_kernels.spgemm.numeric import Record
-from mrmul_kernels.spgemm.numeric_groups import Script
+from mrmul_kernels.spgemm.numeric import ProductMap
+from mrmul_kernels.spgemm.numeric_groups import GroupPrograms
+from mrmul_kernels.spgemm.select import ComplementedMask, TopK
 from mrmul_kernels.threads import on_threads
 
 # The first batch takes under a second in the slowest semirings. Later ones are sized by the clock.
 _FIRST_BATCH_FLOPS_PER_THREAD, _SECONDS_A_BATCH = 2**25, 0.3
-_WORK_PER_THREAD = 100_000
-_SPANS_PER_THREAD = 16
-_SPANS_STAGED = 6
-_MASKED_SPAN_ENTRIES = 2**14
+_FLOPS_PER_THREAD = 100_000
+_CHUNKS_PER_THREAD = 16
+_CHUNKS_STAGED = 6
+_MASKED_CHUNK_ENTRIES = 2**14
 _COUNTING = TypedSemiring("plus", "one", np.dtype(np.int64))
 
 
 def count_flops(a: Csr, b_indptr: np.ndarray, threads: int = 1) -> tuple[np.ndarray, int]:
-    """The multiply-adds of each row of AB, and their sum."""
-    work = empty(a.rows, index_type(b_indptr.item(-1)))
+    """The flops (multiply-adds) of each row of A·B, and their sum."""
+    row_flops = empty(a.rows, index_type(b_indptr.item(-1)))
 
     def count(first: int, stop: int) -> int:
-        return count_work(a.indptr, a.indices, b_indptr, np.empty(WINDOW + 1, np.int64), work, first, stop)
+        return count_row_flops(
+            a.indptr, a.indices, b_indptr, np.empty(WINDOW + 1, np.int64), row_flops, first, stop
+        )
 
-    return work, sum(by_pieces(a.indptr, threads, count))
+    return row_flops, sum(by_pieces(a.indptr, threads, count))
+
+
+class _ThreadState(NamedTuple):
+    """The workspace that one thread keeps from batch to batch."""
+
+    accumulator: driver.Accumulator
+    complement: ComplementedMask | None
+    top_k: TopK | None
+    staged_indices: np.ndarray
+    staged_values: np.ndarray
 
 
 class GustavsonProduct:
-    """AB, counted and cut into spans, ready to run whole or in batches."""
+    """A·B, with its flops counted and its rows cut into chunks, ready to run whole or in batches of chunks."""
 
     def __init__(
         self, semiring: TypedSemiring, a: Csr, b: Csr, filters: Filters = KEEP_ALL, threads: int = 1
     ) -> None:
         self.columns = b.columns
         self._used_columns = None
-        self._fills_room: list[bool] = []
-        """Not empty while every span is known to fill its room. Copies share it."""
+        self._bounds_are_exact: list[bool] = []
+        """Not empty while every chunk is known to reach its nnz bound. Copies share it."""
         if is_mostly_unused(b.columns, b.nnz):
             self._used_columns = distinct(stored_columns(b))
             b = renumbered(b, self._used_columns)
@@ -70,33 +76,32 @@ class GustavsonProduct:
         mask = None if filters.complement else filters.mask
         self.skips_flops = mask is not None
         if mask is None:
-            work, total = count_flops(a, b.indptr, threads)
-        else:  # the mask bounds each row, so a count would only add a pass
-            work, total = empty(a.rows, index_type(b.nnz)), a.nnz * (4 + b.nnz // max(b.rows, 1))
-        self.row_flops, self.total_flops = work, total
-        """Each row's multiply-adds, and all. Under a mask, those that a run did, and a guess."""
-        self.threads = max(1, min(threads, total // _WORK_PER_THREAD))
+            row_flops, total = count_flops(a, b.indptr, threads)
+        else:  # the mask bounds each row, so the total is only estimated, and a run fills in `row_flops`
+            row_flops, total = empty(a.rows, index_type(b.nnz)), a.nnz * (4 + b.nnz // max(b.rows, 1))
+        self.row_flops, self.total_flops = row_flops, total
+        self.threads = max(1, min(threads, total // _FLOPS_PER_THREAD))
         if mask is None:
-            self._use(choose_accumulator.choose(semiring, a, b, work, total, self.threads))
+            self._use(choose_accumulator.choose(semiring, a, b, row_flops, total, self.threads))
         else:
             self._use_mask(mask)
 
     def _use_mask(self, mask: Csr) -> None:
         self._make_accumulator = choose_accumulator.under_mask(self.semiring, mask)
-        count = max(self.a.nnz, mask.nnz) // _MASKED_SPAN_ENTRIES + 1
-        count = max(count, _SPANS_PER_THREAD * (self.threads - 1))
+        count = max(self.a.nnz, mask.nnz) // _MASKED_CHUNK_ENTRIES + 1
+        count = max(count, _CHUNKS_PER_THREAD * (self.threads - 1))
         self._cuts = distinct(np.concatenate([even_cuts(side.indptr, count) for side in (self.a, mask)]))
-        self._room = mask.indptr[self._cuts].astype(np.int64) - mask.indptr.item(0)
+        self._bounds = mask.indptr[self._cuts].astype(np.int64) - mask.indptr.item(0)
 
     def _use(self, choice: choose_accumulator.Choice) -> None:
-        self._choice = self._make_accumulator, span_work, fill = choice
-        self.updates = self.total_flops / fill
+        self._choice, self._make_accumulator, chunk_flops = choice, choice.make, choice.chunk_flops
+        self.updates = self.total_flops / choice.fill
         if self.threads > 1:
-            span_work = min(span_work, self.total_flops // (self.threads * _SPANS_PER_THREAD))
-        size = most_spans(self.a.rows, self.total_flops, span_work) + 1
-        cuts, room = np.empty(size, np.int64), np.empty(size, np.int64)
-        count = cut_spans(self.row_flops, self.b.columns, span_work, cuts, room)
-        self._cuts, self._room = cuts[: count + 1], room[: count + 1]
+            chunk_flops = min(chunk_flops, self.total_flops // (self.threads * _CHUNKS_PER_THREAD))
+        size = most_spans(self.a.rows, self.total_flops, chunk_flops) + 1
+        cuts, bounds = np.empty(size, np.int64), np.empty(size, np.int64)
+        count = cut_spans(self.row_flops, self.b.columns, chunk_flops, cuts, bounds)
+        self._cuts, self._bounds = cuts[: count + 1], bounds[: count + 1]
 
     def with_values(self, a: Csr, b: Csr) -> GustavsonProduct:
         """The same product on the values of other blocks, which have the same patterns."""
@@ -106,7 +111,7 @@ class GustavsonProduct:
         return other
 
     def of_rows(self, first: int, stop: int) -> GustavsonProduct:
-        """Some rows of the product. What was counted, packed and chosen is not done again."""
+        """The product A[first:stop]·B. What was counted, compressed and chosen is not done again."""
         other, mask = copy.copy(self), self.filters.mask
         other.a, other.row_flops = self.a.view_rows(first, stop), self.row_flops[first:stop]
         if mask is not None:
@@ -116,106 +121,105 @@ class GustavsonProduct:
             other._use_mask(mask)
         else:
             other.total_flops = int(other.row_flops.sum())
-            other.threads = max(1, min(self.threads, other.total_flops // _WORK_PER_THREAD))
+            other.threads = max(1, min(self.threads, other.total_flops // _FLOPS_PER_THREAD))
             other._use(self._choice)
         return other
 
-    def use_record(self, record: Record | Script) -> None:
-        """From now on, send each term to its recorded entry."""
-        self._use(choose_accumulator.from_record(self.semiring, record))
-        if isinstance(record, Record):
-            self._room = record.indptr[self._cuts].astype(np.int64)
-            self._fills_room.append(True)
+    def use_symbolic(self, symbolic: ProductMap | GroupPrograms) -> None:
+        """Run only the numeric phase from now on, with this result of the symbolic one."""
+        self._use(choose_accumulator.for_numeric_phase(self.semiring, symbolic))
+        if isinstance(symbolic, ProductMap):
+            self._bounds = symbolic.indptr[self._cuts].astype(np.int64)
+            self._bounds_are_exact.append(True)
 
     @property
     def nnz_bound(self) -> int:
         """An upper bound on the result's size."""
-        return self._room.item(-1)
+        return self._bounds.item(-1)
 
     def run(self, pacing: Pacing = AT_ONCE) -> Csr:
-        """The whole product."""
+        """Run the product, and return it whole."""
         ((_, result),) = self.row_blocks(pacing)
         return result
 
     def row_blocks(self, pacing: Pacing) -> Iterator[tuple[int, Csr]]:
-        """The product, as (first row, rows)."""
-        count, (entries, reserved, advance) = self._cuts.size - 1, pacing
-        workers: list[Any] = [None] * self.threads
+        """Run the product, and yield each row block after the number of its first row."""
+        count, entries, reserved = self._cuts.size - 1, pacing.block_entries, pacing.reserved_entries
+        workers: list[_ThreadState | None] = [None] * self.threads
         ends = empty(self.a.rows + 1, np.int32)
         ends[0] = stop = 0
-        # Spans have about equal flops, so their number bounds a batch's time.
-        batch_spans = count * _FIRST_BATCH_FLOPS_PER_THREAD * self.threads / max(self.total_flops, 1)
+        # Chunks have about equal flops, so their number bounds a batch's time.
+        batch_chunks = count * _FIRST_BATCH_FLOPS_PER_THREAD * self.threads / max(self.total_flops, 1)
         while True:
             first = stop
-            part = _Part(self.semiring, ends)
-            while stop < count and (entries is None or 2 * part.entries < entries):
-                room = reserved if entries is None else min(reserved, entries - part.entries)
+            block = _GrowingBlock(self.semiring, ends)
+            while stop < count and (entries is None or 2 * block.entries < entries):
+                allowed = reserved if entries is None else min(reserved, entries - block.entries)
                 start, stop, began = stop, count, working_time()
-                if self.nnz_bound - self._room.item(start) > room:
-                    stop = max(start + 1, int(self._room.searchsorted(self._room[start] + room, "right")) - 1)
-                stop = min(stop, start + max(self.threads, math.ceil(batch_spans)))
-                self._run_spans(start, stop, part, workers)
-                batch_spans = (stop - start) * _SECONDS_A_BATCH / max(working_time() - began, 1e-6)
-                advance((stop - start) / count, part.entries)
-            result = part.finish(self.columns)
+                if self.nnz_bound - self._bounds.item(start) > allowed:
+                    stop = max(
+                        start + 1, int(self._bounds.searchsorted(self._bounds[start] + allowed, "right")) - 1
+                    )
+                stop = min(stop, start + max(self.threads, math.ceil(batch_chunks)))
+                self._run_batch(start, stop, block, workers)
+                batch_chunks = (stop - start) * _SECONDS_A_BATCH / max(working_time() - began, 1e-6)
+                pacing.advance((stop - start) / count, block.entries)
+            result = block.finish(self.columns)
             if self._used_columns is not None:
                 result = result._replace(indices=self._used_columns[result.indices])
             yield self._cuts.item(first), result
             if stop == count:
                 return
-            del part, result
+            del block, result
 
-    def _run_spans(self, start: int, stop: int, part: _Part, workers: list[Any]) -> None:
-        room = self._room[start : stop + 1]
-        result = part.room_for(room.item(-1) - room.item(0))
-        board = np.zeros(driver.FIRST_SPAN + 2 * (stop - start), np.int64)
-        if self._fills_room:
-            board[driver.FIRST_SPAN :: 2] = np.diff(room) + 1
-        schedule = driver.Schedule(self.row_flops, self._cuts[start : stop + 1], room, board)
+    def _run_batch(
+        self, start: int, stop: int, block: _GrowingBlock, workers: list[_ThreadState | None]
+    ) -> None:
+        """Append chunks start..stop to a row block, on the threads."""
+        bounds = self._bounds[start : stop + 1]
+        result = block.reserve(bounds.item(-1) - bounds.item(0))
+        board = np.zeros(driver.FIRST_CHUNK + 2 * (stop - start), np.int64)
+        if self._bounds_are_exact:
+            board[driver.FIRST_CHUNK :: 2] = np.diff(bounds) + 1
+        schedule = driver.Schedule(self.row_flops, self._cuts[start : stop + 1], bounds, board)
         threads = min(self.threads, stop - start)
 
-        def work(thread: int) -> None:
+        def run_thread(thread: int) -> None:
             try:
-                workers[thread] = workers[thread] or self._worker()
-                *state, indices, values = workers[thread]
-                staging = Csr(result.indptr, indices, values, 0)
-                driver.multiply_spans(
-                    self.semiring, self.a, self.b, *state, schedule, thread, staging, result
-                )
+                own = workers[thread] = workers[thread] or self._thread_state()
+                staging = Csr(result.indptr, own.staged_indices, own.staged_values, 0)
+                driver.multiply_chunks(self.semiring, self.a, self.b, own.accumulator, own.complement, own.top_k,
+                                       schedule, thread, staging, result)  # fmt: skip
             except BaseException:
-                board[driver.ABANDONED] = 1  # or the others would wait for this thread's span
+                board[driver.ABANDONED] = 1  # or the others would wait for this thread's chunk
                 raise
 
-        on_threads(threads, work)
+        on_threads(threads, run_thread)
         if board.item(driver.ABANDONED):  # sums cancelled, as they are likely to again
-            self._fills_room.clear()
+            self._bounds_are_exact.clear()
             board[:] = 0
-            on_threads(threads, work)
-        part.accept(self._cuts.item(start), self._cuts.item(stop))
+            on_threads(threads, run_thread)
+        block.accept(self._cuts.item(start), self._cuts.item(stop))
 
-    def _worker(self) -> tuple[Any, ...]:
+    def _thread_state(self) -> _ThreadState:
         staged = SLACK
         if self.threads > 1:
-            room = np.diff(self._room)
-            staged += max(int(room.max()), _SPANS_STAGED * self.nnz_bound // room.size)
+            bounds = np.diff(self._bounds)
+            staged += max(int(bounds.max()), _CHUNKS_STAGED * self.nnz_bound // bounds.size)
         # On ordinary pages, since most of it is seldom touched.
         indices, values = np.empty(staged, np.int32), np.empty(staged, self.semiring.dtype)
-        return (
-            self._make_accumulator(),
-            *self.filters.workspace(self.semiring, self.b.columns),
-            indices,
-            values,
-        )
+        complement, top_k = self.filters.workspace(self.semiring, self.b.columns)
+        return _ThreadState(self._make_accumulator(), complement, top_k, indices, values)
 
 
 def count_products(a: Csr, b: Csr, mask: Csr | None, threads: int = 1) -> Csr:
-    """How many terms each entry of AB has."""
+    """C[i, j] = how many intermediate products that entry of A·B has."""
     a, b = (block._replace(values=unread(block.values.size, _COUNTING.dtype)) for block in (a, b))
     return GustavsonProduct(_COUNTING, a, b, Filters(mask), threads).run()
 
 
-class _Part:
-    """Rows of the result, which grow a batch at a time."""
+class _GrowingBlock:
+    """A row block of the result, which grows a batch at a time."""
 
     def __init__(self, semiring: TypedSemiring, ends: np.ndarray) -> None:
         self.entries = 0
@@ -223,8 +227,8 @@ class _Part:
         self._indptrs: list[np.ndarray] = []
         self._indices, self._values = Growable(np.int32), Growable(semiring.dtype)
 
-    def room_for(self, entries: int) -> Csr:
-        """Where a batch goes. Its `indptr` covers all the product's rows, and counts from the batch's start."""
+    def reserve(self, entries: int) -> Csr:
+        """The arrays for a batch. Their `indptr` covers all the product's rows, and counts from the batch's start."""
         self._indices.resize(self.entries + entries + SLACK)
         self._values.resize(self.entries + entries + SLACK)
         return Csr(self._ends, self._indices.array[self.entries :], self._values.array[self.entries :], 0)

@@ -1,4 +1,4 @@
-"""Products with a dense B: in Numba for a sparse A, and through BLAS for a dense one."""
+"""Products with a dense B: SpMM for a sparse A, and BLAS for a dense one."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import copy
 from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from mrmul.io.sources import index_type
 from mrmul.matrix.csr import by_pieces, even_cuts, without_zeros
@@ -25,7 +25,7 @@ _BATCH_FLOPS_PER_THREAD, _BLAS_BATCH_FLOPS_PER_THREAD, _LEAST_BLAS_ROWS = 2**28,
 def sparse_times_dense(
     semiring: TypedSemiring, a: Csr, b: np.ndarray, threads: int, advance: Callable[[float], None]
 ) -> np.ndarray:
-    """B is C-contiguous and two-dimensional, as the result is. `advance` hears of each batch's share."""
+    """A·B for a C-contiguous, two-dimensional B. `advance` is called with each batch's share of the flops."""
     columns = b.shape[1]
     result = empty(a.rows * columns, semiring.dtype)
     batches = a.nnz * columns // (_BATCH_FLOPS_PER_THREAD * threads) + 1
@@ -40,16 +40,14 @@ def sparse_times_dense(
 
 
 @cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
+def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
 def dense_times_dense(
     a: np.ndarray, b: np.ndarray, threads: int, advance: Callable[[float], None]
 ) -> np.ndarray:
-    """Through BLAS. Both have one type."""
+    """A·B through BLAS, in batches of rows. Both have one type."""
     with np.errstate(all="ignore"):
         if a.size * b.shape[1] < 2**20:
             return a @ b
@@ -63,14 +61,14 @@ def dense_times_dense(
 
 
 class FullProduct:
-    """AB under plus_times, where each row of B is full or is never met. The values are then a dense array."""
+    """A·B under plus_times, where each row of B is full or is never met, so that B's values are a dense array."""
 
     skips_flops = False
 
     def __init__(
-        self, semiring: TypedSemiring, a: Csr, b: Csr, work: np.ndarray, threads: int, may_round: bool
+        self, semiring: TypedSemiring, a: Csr, b: Csr, row_flops: np.ndarray, threads: int, may_round: bool
     ) -> None:
-        self.row_flops, self.nnz_bound = work, a.rows * b.columns
+        self.row_flops, self.nnz_bound = row_flops, a.rows * b.columns
         self._semiring, self._threads = semiring, threads
         b, a = b.trimmed(), a.trimmed()
         self._b = b.values.reshape(-1, b.columns)
@@ -80,13 +78,13 @@ class FullProduct:
         self._by_blas = may_round and a.nnz == a.rows * a.columns and semiring.dtype.kind in "fc"
 
     def of_rows(self, first: int, stop: int) -> FullProduct:
-        """Some rows of the product."""
+        """The product A[first:stop]·B."""
         other = copy.copy(self)
         other._a, other.row_flops = self._a.view_rows(first, stop), self.row_flops[first:stop]
         return other
 
     def row_blocks(self, pacing: Pacing) -> Iterator[tuple[int, Csr]]:
-        """The product, as (first row, rows)."""
+        """Run the product, and yield each row block after the number of its first row."""
         columns, height = self._b.shape[1], self._a.rows
         step = height if pacing.block_entries is None else max(1, pacing.block_entries // columns)
         for first in range(0, height, step):

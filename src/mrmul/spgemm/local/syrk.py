@@ -1,4 +1,4 @@
-"""A·Aᵀ from little more than half its multiply-adds: the blocks on and above the diagonal, then their mirror."""
+"""SYRK: A·Aᵀ from little more than half its flops, as the blocks on and above the diagonal and their mirror."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from mrmul.matrix.csr import (
 from mrmul.spgemm.local.multiply import GustavsonProduct
 from mrmul.spgemm.local.pacing import Pacing
 from mrmul_kernels.csr import rearrange
+from mrmul_kernels.csr.counting_sort import count_values, lengths_to_starts
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import zeros
 
@@ -30,18 +31,19 @@ _BANDS = 8
 
 
 def pays(whole: GustavsonProduct) -> bool:
-    """Whether B is Aᵀ, and each entry has so many terms that mirroring it is cheaper than summing it."""
+    """Whether B is Aᵀ, and each entry takes so many flops that mirroring it is cheaper than summing it."""
     a, b = whole.a, whole.b
     if (a.rows, a.nnz) != (whole.columns, b.nnz) or b.columns != whole.columns:
         return False
     if whole.updates < _LEAST_UPDATES + _MIRRORING * whole.nnz_bound + _CUTTING * b.nnz:
         return False
-    pairs = zip(transpose(a)[:3], b.trimmed()[:3], strict=True)
+    a_t, b = transpose(a), b.trimmed()
+    pairs = (a_t.indptr, b.indptr), (a_t.indices, b.indices), (a_t.values, b.values)
     return all(np.array_equal(x.view(np.uint8), y.view(np.uint8)) for x, y in pairs)
 
 
 class SymmetricProduct:
-    """Multiplication commutes in every built-in semiring, so the mirror has the very bits of the full product."""
+    """A·Aᵀ by mirroring. ⊗ commutes in every built-in semiring, so it has the very bits of the full product."""
 
     skips_flops = True
 
@@ -50,7 +52,7 @@ class SymmetricProduct:
         self.row_flops, self.nnz_bound = whole.row_flops, whole.nnz_bound
 
     def row_blocks(self, pacing: Pacing) -> Iterator[tuple[int, Csr]]:
-        """Always one block."""
+        """Run the product, and yield it as one row block."""
         inner = pacing._replace(
             block_entries=None, advance=lambda share, _: pacing.advance(share / _BANDS, 0)
         )
@@ -68,10 +70,10 @@ class SymmetricProduct:
             self.row_flops[first:stop] = product.row_flops
             indptr[first + 1 : stop + 1] += np.diff(band.indptr)
             beyond = take_runs(band, column_positions(band, stop), band.indptr[1:])
-            rearrange.count_values(stored_columns(beyond), indptr[1:])
+            count_values(stored_columns(beyond), indptr[1:])
         upper, nnz = stack(bands), int(indptr.sum())
         del bands
-        rearrange.lengths_to_starts(indptr[1:])
+        lengths_to_starts(indptr[1:])
         result = room_for(indptr, nnz, upper)
         rearrange.mirror_into(upper, np.repeat(cuts[1:], np.diff(cuts)), result)
         yield 0, result

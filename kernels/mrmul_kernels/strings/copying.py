@@ -1,0 +1,46 @@
+"""Reading and copying strings eight bytes at a time."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mrmul_kernels.compiler.bits import u64
+from mrmul_kernels.compiler.jit import inlined, kernel
+from mrmul_kernels.compiler.pointers import load_word, prefetch, store_word
+
+LOOKAHEAD = 16
+"""How many items ahead of a loop its scattered reads are requested."""
+
+
+@inlined
+def load_short(data: np.ndarray, at: int, length: int) -> np.uint64:
+    """Up to seven bytes from `data[at]` on, padded with zeros."""
+    if at + 8 <= data.size:
+        return load_word(data, at) & ((u64(1) << u64(8 * length)) - u64(1))
+    word = u64(0)
+    for byte in range(length):
+        word |= u64(data[at + byte]) << u64(8 * byte)
+    return word
+
+
+@inlined
+def copy_bytes(source: np.ndarray, start: int, length: int, target: np.ndarray, at: int) -> None:
+    """target[at : at + length] = source[start : start + length]. It may overwrite 16 more bytes."""
+    if start + length + 16 <= source.size:
+        done = 0
+        while True:
+            store_word(target, at + done, load_word(source, start + done))
+            store_word(target, at + done + 8, load_word(source, start + done + 8))
+            done += 16
+            if done >= length:
+                return
+    for byte in range(length):
+        target[at + byte] = source[start + byte]
+
+
+@kernel
+def copy_slices(data: np.ndarray, starts: np.ndarray, offsets: np.ndarray, copies: np.ndarray) -> None:
+    """Fill string i of (offsets, copies) from `data[starts[i]:]`. `copies` has 16 bytes to spare."""
+    for item in range(starts.size):
+        prefetch(data, starts[min(item + LOOKAHEAD, starts.size - 1)])
+        copy_bytes(data, starts[item], offsets[item + 1] - offsets[item], copies, offsets[item])
