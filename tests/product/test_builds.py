@@ -91,10 +91,11 @@ def test_kernels_that_two_processes_compile_never_share_a_symbol(tmp_path):
 
 
 USERS_CODE = """
-import os, numba
+import numba
 add = numba.njit(lambda x: x[0] + 1)
 add((1,))
-print(add.overloads[add.signatures[0]].fndesc.mangled_name, sorted(os.environ.items()))
+print(add.overloads[add.signatures[0]].fndesc.mangled_name)
+print([name for name in os.environ if os.environ[name] != before.get(name)])
 print([(name, repr(value)) for name, value in vars(numba.config).items() if name.isupper()])
 """
 
@@ -102,6 +103,7 @@ print([(name, repr(value)) for name, value in vars(numba.config).items() if name
 def test_a_users_numba_code_is_compiled_as_without_mrmul(tmp_path):
     ours = "import mrmul; mrmul.matmul, mrmul.read, mrmul.run" + COUNT_COLUMNS.format(last=2)
     env = {"MRMUL_CACHE_DIR": str(tmp_path)}
-    alone, after = (launch([sys.executable, "-c", code + USERS_CODE], env=env).stdout for code in ("", ours))
+    programs = (f"import os; before = dict(os.environ)\n{code}{USERS_CODE}" for code in ("", ours))
+    alone, after = (launch([sys.executable, "-c", program], env=env).stdout for program in programs)
     assert "lambda" in alone
     assert after == "[1, 0, 2] compiled\n" + alone

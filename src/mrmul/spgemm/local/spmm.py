@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from functools import cache
 from itertools import pairwise
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from mrmul.io.sources import index_type
 from mrmul.matrix.csr import by_pieces, even_cuts, without_zeros
@@ -40,8 +40,11 @@ def sparse_times_dense(
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController()
+def _blas_limiter() -> Callable[..., AbstractContextManager[object]]:
+    # Not at the top: this import sets KMP_DUPLICATE_LIB_OK in the environment, which only BLAS's users should get.
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().limit
 
 
 def dense_times_dense(
@@ -53,7 +56,7 @@ def dense_times_dense(
             return a @ b
         result = np.empty((len(a), b.shape[1]), a.dtype)
         step = max(_LEAST_BLAS_ROWS, _BLAS_BATCH_FLOPS_PER_THREAD * threads // b.size)
-        with _blas().limit(limits=threads, user_api="blas"):
+        with _blas_limiter()(limits=threads, user_api="blas"):
             for first in range(0, len(a), step):
                 np.matmul(rows := a[first : first + step], b, result[first : first + step])
                 advance(len(rows) / len(a))
