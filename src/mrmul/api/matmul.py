@@ -20,8 +20,8 @@ def matmul(a: object, b: object, options: Options) -> Any:
     `DistMatrix` if one is. A plain product with a NumPy operand is an `ndarray`.
 
     The mask comes first, then the threshold, then `top_k`, whose ties go to the lower column. With a checkpoint,
-    SIGTERM, SIGUSR1 and Ctrl-C raise `InterruptedError`. On ranks, every argument but `threads`, `memory`, `scratch` and
-    `progress` must be the same on all. That is checked, SciPy and NumPy matrices by content.
+    SIGTERM, SIGUSR1 and Ctrl-C raise `InterruptedError`. On ranks, every argument but `threads`, `memory`, `scratch`
+    and `progress` must be the same on all. That is checked, SciPy and NumPy matrices by content.
     """
     kind = distributed_kind(a, b, options.mask)
     with (group := group_of(a, b, options.mask)).together():

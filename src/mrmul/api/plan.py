@@ -7,11 +7,11 @@ from dataclasses import asdict, dataclass
 from mrmul.api.operands import group_of, unwrapped
 from mrmul.api.options import with_options
 from mrmul.matrix.validate import as_matrix
-from mrmul.model.cost import PEER_SECONDS, CostEstimate, PassEstimate
+from mrmul.model.cost import PEER_SECONDS, CostEstimate
 from mrmul.model.planner import THOROUGH_SAMPLE, Planner
 from mrmul.model.request import positive_count
 from mrmul.runtime.comm import Group
-from mrmul.runtime.ledger import FORMAT
+from mrmul.runtime.ledger import FORMAT, PassMeasures
 from mrmul.runtime.memory import format_size
 from mrmul.runtime.records import Record
 from mrmul.runtime.tables import table
@@ -33,7 +33,7 @@ class Option:
     algorithm: str
     grid: list[int]
     mapping: str
-    passes: list[PassEstimate]
+    passes: list[PassMeasures]
     assembly_bytes: int
     memory_bytes: int
     """What the fullest rank needs to hold its blocks and its rows of the result."""

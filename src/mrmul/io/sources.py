@@ -19,6 +19,7 @@ from mrmul.matrix.coo import (
     is_stored,
     narrowed,
 )
+from mrmul.runtime.cuts import equal_part
 
 CHUNK_ENTRIES = 2**17
 Refuse = Callable[[int, str], ValueError]
@@ -126,16 +127,11 @@ class EntrySource(_OpenMatrix, ABC):
 Source = RowSource | EntrySource
 
 
-def dealt(count: int, rank: int, ranks: int) -> range:
-    """Divide range(count) evenly among the ranks, and return one rank's part."""
-    return range(count * rank // ranks, count * (rank + 1) // ranks)
-
-
 def even_chunks(
     read: Callable[[int, int], Entries], total: int, step: int, rank: int, ranks: int
 ) -> Iterator[Chunk]:
     """Cut `total` items into chunks of `step`, and yield one rank's. `read` takes a start and a stop."""
-    mine = dealt(-(-total // step), rank, ranks)
+    mine = equal_part(-(-total // step), rank, ranks)
     for number in mine:
         yield Chunk(number, 1 / len(mine), partial(read, number * step, min(total, (number + 1) * step)))
 

@@ -50,7 +50,7 @@ def identity(jobs: Sequence[Job], source: InputSplits, settings: Settings, group
 
 
 def check_plain_pairs(buffers: Buffers) -> Buffers:
-    """A message, if it holds only plain data. Whoever can write to a checkpoint must not thereby be able to run code."""
+    """A message, if it holds only plain data. Write access to a checkpoint must not let anyone run code."""
     for column in Pairs.from_buffers(buffers).arrays:
         check_plain(column)
     return buffers
@@ -67,7 +67,7 @@ def pairs_digest(partitions: int, file_of: Callable[[str], Path]) -> int:
 
 
 class PartsInCheckpoint:
-    """The sink that makes each reduce task's part one of its files. At the end they get a second name, in the output."""
+    """The sink that makes each reduce task's part one of its files. At the end they are linked into the output."""
 
     def __init__(self, checkpoint: Checkpoint, settings: Settings) -> None:
         """An output that is in the way is refused here, before the work. Collective."""
@@ -99,7 +99,7 @@ class PartsInCheckpoint:
         )
 
     def as_input(self, basis: str) -> tuple[InputSplits, str]:
-        """The parts, for the next job. One that is made again may be cut differently, so the basis gets their checksums."""
+        """The parts, for the next job. One made again may be cut differently, so their checksums join the basis."""
         parts, settings = self._checkpoint.phases[-1], self._settings
         paths = [path for task in range(parts.count) if (path := parts.file(task, _PART))]
         checksums = [parts.receipts[task]["files"][_PART]["crc32"] for task in range(parts.count)]

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from mrmul.jobs.strings import BYTES, TEXT, slices, take_strings
+from mrmul.jobs.strings import BYTES, TEXT, slices
 
 Item: TypeAlias = Any
 """A key or a value, of whatever type the user's job gives it."""
@@ -119,13 +119,3 @@ def concatenate(columns: Sequence[pa.Array]) -> pa.Array:
     if len({column.type for column in columns}) == 1:
         return pa.concat_arrays(columns)
     return to_column([item for column in columns for item in to_objects(column)])
-
-
-def take(column: pa.Array, chosen: np.ndarray) -> pa.Array:
-    """The items at these indices."""
-    # Arrow's own take pads texts differently, and a resume compares the bytes of a saved Arrow part.
-    if column.type in (TEXT, BYTES) and not column.null_count:
-        return take_strings(column, chosen)
-    if pa.types.is_struct(column.type) and column.type.num_fields and not column.null_count:
-        return pa.StructArray.from_arrays([take(f, chosen) for f in column.flatten()], type=column.type)
-    return column.take(chosen)

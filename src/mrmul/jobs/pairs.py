@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from mrmul.jobs.codes import encode
-from mrmul.jobs.columns import concatenate, take
+from mrmul.jobs.columns import concatenate
 from mrmul.jobs.strings import BYTES, TEXT
 from mrmul.runtime.shuffle import Buffers
 
@@ -76,7 +76,7 @@ class Pairs:
 
     def take(self, chosen: np.ndarray) -> Pairs:
         """The pairs at these indices."""
-        return Pairs(*(take(array, chosen) for array in self.arrays))
+        return Pairs(*(array.take(chosen) for array in self.arrays))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from mrmul.jobs.calls import Reduction
-from mrmul.jobs.columns import Item, take, to_objects
+from mrmul.jobs.columns import Item, to_objects
 from mrmul.jobs.job import Job
 from mrmul.jobs.pairs import Batch, KeyGroups, Pairs, gather
 from mrmul.jobs.sorting import ExternalSorter
@@ -55,7 +55,7 @@ class ReduceTask:
         sizes = np.diff(bounds)
         workloads = sizes.copy()
         if self._step.per_key or self._step.batched:
-            keys = pairs.keys if sizes.size == len(pairs) else take(pairs.keys, bounds[:-1])
+            keys = pairs.keys if sizes.size == len(pairs) else pairs.keys.take(bounds[:-1])
             yield from self._step.apply(KeyGroups(keys, pairs.values, bounds), workloads)
         else:
             workloads += sizes

@@ -9,6 +9,8 @@ import numpy as np
 from mrmul.model.grid import Layout
 from mrmul.model.key_loads import KeyLoads, band_of, key_loads
 from mrmul.model.statistics import Distribution, Sample, Statistics
+from mrmul.runtime.budget import Share
+from mrmul.runtime.ledger import PassMeasures
 
 # Seconds on one core of a current server. They rank layouts; as times they are good to a factor of 2 or 3.
 FLOP_SECONDS = 0.5e-9
@@ -23,25 +25,11 @@ _PARTITION_SECONDS = 3e-4
 
 
 @dataclass(frozen=True)
-class PassEstimate:
-    """The predicted measures of a pass, named as in the ledger."""
-
-    reducers: int
-    map_input: int
-    map_output: int
-    r: float
-    q: int
-    w: int
-    w_merge: int
-    wire_bytes: int
-
-
-@dataclass(frozen=True)
 class CostEstimate:
     """The predicted costs of a layout, by which the planner compares it with others."""
 
     layout: Layout
-    passes: list[PassEstimate]
+    passes: list[PassMeasures]
     assembly_bytes: int
     partition_bytes: int
     """The bytes of the operands and the mask that the fullest partition receives."""
@@ -91,10 +79,11 @@ def estimate_cost(
     flops, g3 = max(int(stats.rows.flops[-1]), 1), layout.grid.bands[2]
     made = min(flops, g3 * nnz_c) if layout.passes == 2 else nnz_c
     moved = int(made * size * (1 - 1 / min(ranks, columns * depth)))
-    second = PassEstimate(nnz_c, made, made, r=float(made > 0), q=g3, w=g3, w_merge=0, wire_bytes=moved)
+    second = PassMeasures(nnz_c, made, made, r=float(made > 0), q=g3, w=g3, w_merge=0, wire_bytes=moved)
 
     share = by_rank(loads.flops) / max(loads.flops.sum(), 1)
-    byte = _COPIED_BYTE_SECONDS + _SPILLED_BYTE_SECONDS * (received.max() > memory / 3)
+    mailbox = Share.MESSAGES.fraction + Share.REDUCER.fraction
+    byte = _COPIED_BYTE_SECONDS + _SPILLED_BYTE_SECONDS * (received.max() > memory * mailbox)
     multiplying = flops * FLOP_SECONDS + made * _RESULT_ENTRY_SECONDS
     seconds = (share * multiplying + received * byte + wire * WIRE_BYTE_SECONDS).max()
     seconds += -(-partitions.keys // ranks) * (_PARTITION_SECONDS + stats.extent[2] * _INNER_INDEX_SECONDS)
@@ -137,7 +126,7 @@ def _local_entries(
 
 def _first_pass(
     stats: Statistics, sample: Sample, layout: Layout, by_partition: KeyLoads, wire: int, exact_q: bool
-) -> tuple[PassEstimate, tuple[str, ...]]:
+) -> tuple[PassMeasures, tuple[str, ...]]:
     """The measures of the pass that multiplies, and the names of those that are exact."""
     grid = layout.grid
     is_grouped = grid.keys != layout.partitions.keys
@@ -152,4 +141,4 @@ def _first_pass(
         if exact_q:
             (q, w_merge), exact = stats.largest_blocks(grid), ("r", "q", "w_merge")
     read = stats.a.nnz + stats.b.nnz
-    return PassEstimate(grid.keys, read, emitted, emitted / max(read, 1), q, w, w_merge, wire), exact
+    return PassMeasures(grid.keys, read, emitted, emitted / max(read, 1), q, w, w_merge, wire), exact

@@ -10,6 +10,7 @@ import numpy as np
 
 from mrmul.model.grid import Grid, Triple
 from mrmul.model.key_loads import BandedOperands, band_of
+from mrmul.runtime.budget import Share
 from mrmul.runtime.cuts import balanced_cuts
 from mrmul_kernels.csr.matrix import Csr
 
@@ -89,7 +90,7 @@ def _cut(positions: np.ndarray, weights: np.ndarray, extent: int, bands: int) ->
     return balanced_cuts(np.concatenate([[0], positions[firsts], [extent]]), before, bands)
 
 
-LEAST_PARTITION_SHARE = 0.25
+LEAST_PARTITION_SHARE = Share.REDUCER.fraction
 
 
 class Statistics(Protocol):

@@ -32,8 +32,10 @@ def weighted_cut(weight_before: Callable[[int], int], items: range, part: int, p
 
 def weighted_cuts(before: np.ndarray, parts: int) -> np.ndarray:
     """Every `weighted_cut` of a running total, such as a CSR `indptr`. Some parts may be empty."""
-    items = range(before.size - 1)
-    return np.array([weighted_cut(before.item, items, part, parts) for part in range(parts + 1)])
+    least, greatest = before.item(0), before.item(-1)
+    cuts = before.searchsorted((least + equal_cuts(greatest - least, parts)).astype(before.dtype))
+    cuts[0], cuts[-1] = 0, before.size - 1
+    return cuts
 
 
 def balanced_cuts(edges: np.ndarray, before: np.ndarray, parts: int) -> np.ndarray:

@@ -32,7 +32,7 @@ class RankRecord:
 
 
 @dataclass
-class PassRecord:
+class PassMeasures:
     """The measures of one pass. r, q and w describe reducer keys, not ranks."""
 
     reducers: int
@@ -43,6 +43,12 @@ class PassRecord:
     w: int
     w_merge: int
     wire_bytes: int
+
+
+@dataclass
+class PassRecord(PassMeasures):
+    """A pass as it ran."""
+
     seconds: dict[str, float]
     reduce_output: int = 0
     combiner_saved: int = 0

@@ -113,7 +113,7 @@ def promote(
         return types
     x, y, summands = bounds()
     add, multiply = OPERATIONS[semiring]
-    largest = {"times": x * y, "plus": x + y, "min": 0}[multiply] * (summands if add == "plus" else 1)
+    largest = {"times": x * y, "plus": x + y}.get(multiply, max(x, y)) * (summands if add == "plus" else 1)
     # The ends of the range stay free, to stand for "nothing yet" and for a threshold that nothing reaches.
     if max(largest, x, y) < 2**63 - 1:
         return types
@@ -123,14 +123,14 @@ def promote(
 @cache
 def _builtin(name: str, dtype: np.dtype) -> TypePromotion:
     add, multiply = OPERATIONS[name]
-    if name == "plus_pair":
+    if (add, multiply) == ("plus", "one"):
         return TypePromotion(TypedSemiring(add, multiply, INT64), INT64)
-    if name == "or_and" or (name == "plus_times" and dtype == BOOL):
+    if multiply == "one" or (add, multiply, dtype) == ("plus", "times", BOOL):
         return TypePromotion(TypedSemiring("one", "one", BYTE), BOOL)
-    if dtype.kind == "c" and add != "plus":
+    if dtype.kind == "c" and {add, multiply} & {"min", "max"}:
         raise ValueError(f"{name} needs values with an order, and complex numbers have none")
     if dtype == BOOL:
-        multiply = _ON_BOOLEANS.get(multiply, multiply)
+        add, multiply = _ON_BOOLEANS.get(add, add), _ON_BOOLEANS.get(multiply, multiply)
     computed = {"b": BYTE, "u": INT64}.get(dtype.kind, dtype)
     return TypePromotion(
         TypedSemiring(add, multiply, computed, drops_zeros=add == "plus", prefers_small=add == "min"), dtype

@@ -11,7 +11,6 @@ from numpy.typing import DTypeLike
 
 from mrmul.matrix.csr import (
     distinct,
-    even_cuts,
     is_mostly_unused,
     no_entries,
     renumbered,
@@ -22,6 +21,7 @@ from mrmul.matrix.csr import (
 from mrmul.matrix.row_bands import Band, RowBands
 from mrmul.matrix.validate import Matrix, as_block, from_dense, from_sparse
 from mrmul.runtime.comm import Group
+from mrmul.runtime.cuts import weighted_cuts
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import unread
 
@@ -62,7 +62,7 @@ class Operand(NamedTuple):
         nnz = own_nnz = csr.nnz
         first, starts = 0, None
         if group.size > 1:
-            starts = even_cuts(csr.indptr, group.size)
+            starts = weighted_cuts(csr.indptr, group.size)
             csr = csr.view_rows(first := starts.item(group.rank), starts.item(group.rank + 1)).trimmed()
             own_nnz = csr.nnz
         stored = [Band(first, csr.rows, own_nnz, lambda: csr)]

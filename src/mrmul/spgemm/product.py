@@ -68,9 +68,9 @@ def multiply(a: Matrix, b: Matrix, options: Options, group: Group) -> Result:
     workspace = workspace_of(group, options)
     check_same_product(group, a, b, options)
     wants_array = has_dense_result(a, b, options) and options.out is None and options.checkpoint is None
-    if wants_array and request_of(options).is_automatic:
-        if (array := dense_product(a, b, workspace, options.ledger)) is not None:
-            return array
+    wants_array = wants_array and request_of(options).is_automatic
+    if wants_array and (array := dense_product(a, b, workspace, options.ledger)) is not None:
+        return array
     return execute_product(validate(a, b, options, workspace), options)
 
 

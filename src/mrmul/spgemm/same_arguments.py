@@ -85,7 +85,8 @@ def _matrix_summary(name: str, matrix: Matrix) -> str:
         return f"a dense array ({size}, checksum {_checksum(matrix)})"
     csr, transposed = from_sparse(name, matrix if matrix.ndim == 2 else matrix.reshape((1, -1)), 1)
     order = "columns" if transposed else "rows"
-    return f"a sparse matrix ({size}, stored by {order}, checksum {''.join(map(_checksum, (csr.indptr, csr.indices, csr.values)))})"
+    checksum = "".join(map(_checksum, (csr.indptr, csr.indices, csr.values)))
+    return f"a sparse matrix ({size}, stored by {order}, checksum {checksum})"
 
 
 def _checksum(array: np.ndarray) -> str:

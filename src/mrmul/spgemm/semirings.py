@@ -25,6 +25,7 @@ OPERATIONS = {
     "or_and": ("one", "one"),
     "plus_pair": ("plus", "one"),
 }
+"""Each built-in semiring's ⊕ and ⊗, as the kernels name them. "one" gives 1 whatever the values."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,8 @@ _compiled_semirings: dict[Any, TypedSemiring] = {}
 
 def users_semiring(semiring: Semiring, dtype: np.dtype) -> TypedSemiring:
     """The compiled semiring, on a type wide enough for what the functions return."""
-    key = (
-        deep_fingerprint(semiring),
-        dtype,
-    )  # Numba freezes what a function reads, so new values need new code
+    # Numba freezes what a function reads, so new values need new code.
+    key = deep_fingerprint(semiring), dtype
     if key not in _compiled_semirings:
         functions = [_compiled(function) for function in (semiring.add, semiring.multiply)]
         while (widest := np.result_type(*(_returned(function, dtype) for function in functions))) != dtype:

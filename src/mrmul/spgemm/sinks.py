@@ -37,7 +37,8 @@ def too_large(problem: Problem, roughly: str, entries: int, limit: int) -> Memor
     return MemoryError(
         f"the result would have {roughly} {entries:.2g} entries and take {roughly} {format_size(size)}, but the memory "
         f"budget is {format_size(limit)} on each of {ranks} rank{'s' * (ranks > 1)}. Write it to a file (out=), keep "
-        f"less of it (top_k, threshold or mask), or use {max(ranks + 1, -(-size // limit)):,} or more ranks with this budget"
+        f"less of it (top_k, threshold or mask), or use {max(ranks + 1, -(-size // limit)):,} or more ranks "
+        "with this budget"
     )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from mrmul.io.compression import STREAM_ERRORS
 from mrmul.io.damage import Digest, refusing
 from mrmul.io.formats.arrays import ByteSource, OpenFile, StoredArray
-from mrmul.io.sources import dealt
+from mrmul.runtime.cuts import equal_part
 
 _BLOCK_BYTES = 2**19
 _LOCAL_HEADER_BYTES = 30
@@ -50,7 +50,7 @@ class PlainMember(ByteSource):
         self._file.fill(buffer, self._start + offset)
 
     def digest(self, rank: int, ranks: int) -> Digest:
-        mine, digest = dealt(self.size, rank, ranks), Digest()
+        mine, digest = equal_part(self.size, rank, ranks), Digest()
         buffer = np.empty(min(len(mine), _BLOCK_BYTES), np.uint8)
         for offset in mine[::_BLOCK_BYTES]:
             block = buffer[: mine.stop - offset]

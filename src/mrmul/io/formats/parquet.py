@@ -24,10 +24,11 @@ from mrmul.io.formats.parquet_file import ParquetReader
 from mrmul.io.formats.triplets import GRAPH_KINDS, TripletSource
 from mrmul.io.options import ReadOptions
 from mrmul.io.sinks import FileSink, Target
-from mrmul.io.sources import CHUNK_ENTRIES, Chunk, dealt
+from mrmul.io.sources import CHUNK_ENTRIES, Chunk
 from mrmul.io.text.statements import Statement
 from mrmul.matrix.coo import Entries, Shape, index_type, value_type
 from mrmul.matrix.scipy_csr import entries_between
+from mrmul.runtime.cuts import equal_part
 
 _SHAPE_KEY, _CHECKSUM_KEY = b"mrmul.shape", b"mrmul.checksum"
 _GROUP_ENTRIES = 2**19
@@ -98,7 +99,7 @@ class ParquetSource(TripletSource):
 
     def chunks(self, rank: int, ranks: int) -> Iterator[Chunk]:
         sizes = [group.rows for group in self._file.row_groups()]
-        starts, mine = [0, *accumulate(sizes)], dealt(len(sizes), rank, ranks)
+        starts, mine = [0, *accumulate(sizes)], equal_part(len(sizes), rank, ranks)
         names = list(dict.fromkeys(self._names + self._kind_names))
         for group in mine:
             start = starts[group]

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from mrmul.jobs.builtin.relations import Relations
-from mrmul.jobs.columns import take, tuples
+from mrmul.jobs.columns import tuples
 from mrmul.jobs.inputs import Csv
 from mrmul.jobs.job import Job
 
@@ -45,7 +45,7 @@ def _join_keys(keys: pa.Array, groups: pa.Array) -> Iterator[tuple[pa.Array, pa.
         s_row, r_row = np.divmod(np.arange(start, end) - matches[key], r_counts[key])
         chosen = {"r": bounds[key] + r_row, "s": bounds[key] + r_counts[key] + s_row}
         first, *rest = (
-            take(field, chosen[name[0]]) for field, name in zip(fields, rows.type.names[1:], strict=True)
+            field.take(chosen[name[0]]) for field, name in zip(fields, rows.type.names[1:], strict=True)
         )
         yield first, tuples(rest) if rest else pa.nulls(len(first)), key
 

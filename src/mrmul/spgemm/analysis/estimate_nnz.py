@@ -117,7 +117,7 @@ def check_room(
     per_entry = bytes_per_entry(out, problem.types.dtype)
     if nnz_bound * per_entry > free and (nnz := estimate()).least * per_entry > free:
         raise OSError(
-            f"the result would have about {nnz.likely:.2g} entries and take about {format_size(nnz.likely * per_entry)}, "
-            f"but the disk of {out} has {format_size(free)} free. Keep less of it (top_k, threshold or mask), or write "
-            "the file to a larger disk"
+            f"the result would have about {nnz.likely:.2g} entries and take about "
+            f"{format_size(nnz.likely * per_entry)}, but the disk of {out} has {format_size(free)} free. "
+            "Keep less of it (top_k, threshold or mask), or write the file to a larger disk"
         )

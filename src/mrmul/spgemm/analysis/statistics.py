@@ -11,14 +11,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mrmul.matrix.coo import index_type
-from mrmul.matrix.csr import even_cuts, row_of_each_entry, stored_columns
+from mrmul.matrix.csr import row_of_each_entry, stored_columns
 from mrmul.matrix.redistribute import EDGES_PER_RANK
 from mrmul.matrix.row_bands import Band
 from mrmul.model.grid import Grid
 from mrmul.model.key_loads import band_of
 from mrmul.model.statistics import Distribution, RowCounts
 from mrmul.runtime.budget import Share
-from mrmul.runtime.cuts import equal_cuts
+from mrmul.runtime.cuts import equal_cuts, weighted_cuts
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.shuffle import Buffers, Message, shuffle
 from mrmul.spgemm.local.multiply import count_flops
@@ -107,7 +107,7 @@ class OperandCounts:
         starts = operand.starts
         if starts is None or starts.size != self.ranks + 1:  # as if a file had been read on those ranks
             indptr = self._pointers(operand, operand.stored, operand.shape[operand.transposed], shared=False)
-            starts = even_cuts(indptr, self.ranks)
+            starts = weighted_cuts(indptr, self.ranks)
         return Distribution(operand.nnz, splits_inner, starts, operand.in_memory)
 
     def everywhere(self, messages: list[Buffers]) -> Iterator[Buffers]:

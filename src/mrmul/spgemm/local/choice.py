@@ -1,6 +1,8 @@
-"""Picking how to multiply two blocks."""
+"""Choosing the method for a local product: Gustavson's SpGEMM, SpMM for a full B, or SYRK for A·Aᵀ."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 from mrmul.spgemm.local import syrk
 from mrmul.spgemm.local.multiply import GustavsonProduct
@@ -10,17 +12,31 @@ from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
 
 LocalProduct = GustavsonProduct | FullProduct | syrk.SymmetricProduct
-_WORK_WORTH_A_CHOICE = 2**20
+_FLOPS_WORTH_A_CHOICE = 2**20
 
 
 def local_product(
-    semiring: TypedSemiring, a: Csr, b: Csr, filters: Filters, threads: int, may_round: bool, may_halve: bool
+    semiring: TypedSemiring,
+    a: Csr,
+    b: Csr,
+    filters: Filters,
+    threads: int,
+    may_round: bool,
+    may_halve: Callable[[int], bool] | None,
 ) -> LocalProduct:
-    """`may_round` allows sums in any order; `may_halve`, a symmetric product, which comes in one batch."""
+    """A·B by the best method, ready to run.
+
+    `may_round` allows sums in any order. `may_halve` says whether so many entries may come in one row block, as
+    those of SYRK do.
+    """
     product = GustavsonProduct(semiring, a, b, filters, threads)
-    if product.total_flops < _WORK_WORTH_A_CHOICE or filters.drop_anything or not semiring.is_builtin:
+    if product.total_flops < _FLOPS_WORTH_A_CHOICE or filters.drop_anything or not semiring.is_builtin:
         return product
     is_full = product.total_flops == a.nnz * b.columns and not ((b.indptr - b.indptr[0]) % b.columns).any()
     if is_full and semiring.drops_zeros and not semiring.is_wide:
         return FullProduct(semiring, a, b, product.row_flops, threads, may_round)
-    return syrk.SymmetricProduct(product) if may_halve and syrk.pays(product) else product
+    return (
+        syrk.SymmetricProduct(product)
+        if may_halve and may_halve(product.nnz_bound) and syrk.pays(product)
+        else product
+    )

@@ -7,20 +7,24 @@ tasks can tell: under a mask, which skips flops, and for a lone key, whose flops
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
 
-from mrmul.matrix.csr import distinct, even_cuts, row_of_each_entry
+from mrmul.matrix.csr import distinct, row_of_each_entry
 from mrmul.matrix.row_block import RowBlock
 from mrmul.model.bounds import qr_bound, wr2_bound
 from mrmul.model.grid import MOST_REDUCERS, Grid, Triple
-from mrmul.model.key_loads import BandedOperands, band_of, key_loads
+from mrmul.model.key_loads import BandedOperands, KeyLoads, band_of, key_loads
 from mrmul.runtime.ledger import Bounds, Ledger
 from mrmul.runtime.meter import Meter
 from mrmul.spgemm.local.multiply import count_products
 from mrmul.spgemm.mapreduce.reducer import Blocks
 from mrmul.spgemm.problem import Problem
+from mrmul_kernels.csr.matrix import Csr
+from mrmul_kernels.memory import zeros
+from mrmul_kernels.spgemm.key_loads import count_one_key
 
 # The names of the meter's sums: by partition, except the flops, which are by key.
 _FROM_A, _FROM_B, _MADE, _KEYS, _FLOPS = "from A", "from B", "made", "keys", "flops"
@@ -33,18 +37,26 @@ def _tasks_count_flops(problem: Problem, keys: Grid) -> bool:
 
 
 def count_partition(problem: Problem, partition: int, keys: Grid, mapping: str, blocks: Blocks) -> Meter:
-    """What a partition's keys receive. It gets each entry once and hands it to them, so their pairs are counted here."""
-    meter, a, b, by_tasks = Meter(), blocks.a, blocks.b, _tasks_count_flops(problem, keys)
-    inner_bands = band_of(keys.inner, np.arange(b.rows)) if keys.bands[2] > 1 else None
-    for loads in key_loads(
-        BandedOperands(a.indices, a.indptr[keys.rows - keys.rows[0]], b, inner_bands), keys, mapping
-    ):
+    """What a partition's keys receive. It gets each entry once and hands it on, so their pairs are counted here."""
+    meter, by_tasks = Meter(), _tasks_count_flops(problem, keys)
+    for loads in _loads(keys, mapping, blocks.a, blocks.b):
         meter.count_keys(loads.from_a + loads.from_b, () if by_tasks else loads.flops, loads.w_merge)
-        meter.sums.update(
-            {(_FROM_A, partition): int(loads.from_a.sum()), (_FROM_B, partition): int(loads.from_b.sum())}
-        )
+        meter.sums[_FROM_A, partition] += int(loads.from_a.sum())
+        meter.sums[_FROM_B, partition] += int(loads.from_b.sum())
     meter.sums[_KEYS, partition] = keys.keys * by_tasks
     return meter
+
+
+def _loads(keys: Grid, mapping: str, a: Csr, b: Csr) -> Iterable[KeyLoads]:
+    if keys.keys == 1:  # the usual case, which must cost little beside the product
+        sizes = count_one_key(a, b.indptr, zeros(b.rows, np.uint8)) if mapping == "aware" else (a.nnz, b.nnz)
+        (from_a, from_b), nothing = np.array(sizes, np.float64), np.zeros(1)
+        w_merge = np.ptp(keys.columns) * from_a + np.ptp(keys.rows) * from_b
+        return [KeyLoads(from_a, from_b, nothing, w_merge, nothing, nothing)]
+    inner_bands = band_of(keys.inner, np.arange(b.rows)) if keys.bands[2] > 1 else None
+    return key_loads(
+        BandedOperands(a.indices, a.indptr[keys.rows - keys.rows[0]], b, inner_bands), keys, mapping
+    )
 
 
 def count_rows(
@@ -66,7 +78,7 @@ def count_rows(
     if keys.keys == 1 or blocks.mask is None:
         meter.sums[_FLOPS, partition * MOST_REDUCERS] += total
         return
-    chunks = even_cuts(blocks.mask.indptr, blocks.mask.nnz // _CHUNK + 1)
+    chunks = weighted_cuts(blocks.mask.indptr, blocks.mask.nnz // _CHUNK + 1)
     for first, stop in pairwise(np.union1d(chunks, np.arange(0, flops.size, _CHUNK)).tolist()):
         chunk = blocks._replace(mask=blocks.mask.view_rows(first, stop))
         for key, done in _flops_by_key(keys, rows.run(first, stop), chunk, flops[first:stop]):

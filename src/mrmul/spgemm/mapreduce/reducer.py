@@ -17,7 +17,6 @@ from mrmul.runtime.task_store import StoredMessage
 from mrmul.spgemm.local.choice import LocalProduct, local_product
 from mrmul.spgemm.local.select import Filters
 from mrmul.spgemm.local.symbolic import SymbolicProduct
-from mrmul.spgemm.local.syrk import SymmetricProduct
 from mrmul.spgemm.mapreduce.mapper import MASK, input_of, map_task
 from mrmul.spgemm.mapreduce.needed_rows import A, B
 from mrmul.spgemm.operand import Operand
@@ -50,12 +49,7 @@ class Blocks(NamedTuple):
         semiring, threads = problem.types.semiring, problem.workspace.threads
         if self.symbolic is not None:
             return self.symbolic.product(semiring, self.a, self.b, filters)
-        product = local_product(
-            semiring, self.a, self.b, filters, threads, problem.may_round, may_halve is not None
-        )
-        if isinstance(product, SymmetricProduct) and may_halve and not may_halve(product.nnz_bound):
-            return product._whole
-        return product
+        return local_product(semiring, self.a, self.b, filters, threads, problem.may_round, may_halve)
 
     def as_messages(self) -> dict[int, Buffers]:
         """What `receive` would make these blocks from, by map task."""
