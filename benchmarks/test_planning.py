@@ -11,7 +11,7 @@ from mrmul.model.planner import Planner
 from mrmul.model.request import Request
 from mrmul.runtime.memory import format_size
 from mrmul.runtime.workspace import Workspace
-from mrmul.spgemm.analysis.estimate_nnz import estimate_entries
+from mrmul.spgemm.estimate_nnz import estimate_entries
 from mrmul.spgemm.analysis.statistics import OperandStatistics
 from mrmul.spgemm.problem import Meaning, pose
 from racing import best_times

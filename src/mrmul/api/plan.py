@@ -15,7 +15,7 @@ from mrmul.runtime.ledger import FORMAT, PassMeasures
 from mrmul.runtime.memory import format_size
 from mrmul.runtime.records import Record
 from mrmul.runtime.tables import table
-from mrmul.spgemm.analysis.estimate_nnz import OperandStatistics
+from mrmul.spgemm.estimate_nnz import OperandStatistics
 from mrmul.spgemm.options import PlanOptions
 from mrmul.spgemm.problem import validate
 from mrmul.spgemm.product import workspace_of

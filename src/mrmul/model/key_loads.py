@@ -71,7 +71,7 @@ def key_loads(
             ranks = np.empty(0, np.int64) if owners is None else owners[first : first + step].ravel()
             by_index = operands.inner_bands, operands.weights, holders
             loads.count_partners(operands.a_inner, starts, b, *by_index, ranks, occurrences, sums)
-        from_a, from_b, flops = sums[..., loads.FROM_A], sums[..., loads.FROM_B], sums[..., loads.WORK]
+        from_a, from_b, flops = sums[..., loads.FROM_A], sums[..., loads.FROM_B], sums[..., loads.FLOPS]
         if whole_b is not None:
             whole_a = _whole_a(operands, starts, depth)[..., None]
             from_a, from_b, _ = np.broadcast_arrays(whole_a, whole_b, flops)

@@ -26,12 +26,12 @@ from mrmul.runtime.task import Task
 from mrmul.runtime.task_store import TaskStore
 from mrmul.runtime.workspace import Workspace
 from mrmul.spgemm import checkpoint
-from mrmul.spgemm.analysis.estimate_nnz import OperandStatistics, check_room
+from mrmul.spgemm.estimate_nnz import OperandStatistics, check_room
 from mrmul.spgemm.mapreduce import count_keys
-from mrmul.spgemm.mapreduce.passes import execute_plan
 from mrmul.spgemm.mapreduce.reducer import Blocks
 from mrmul.spgemm.mapreduce.scatter_plan import ScatterPlan
 from mrmul.spgemm.options import Options
+from mrmul.spgemm.passes import execute_plan
 from mrmul.spgemm.plan import ProductPlan
 from mrmul.spgemm.problem import Problem, request_of, validate
 from mrmul.spgemm.same_arguments import check_same_product

@@ -13,9 +13,9 @@ from mrmul.model.request import Request
 from mrmul.runtime.comm import Group
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.task_store import TaskStore
-from mrmul.spgemm.analysis.estimate_nnz import OperandStatistics
-from mrmul.spgemm.mapreduce.passes import execute_plan
+from mrmul.spgemm.estimate_nnz import OperandStatistics
 from mrmul.spgemm.options import Options
+from mrmul.spgemm.passes import execute_plan
 from mrmul.spgemm.plan import ProductPlan
 from mrmul.spgemm.problem import validate
 from mrmul.spgemm.product import workspace_of

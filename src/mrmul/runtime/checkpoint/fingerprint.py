@@ -22,6 +22,7 @@ from scipy.sparse import csr_array, issparse
 
 from mrmul.runtime import stopping
 from mrmul.runtime.comm import Group
+from mrmul.runtime.cuts import equal_part
 from mrmul.runtime.records import file_checksum, joined_checksum
 
 _BYTES_AT_ONCE = 2**26
@@ -39,9 +40,7 @@ def files_fingerprint(group: Group, files: Sequence[tuple[Path, int]]) -> str:
         for start in range(0, size, _BYTES_AT_ONCE)
     ]
     own = []
-    for path, start, size in runs[
-        len(runs) * group.rank // group.size : len(runs) * (group.rank + 1) // group.size
-    ]:
+    for path, start, size in (runs[at] for at in equal_part(len(runs), group.rank, group.size)):
         stopping.stop_if_asked()
         own.append((file_checksum(path, start, size), size))
     content = joined_checksum(run for theirs in group.allgather(own) for run in theirs)

@@ -17,6 +17,7 @@ from mrmul.matrix.row_block import RowBlock
 from mrmul.model.bounds import qr_bound, wr2_bound
 from mrmul.model.grid import MOST_REDUCERS, Grid, Triple
 from mrmul.model.key_loads import BandedOperands, KeyLoads, band_of, key_loads
+from mrmul.runtime.cuts import weighted_cuts
 from mrmul.runtime.ledger import Bounds, Ledger
 from mrmul.runtime.meter import Meter
 from mrmul.spgemm.local.multiply import count_products
