@@ -22,7 +22,8 @@ from mrmul.matrix import generate
 from mrmul.runtime.comm import Group
 from mrmul.runtime.workspace import Workspace
 from mrmul.spgemm.local.multiply import GustavsonProduct
-from mrmul.spgemm.problem import Meaning, pose
+from mrmul.spgemm.options import Options
+from mrmul.spgemm.problem import validate
 from mrmul.spgemm.semirings import OPERATIONS
 
 CORES = 2
@@ -56,12 +57,10 @@ class Product:
     @contextmanager
     def rival_call(self, folder):
         a = mrmul.read(folder / "a.bands")
-        meaning = Meaning(
-            **{name: value for name, value in self._options(a).items() if name in Meaning._fields}
-        )
-        left, right, mask, algebra, filters = pose(a, a, meaning, Workspace(Group.of(None)))
-        blocks, filters = (left.whole(), right.whole()), filters._replace(mask=mask and mask.whole())
-        yield lambda: GustavsonProduct(algebra.ring, *blocks, filters, CORES).run()
+        problem = validate(a, a, Options(**self._options(a)), Workspace(Group.of(None)))
+        blocks, mask = (problem.a.whole(), problem.b.whole()), problem.mask and problem.mask.whole()
+        filters = problem.filters._replace(mask=mask)
+        yield lambda: GustavsonProduct(problem.types.semiring, *blocks, filters, CORES).run()
 
     def python_call(self, folder, comm):
         a = mrmul.read(folder / "a.bands", comm)

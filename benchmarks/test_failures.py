@@ -13,8 +13,9 @@ import scipy.sparse as sp
 
 import mrmul
 from mrmul.jobs import add_up
-from mrmul.runtime.checkpoint.speculative_input import SpeculativeInput
-from mrmul.spgemm.resumable import Resumable
+from mrmul.runtime.checkpoint import backups
+from mrmul.spgemm import passes
+from mrmul.spgemm.sinks import ToCheckpoint
 from ranks import on_ranks
 
 SLOWDOWN = 10
@@ -127,7 +128,7 @@ def job_run(comm, folder, is_slow):
 
 def product_run(rows, comm, folder, is_slow):
     a = spread(random_rows(rows, 20), comm)
-    for owner, step in ((Resumable, "_work_on"), (Resumable, "_multiply_slice"), (SpeculativeInput, "_lend")):
+    for owner, step in ((passes, "receive"), (ToCheckpoint, "__call__"), (backups, "_save")):
         setattr(owner, step, slowed(getattr(owner, step), is_slow))
     return partial(mrmul.matmul, a, a, out=f"{folder}/out.bands", checkpoint=f"{folder}/saved")
 

@@ -11,9 +11,9 @@ from mrmul.model.planner import Planner
 from mrmul.model.request import Request
 from mrmul.runtime.memory import format_size
 from mrmul.runtime.workspace import Workspace
-from mrmul.spgemm.estimate_nnz import estimate_entries
-from mrmul.spgemm.analysis.statistics import OperandStatistics
-from mrmul.spgemm.problem import Meaning, pose
+from mrmul.spgemm.estimate_nnz import OperandStatistics
+from mrmul.spgemm.options import Options
+from mrmul.spgemm.problem import validate
 from racing import best_times
 from ranks import on_ranks
 from suite import FILES, SUITE, operands
@@ -38,12 +38,8 @@ def try_every_grid(comm, name):
     a, b = placed(comm, name)
 
     def planning():
-        workspace = Workspace(a.group)
-        Planner(
-            OperandStatistics(pose(a, b, Meaning(), workspace), workspace, estimate_entries),
-            Request(),
-            comm.size,
-        ).choose()
+        problem = validate(a.stored, b.stored, Options(), Workspace(a.group))
+        Planner(OperandStatistics(problem), Request(), comm.size).choose()
 
     contenders = {"mrmul": lambda: a @ b, "(planning)": planning}
     for grid in ("2x1", "1x2"):

@@ -13,10 +13,8 @@ import scipy.sparse as sp
 
 import mrmul
 from mrmul.api.matmul import matmul
-from mrmul.io.read import read_bands
 from mrmul.matrix import generate
 from mrmul.runtime.comm import Group
-from mrmul.runtime.workspace import Workspace
 from racing import best_times
 from ranks import launch, mrmul_command, on_ranks
 from suite import FILES, SUITE, operands
@@ -79,7 +77,7 @@ def test_compile_time(note, tmp_path):
 def file_to_file(comm, source, target, memory):
     group = Group.of(comm)
     began = time.perf_counter()
-    a = read_bands(source, Workspace(group, memory=memory))
+    a = mrmul.DistMatrix.read(source, comm, memory=memory)
     matmul(a, a, out=target, memory=memory, ledger=mrmul.Ledger())
     figures = [time.perf_counter() - began, max(group.allgather(status("VmHWM")))]
     if group.rank == 0:

@@ -28,13 +28,14 @@ from disturbing import (
 import mrmul
 from mrmul.cli.summary import describe
 from mrmul.jobs.builtin.words import wordcount
-from mrmul.jobs.planning import Tasks
+from mrmul.jobs.planning import InputSplits
+from mrmul.runtime import shuffle
 from mrmul.runtime.checkpoint import lease
 from mrmul.runtime.checkpoint.fingerprint import fingerprint
 from mrmul.runtime.checkpoint.status import read_status
 from mrmul.runtime.records import create_record
 from mrmul.spgemm.local import choose_accumulator
-from mrmul.spgemm.resumable import Resumable
+from mrmul.spgemm.passes import FirstPass
 from ranks import on_ranks
 
 A, B, MASK = matrix(), matrix(seed=2), matrix(density=0.3, seed=3)
@@ -68,13 +69,16 @@ def resume_products(comm, folder):
         ledger, kept = mrmul.Ledger(), len(receipts(f"{folder}/{number}"))
         result = mrmul.matmul(a, B, checkpoint=f"{folder}/{number}", ledger=ledger, **options).gather()
         assert 1 <= kept == ledger.tasks.resumed < ledger.tasks.total
+        if "grid" in options or "algorithm" in options:  # otherwise the grid follows the first run's ranks
+            mrmul.matmul(a, B, ledger=(plain := mrmul.Ledger()), **options)
+            assert measures(ledger) == measures(plain) and ledger.tasks.uncounted == 0
         if result is not None:
             assert_same_bits(result, mrmul.matmul(A, B, **options) if options else A @ B)
 
 
 def multiply_with_a_straggler(comm, folder):
     """Rank 1 is stuck in each task that it begins, until that is backed up."""
-    work = Resumable._multiply_slice
+    work = FirstPass.reduce
 
     def stuck(self, *arguments):
         attempt, deadline = arguments[-1], time.monotonic() + PATIENCE
@@ -89,7 +93,7 @@ def multiply_with_a_straggler(comm, folder):
     for options in ({}, {"grid": (2, 2, 3)}, {"mask": MASK, "grid": (2, 2, 3)}, *masked):
         plain, saved = mrmul.Ledger(), mrmul.Ledger()
         expected = mrmul.matmul(a, B, ledger=plain, **options).gather()
-        with mock.patch.object(Resumable, "_multiply_slice", stuck):
+        with mock.patch.object(FirstPass, "reduce", stuck):
             result = mrmul.matmul(a, B, ledger=saved, checkpoint=folder, **options).gather()
         assert saved.tasks.backups >= 1 and measures(saved) == measures(plain)
         assert saved.passes[0].load == plain.passes[0].load
@@ -97,7 +101,7 @@ def multiply_with_a_straggler(comm, folder):
             assert_same_bits(result, expected)
 
 
-def test_an_idle_rank_takes_over_a_stragglers_slices(tmp_path):
+def test_an_idle_rank_takes_over_a_stragglers_tasks(tmp_path):
     on_ranks(2, multiply_with_a_straggler, tmp_path)
 
 
@@ -271,13 +275,34 @@ def test_a_resumed_job_reports_the_whole_computation(tmp_path):
     on_ranks(3, resume_words, tmp_path)
 
 
-def test_a_resumed_product_says_that_its_figures_are_partial(tmp_path):
-    with stopped_after(9):  # in its second pass
-        mrmul.matmul(A, B, grid=(2, 2, 2), checkpoint=tmp_path)
-    mrmul.matmul(A, B, grid=(2, 2, 2), checkpoint=tmp_path, ledger=(ledger := mrmul.Ledger()))
-    summary = describe(ledger)
-    assert summary.splitlines()[2].split()[:3] == ["1", "0", "-"]
-    assert "they leave out 9 of those tasks" in summary and "bound" not in summary
+@pytest.mark.parametrize("options", [*OPTIONS, {"mask": MASK}, {"mask": MASK, "grid": (3, 2)}])
+@pytest.mark.parametrize("stops", [(1,), (2, 2), (7,)])
+def test_a_resumed_products_ledger_covers_the_whole_computation(options, stops, tmp_path):
+    for tasks in stops:
+        with stopped_after(tasks):
+            mrmul.matmul(A, B, checkpoint=tmp_path, **options)
+    mrmul.matmul(A, B, checkpoint=tmp_path, ledger=(resumed := mrmul.Ledger()), **options)
+    mrmul.matmul(A, B, ledger=(plain := mrmul.Ledger()), **options)
+    assert resumed.tasks.resumed == sum(stops) and "partial" not in describe(resumed)
+    assert measures(resumed) == measures(plain) and resumed.cost.communication == plain.cost.communication
+    assert [one.load for one in resumed.passes] == [one.load for one in plain.passes]
+
+
+def count_bytes_sent(comm, folder):
+    run_rounds, sent = shuffle._run_rounds, []
+
+    def counted(group, streams, *rest):
+        sent.extend(array.nbytes for stream in streams for array in stream)
+        run_rounds(group, streams, *rest)
+
+    with mock.patch.object(shuffle, "_run_rounds", counted):
+        ledger = run_words(comm, folder, "out", checkpoint=f"{folder}/saved")
+    assert sum(comm.allgather(sum(sent))) == sum(one.wire_bytes for one in ledger.passes) > 0
+
+
+def test_a_checkpointed_job_sends_by_alltoallv_the_bytes_that_its_ledger_reports(tmp_path):
+    write_words(tmp_path / "text", 3000)
+    on_ranks(2, count_bytes_sent, tmp_path)
 
 
 def test_a_job_keeps_its_reduce_tasks_when_the_default_changes(tmp_path):
@@ -285,7 +310,7 @@ def test_a_job_keeps_its_reduce_tasks_when_the_default_changes(tmp_path):
     run = partial(
         mrmul.run, wordcount(), text, tmp_path / "out", split_size="4K", checkpoint=tmp_path / "saved"
     )
-    with mock.patch.object(Tasks, "usual_reduce_tasks", 5), stopped_after(3):
+    with mock.patch.object(InputSplits, "usual_reduce_tasks", 5), stopped_after(3):
         run()
     run()
     assert counts_in(tmp_path / "out") == expected

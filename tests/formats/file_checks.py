@@ -33,7 +33,8 @@ def assert_same(found, expected):
 
 
 def whole(matrix):
-    """A DistMatrix as a csr_array on every rank, having checked what its bands say of themselves."""
+    """Row bands as a csr_array on every rank, having checked what they say of themselves."""
+    matrix = getattr(matrix, "by_rows", matrix)
     bands = [(band.first_row, band.rows, band.nnz, band.load()) for band in matrix.bands]
     blocks, row = [], 0
     for first_row, height, nnz, rows in (band for told in matrix.group.allgather(bands) for band in told):

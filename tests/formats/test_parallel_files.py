@@ -75,7 +75,7 @@ def write_in_batches(path, matrix, workspace):
     """Rank 1 has no rows. Each batch is spoilt once it is added, as a reused buffer would be."""
     rank, size = workspace.group.rank, workspace.group.size
     starts = np.insert(np.linspace(0, matrix.shape[0], size, dtype=int), 1, matrix.shape[0] // (size - 1))
-    with writing(path, workspace, matrix.shape, matrix.dtype) as writer, workspace.group.together():
+    with workspace.group.together(), writing(path, workspace, matrix.shape, matrix.dtype) as writer:
         for first, stop in pairwise(np.linspace(starts[rank], starts[rank + 1], 5, dtype=int)):
             batch = matrix[first:stop].copy()
             batch.indices = batch.indices.astype([np.int32, np.int64][first % 2])
@@ -89,7 +89,7 @@ def check_writing(comm, folder):
         path = Path(folder, f"a.{suffix}")
         write_in_batches(path, matrix, workspace)
         if suffix in ("mtx", "npz", "bands"):  # over its own input, which is still on disk
-            mrmul.write(path, on_disk := read_bands(path, workspace))
+            mrmul.write(path, mrmul.DistMatrix(on_disk := read_bands(path, workspace)))
             assert_same(whole(on_disk), matrix)
         tiny = Path(folder, f"tiny.{suffix}")
         write_in_batches(tiny, sp.csr_array([[0, 2.0]]), workspace)

@@ -8,11 +8,8 @@ import pytest
 import scipy.sparse as sp
 
 import mrmul
-from mrmul.io.read import read_bands
 from mrmul.matrix import generate
-from mrmul.runtime.comm import ALONE
 from mrmul.runtime.spill import SpillFile
-from mrmul.runtime.workspace import Workspace
 from mrmul.spgemm.mapreduce import count_keys
 from oracles import assert_same_bits
 from ranks import mrmul_command, on_ranks
@@ -76,7 +73,7 @@ def test_operands_in_memory_are_not_spilled(tmp_path, monkeypatch):
 def test_operands_on_disk_that_fit_the_budget_go_to_one_reducer(tmp_path):
     a, ledger = generate.uniform(5000, 5000, 50), mrmul.Ledger()
     mrmul.write(tmp_path / "a.bands", a)
-    stored = read_bands(tmp_path / "a.bands", Workspace(ALONE, memory="10M"))
+    stored = mrmul.DistMatrix.read(tmp_path / "a.bands", None, memory="10M")
     assert not stored.in_memory
     mrmul.matmul(stored, stored, out=tmp_path / "c.bands", memory="10M", threads=1, ledger=ledger)
     assert ledger.grid == [1, 1, 1]
@@ -86,14 +83,14 @@ def test_operands_on_disk_that_fit_the_budget_go_to_one_reducer(tmp_path):
 def test_a_large_mask_is_cut_to_fit(tmp_path):
     a, mask, ledger = generate.uniform(2000, 2000, 2), generate.uniform(2000, 2000, 300), mrmul.Ledger()
     mrmul.write(tmp_path / "mask.bands", mask)
-    stored = read_bands(tmp_path / "mask.bands", Workspace(ALONE, memory="1M"))
+    stored = mrmul.DistMatrix.read(tmp_path / "mask.bands", None, memory="1M")
     mrmul.matmul(a, a, mask=stored, out=tmp_path / "c.bands", memory="1M", ledger=ledger)
     assert ledger.passes[0].reducers >= 4
     assert_same_bits(mrmul.read(tmp_path / "c.bands"), (a @ a).multiply(mask != 0).tocsr())
 
 
-def test_work_under_a_mask_is_counted_in_lots(monkeypatch):
-    monkeypatch.setattr(count_keys, "_LOT", 50)
+def test_work_under_a_mask_is_counted_in_chunks(monkeypatch):
+    monkeypatch.setattr(count_keys, "_CHUNK", 50)
     a, ledger = generate.uniform(200, 200, 20), mrmul.Ledger()
     mrmul.matmul(a, a, mask=a, grid=(2, 2), ledger=ledger)
     ones = (a != 0).toarray().astype(int)

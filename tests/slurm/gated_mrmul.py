@@ -7,9 +7,9 @@ from pathlib import Path
 
 from mrmul.cli import main
 from mrmul.runtime import stopping
-from mrmul.runtime.checkpoint.phase import Phase
+from mrmul.runtime.checkpoint.phase import SavedPhase
 
-attempt, done = Phase._attempt, itertools.count(1)
+attempt, done = SavedPhase.do, itertools.count(1)
 
 
 def gated(*arguments):
@@ -20,5 +20,5 @@ def gated(*arguments):
             time.sleep(0.05)
 
 
-Phase._attempt = gated
+SavedPhase.do = gated
 main()

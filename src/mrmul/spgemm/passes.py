@@ -43,7 +43,7 @@ def execute_plan(
         edges = plan.cuts if store.keeps_tasks else stats.rows.edges
         exchange = RowExchange(phase, edges, problem.shape[1], problem.types.semiring.dtype)
     stats.forget_rows()
-    multiply = _FirstPass(
+    multiply = FirstPass(
         plan, problem, sink if exchange is None else RowSink(problem), store, basis, counts, first
     )
     execute(multiply.for_executor(stats, phase), exchange or sink, phase, first)
@@ -84,7 +84,7 @@ class _Partition:
 
 
 @dataclass
-class _FirstPass:
+class FirstPass:
     """The mapper and the reducer of one run."""
 
     plan: ProductPlan
