@@ -1,6 +1,8 @@
 """Products that do not fit in memory."""
 
+import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +12,10 @@ import scipy.sparse as sp
 import mrmul
 from mrmul.matrix import generate
 from mrmul.runtime.spill import SpillFile
+from mrmul.spgemm import product
 from mrmul.spgemm.mapreduce import count_keys
 from oracles import assert_same_bits
-from ranks import mrmul_command, on_ranks
+from ranks import launch, mrmul_command, on_ranks
 
 CASES = {
     "large result": (lambda: generate.rmat(11), {}),
@@ -112,6 +115,46 @@ def test_a_filter_is_judged_by_what_it_keeps():
     with pytest.raises(MemoryError):
         mrmul.matmul(a, a.T, memory="8M")
     assert mrmul.matmul(a, a.T, memory="8M", threshold=3, top_k=10**9).nnz == ((a @ a.T).data >= 3).sum()
+
+
+def test_hub_rows_that_a_sample_misses_stop_the_run_at_the_limit(monkeypatch):
+    monkeypatch.setattr(product, "check_room", lambda *_: None)
+    a = sp.csr_array((np.ones(2000), np.arange(2000) % 50 == 0, np.arange(2001)), shape=(2000, 2))
+    b = sp.vstack([sp.eye_array(1, 10**5), generate.dense(1, 10**5)], "csr")
+    for options in ({}, {"grid": (2, 2)}):
+        with pytest.raises(MemoryError, match=r"over .* entries.*budget is 8.0 MiB.*a file") as refusal:
+            mrmul.matmul(a, b, memory="8M", **options)
+        assert float(re.search(r"over (\S+) entries", str(refusal.value))[1]) * 12 < 2 * 8 * 2**20
+
+
+def test_a_small_result_is_not_refused_on_a_doubtful_estimate():
+    b = sp.csr_array(np.ones((1, 4000)))
+    for seed in range(6):
+        scales = np.full(5000, 0.001)
+        scales[np.random.default_rng(seed).choice(5000, 30, replace=False)] = 1
+        assert mrmul.matmul(sp.csr_array(scales[:, None]), b, threshold=0.5, memory="3M").nnz == 30 * 4000
+
+
+def test_empty_rows_count_against_the_budget():
+    rows = 10**8
+    a = sp.csc_array(([1.0, 2.0, 3.0], [0, 7, rows - 1], [0, 2, 3]), shape=(rows, 2))
+    with pytest.raises(MemoryError, match=r"even if they were empty.*budget is 200.0 MiB"):
+        mrmul.matmul(a, sp.csc_array(np.ones((2, 1))), memory="200M")
+
+
+TOP_K_UNDER_A_LIMIT = """
+import resource, scipy.sparse as sp, mrmul
+A = sp.random_array((20000, 20000), density=0.0025, format="csr", rng=0)
+mrmul.matmul(A[:2000], A, top_k=5, threads=2)
+mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (mapped + 200 * 2**20, resource.getrlimit(resource.RLIMIT_AS)[1]))
+print(mrmul.matmul(A, A, top_k=5, threads=2).nnz)
+"""
+
+
+def test_top_k_reserves_only_what_it_keeps():
+    finished = launch([sys.executable, "-c", TOP_K_UNDER_A_LIMIT])
+    assert finished.stdout.split() == ["100000"], finished.stderr
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import mrmul
 from mrmul.matrix import generate
+from mrmul.spgemm import semirings
 from oracles import OPERATIONS, assert_entries, assert_same_bits, entries, naive_product, random_matrix
 from ranks import launch
 
@@ -267,3 +268,15 @@ def test_one_process_never_loads_mpi():
         "import sys, mrmul; mrmul.matmul([[1.0]], [[2.0]], grid=(1, 1)); assert 'mpi4py' not in sys.modules"
     )
     assert launch([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize(("add", "multiply"), [("min", "max"), ("plus", "min")])
+@pytest.mark.parametrize("dtype", [np.float64, np.int64, bool])
+def test_the_recipe_for_adding_a_semiring(add, multiply, dtype, monkeypatch):
+    """As docs/architecture.md has it: one line in OPERATIONS."""
+    monkeypatch.setitem(semirings.OPERATIONS, name := f"{add}_{multiply}", (add, multiply))
+    a = sp.csr_array(np.random.default_rng(0).integers(-3, 9, (12, 12)).clip(0).astype(dtype))
+    functions = {"min": min, "max": max, "plus": lambda x, y: x + y}
+    assert_entries(
+        mrmul.matmul(a, a, semiring=name), naive_product(a, a, (functions[add], functions[multiply]))
+    )

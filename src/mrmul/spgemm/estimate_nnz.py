@@ -20,8 +20,8 @@ from mrmul.runtime.memory import format_size
 from mrmul.runtime.task_store import TaskStore
 from mrmul.spgemm.analysis.sampling import gathered, sample_inner, sample_rows
 from mrmul.spgemm.analysis.statistics import OperandCounts
-from mrmul.spgemm.passes import execute_plan
 from mrmul.spgemm.operand import Operand
+from mrmul.spgemm.passes import execute_plan
 from mrmul.spgemm.plan import ProductPlan
 from mrmul.spgemm.problem import Problem
 from mrmul.spgemm.sinks import RowSink, result_bytes, too_large

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import from_dtype, njit
-from numba.core.errors import NumbaError
-from numba.np.numpy_support import as_dtype
 
 from mrmul.model.request import one_of
 from mrmul.runtime.checkpoint.fingerprint import deep_fingerprint
+from mrmul_kernels.compiler.jit import Compiled, compile_operation
 from mrmul_kernels.compiler.semiring import TypedSemiring
 
+Operation = Callable[[Any, Any], Any]
 OPERATIONS = {
     "plus_times": ("plus", "times"),
     "min_plus": ("min", "plus"),
@@ -36,8 +34,8 @@ class Semiring:
     from the first term. With `prefers_small`, `threshold` and `top_k` keep the small values.
     """
 
-    add: Callable[[Any, Any], Any]
-    multiply: Callable[[Any, Any], Any]
+    add: Operation
+    multiply: Operation
     prefers_small: bool = False
 
 
@@ -52,37 +50,33 @@ def checked_semiring(semiring: object) -> str | Semiring:
     return semiring
 
 
-_compiled_semirings: dict[Any, TypedSemiring] = {}
+_compiled_semirings: dict[tuple[str, np.dtype], TypedSemiring] = {}
 
 
 def users_semiring(semiring: Semiring, dtype: np.dtype) -> TypedSemiring:
     """The compiled semiring, on a type wide enough for what the functions return."""
     # Numba freezes what a function reads, so new values need new code.
     key = deep_fingerprint(semiring), dtype
-    if key not in _compiled_semirings:
-        functions = [_compiled(function) for function in (semiring.add, semiring.multiply)]
-        while (widest := np.result_type(*(_returned(function, dtype) for function in functions))) != dtype:
-            dtype = widest
-        _compiled_semirings[key] = TypedSemiring(
-            functions[0], functions[1], dtype, prefers_small=semiring.prefers_small
+    while key not in _compiled_semirings:
+        (add, of_add), (multiply, of_multiply) = (
+            _compiled(semiring.add, dtype),
+            _compiled(semiring.multiply, dtype),
         )
+        if (widest := np.result_type(of_add, of_multiply)) == dtype:
+            _compiled_semirings[key] = TypedSemiring(
+                add, multiply, dtype, prefers_small=semiring.prefers_small
+            )
+        dtype = widest
     return _compiled_semirings[key]
 
 
-def _compiled(function: Callable[..., Any]) -> Any:
-    if inspect.isfunction(function):
-        return njit(function, error_model="numpy")
-    return njit(lambda left, right: function(left, right), error_model="numpy")
-
-
-def _returned(function: Any, dtype: np.dtype) -> np.dtype:
-    arguments = (from_dtype(dtype),) * 2
+def _compiled(function: Operation, dtype: np.dtype) -> tuple[Compiled, np.dtype]:
+    """A function on a type, and the type that it needs for its results."""
     try:
-        function.compile(arguments)
-        returned = as_dtype(function.overloads[arguments].signature.return_type)
-    except (NumbaError, TypeError, NotImplementedError) as error:
+        compiled, returned = compile_operation(function, dtype)
+    except TypeError as error:
         raise ValueError(
-            f"the semiring's function {function.__name__} must take two {dtype} numbers and return one, in "
-            f"code that Numba compiles: {error}"
+            f"the semiring's function {getattr(function, '__name__', function)} must take two {dtype} numbers and "
+            f"return one, in code that Numba compiles: {error}"
         ) from None
-    return dtype if np.can_cast(returned, dtype, "same_kind") else np.result_type(returned, dtype)
+    return compiled, dtype if np.can_cast(returned, dtype, "same_kind") else np.result_type(returned, dtype)
