@@ -85,7 +85,7 @@ def test_untidy_tables_read_like_tidy_ones(content):
         ('a\tb\n"x\t1\n"y\t2\n', "line 2, byte 4: a quote closes before.*--no-quotes"),
         ("a,a\n1,2\n", "two columns called 'a'"),
         (b"a,b\n1,\xe4\n", "input, line 2, byte 6: 0xe4 is not utf-8.*--encoding"),
-        (gzip.compress(b"a,b\n1,2\n")[:-5], "input is a damaged gzip file"),
+        (gzip.compress(b"a,b\n1,2\n", mtime=0)[:-5], "input is a damaged gzip file"),
         (lzma.compress(b"a,b\n1,2\n")[:-5], "input is a damaged xz file"),
     ],
 )
