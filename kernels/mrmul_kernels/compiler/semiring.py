@@ -40,7 +40,7 @@ class TypedSemiring:
     """Whether sums that come to zero are left out of a product."""
     prefers_small: bool = False
     """Whether a threshold and top-k keep the small values."""
-    is_wide: bool = False
+    is_int128: bool = False
     """Whether the values are int128, in the bytes of complex numbers."""
     _token: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False, repr=False)
 
@@ -77,7 +77,9 @@ class TypedSemiring:
             return 0
         if self.dtype.kind == "f":
             return np.inf if self.add == "min" else -np.inf
-        least, most = int128.LIMITS if self.is_wide else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
+        least, most = (
+            int128.LIMITS if self.is_int128 else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
+        )
         return most if self.add == "min" else least
 
     @cached_property
@@ -115,13 +117,13 @@ def _semiring(builder: Builder) -> TypedSemiring:
 
 def _constant(builder: Builder, number: float) -> ir.Value:
     dtype = _semiring(builder).dtype
-    if _semiring(builder).is_wide:
+    if _semiring(builder).is_int128:
         return int128.constant(builder, int(number))
     return builder.context.get_constant_generic(builder.llvm, from_dtype(dtype), dtype.type(number).item())
 
 
 def _compare(builder: Builder, sign: str, left: ir.Value, right: ir.Value) -> ir.Value:
-    if _semiring(builder).is_wide:
+    if _semiring(builder).is_int128:
         return builder.icmp_signed(sign, int128.unpack(builder, left), int128.unpack(builder, right))
     compare = {"f": builder.fcmp_ordered, "i": builder.icmp_signed, "u": builder.icmp_unsigned}
     return compare[_semiring(builder).dtype.kind](sign, left, right)
@@ -140,7 +142,7 @@ def _operate(builder: Builder, operation: Operation, left: ir.Value, right: ir.V
         if kind == "f":  # NaN spreads, as in numpy.minimum
             takes_right = builder.or_(takes_right, builder.fcmp_unordered("uno", right, right))
         return builder.select(takes_right, right, left)
-    if _semiring(builder).is_wide:
+    if _semiring(builder).is_int128:
         return int128.operate(builder, operation, left, right)
     if kind == "c":
         return _call(builder, {"plus": operator.add, "times": operator.mul}[operation], left, right)
@@ -177,7 +179,7 @@ def identity(builder: Builder, semiring: ir.Value) -> ir.Value:
 def nonzero(builder: Builder, semiring: ir.Value, values: ir.Value) -> ir.Value:
     """The mask of the values that are not zero."""
     dtype = _semiring(builder).dtype
-    if _semiring(builder).is_wide:
+    if _semiring(builder).is_int128:
         flags = builder.icmp_signed("!=", int128.unpack(builder, values), I128(0))
     elif dtype.kind == "c":
         flags = builder.context.is_true(builder.llvm, from_dtype(dtype), values)

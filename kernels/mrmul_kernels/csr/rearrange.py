@@ -7,8 +7,6 @@ import numpy as np
 from mrmul_kernels.compiler.bits import popcount
 from mrmul_kernels.compiler.jit import inlined, kernel
 from mrmul_kernels.compiler.pointers import copy, raw
-from mrmul_kernels.csr.counting_sort import count_values as count_values
-from mrmul_kernels.csr.counting_sort import lengths_to_starts as lengths_to_starts
 from mrmul_kernels.csr.counting_sort import next_slot
 from mrmul_kernels.csr.matrix import Csr, find_column
 

@@ -38,7 +38,7 @@ def count_row_flops(indptr: np.ndarray, indices: np.ndarray, b_indptr: np.ndarra
 
 
 @kernel
-def cut_spans(row_flops: np.ndarray, columns: int, target: int, cuts: np.ndarray, bounds: np.ndarray) -> int:
+def cut_chunks(row_flops: np.ndarray, columns: int, target: int, cuts: np.ndarray, bounds: np.ndarray) -> int:
     """Cut rows into chunks of about `target` flops, and return how many there are.
 
     Chunk c is rows cuts[c]..cuts[c + 1], and its nnz bound is bounds[c + 1] - bounds[c].
@@ -66,6 +66,6 @@ def cut_spans(row_flops: np.ndarray, columns: int, target: int, cuts: np.ndarray
     return chunks
 
 
-def most_spans(rows: int, flops: int, target: int) -> int:
-    """An upper bound on what `cut_spans` returns."""
+def most_chunks(rows: int, flops: int, target: int) -> int:
+    """An upper bound on what `cut_chunks` returns."""
     return min(rows, (flops + _ROW_OVERHEAD * rows) // target + 1)

@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 
 from mrmul.api.operands import Distributed, distributed_kind, group_of, like_operands, unwrapped
 from mrmul.api.options import with_options
-from mrmul.matrix.csr import by_pieces
+from mrmul.matrix.csr import by_row_blocks
 from mrmul.matrix.row_bands import RowBands
 from mrmul.matrix.validate import as_csr_array, as_matrix, plain
 from mrmul.runtime.comm import ALONE
@@ -119,4 +119,4 @@ def _same_pattern(given: Csr, known: Csr, threads: int) -> bool:
         )
 
     same_sizes = given.indptr.shape == known.indptr.shape and given.indices.shape == known.indices.shape
-    return same_sizes and all(by_pieces(known.indptr, threads, same_rows, cost=0.4))
+    return same_sizes and all(by_row_blocks(known.indptr, threads, same_rows, cost=0.4))

@@ -14,7 +14,7 @@ from mrmul.jobs.columns import to_objects
 from mrmul.jobs.folder import check_free, part_name, staging
 from mrmul.jobs.inputs import Binary
 from mrmul.jobs.inputs.binary import check_plain
-from mrmul.jobs.job import Job
+from mrmul.jobs.job import Job, add_up
 from mrmul.jobs.outputs import write_arrow
 from mrmul.jobs.pairs import Batch, Pairs
 from mrmul.jobs.planning import InputSplits, Settings, plan
@@ -56,13 +56,19 @@ def check_plain_pairs(buffers: Buffers) -> Buffers:
     return buffers
 
 
-def pairs_digest(partitions: int, file_of: Callable[[str], Path]) -> int:
+def pairs_digest(job: Job, partitions: int, file_of: Callable[[str], Path]) -> int:
     """A map task's saved pairs, in any order: a function that goes through a set gives another in each process."""
     total = 0
     for partition, _, load in saved_messages(file_of, [np.uint8], range(partitions)):
         stop_if_asked()
         pairs = zip(*map(to_objects, Pairs.from_buffers(check_plain_pairs(load())).arrays[:2]), strict=True)
-        total += sum(int(deep_fingerprint((partition, pair)), 16) for pair in pairs)
+        for key, value in pairs:
+            is_count = job.combine is add_up and isinstance(
+                value, int
+            )  # which may come in any number of partial sums
+            total += int(deep_fingerprint((partition, key, is_count or value)), 16) * (
+                value if is_count else 1
+            )
     return total
 
 

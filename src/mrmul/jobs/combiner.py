@@ -131,16 +131,16 @@ class Combiner:
             yield keys, pa.array(self._totals[: len(keys)])
 
 
-def combine(step: Reduction, pieces: Iterator[Pairs], window: int) -> Iterator[Batch]:
+def combine(step: Reduction, chunks: Iterator[Pairs], window: int) -> Iterator[Batch]:
     """Run the combine step on each `window` bytes of pairs, and yield its output."""
     combiner = Combiner(step)
-    for pairs in pieces:
+    for pairs in chunks:
         combiner.add(pairs)
         if combiner.size > window:
             yield from combiner.finish()
             if combiner.is_futile:
                 del combiner
-                yield from ((rest.keys, rest.values) for rest in pieces)
+                yield from ((rest.keys, rest.values) for rest in chunks)
                 return
             combiner = Combiner(step)
     yield from combiner.finish()

@@ -68,7 +68,7 @@ class JobPass:
         def save(task: Task) -> None:
             backlog(task, ((partition, check_plain_pairs(buffers)) for partition, buffers in self._map(task)))
 
-        if not maps.repeats_alike(save, partial(pairs_digest, self._partitions)):
+        if not maps.repeats_alike(save, partial(pairs_digest, self._job, self._partitions)):
             raise of_another_run(
                 checkpoint.folder,
                 "a map task that it holds now gives other pairs, so something that the job reads has changed, or "

@@ -20,7 +20,9 @@ T = TypeVar("T")
 _ENTRIES_PER_THREAD = 100_000
 
 
-def by_pieces(indptr: np.ndarray, threads: int, task: Callable[[int, int], T], cost: float = 1) -> list[T]:
+def by_row_blocks(
+    indptr: np.ndarray, threads: int, task: Callable[[int, int], T], cost: float = 1
+) -> list[T]:
     """Run `task(first, stop)` on row blocks with about equal entries, on threads where that pays."""
     rows, start, stop = indptr.size - 1, indptr.item(0), indptr.item(-1)
     count = min(threads, int((stop - start) * cost) // _ENTRIES_PER_THREAD)
@@ -37,7 +39,7 @@ def no_entries(rows: int, columns: int, dtype: DTypeLike) -> Csr:
     return Csr(zeros(rows + 1, np.int32), np.empty(0, index_type(columns)), np.empty(0, dtype), columns)
 
 
-def room_for(indptr: np.ndarray, nnz: int, like: Csr) -> Csr:
+def allocate_like(indptr: np.ndarray, nnz: int, like: Csr) -> Csr:
     """A block with the types of `like`, whose `nnz` entries are still to be written."""
     return Csr(indptr, empty(nnz, like.indices.dtype), empty(nnz, like.values.dtype), like.columns)
 
@@ -69,7 +71,7 @@ def stored_columns(block: Csr) -> np.ndarray:
 def take_runs(block: Csr, starts: np.ndarray, stops: np.ndarray) -> Csr:
     """A block whose row i is the entries starts[i]..stops[i]."""
     indptr = pointers(stops - starts)
-    result = room_for(indptr, indptr.item(-1), block)
+    result = allocate_like(indptr, indptr.item(-1), block)
     rearrange.copy_runs(block, starts, stops, indptr, result)
     return result
 
@@ -97,7 +99,7 @@ def take_columns(block: Csr, first: int, stop: int) -> Csr:
 
 def keep_entries(block: Csr, wanted: np.ndarray, by_column: bool = False) -> Csr:
     """The entries whose position in the arrays, or whose column, is marked in a boolean array."""
-    result = room_for(empty(block.rows + 1, block.indptr.dtype), block.nnz + 1, block)
+    result = allocate_like(empty(block.rows + 1, block.indptr.dtype), block.nnz + 1, block)
     rearrange.keep_entries(block, wanted.view(np.uint8), by_column, result)
     return result.trimmed()
 
@@ -126,9 +128,9 @@ def stack(blocks: Sequence[Csr]) -> Csr:
 def stack_in_turn(blocks: Iterable[Csr], rows: int, nnz_bound: int, like: Csr | None = None) -> Csr:
     """Like `stack`, but it holds one block at a time. The types are those of `like`, or of the first block."""
     indptr, row, at = zeros(rows + 1, index_type(nnz_bound)), 0, 0
-    result = None if like is None else room_for(indptr, nnz_bound, like)
+    result = None if like is None else allocate_like(indptr, nnz_bound, like)
     for block in blocks:
-        result = result or room_for(indptr, nnz_bound, block)
+        result = result or allocate_like(indptr, nnz_bound, block)
         start, stop = block.indptr.item(0), block.indptr.item(-1)
         np.add(block.indptr[1:], indptr.dtype.type(at - start), indptr[row + 1 :][: block.rows])
         result.indices[at : at + block.nnz] = block.indices[start:stop]

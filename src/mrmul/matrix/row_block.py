@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mrmul.matrix.coo import index_type
-from mrmul.matrix.csr import no_entries, room_for, stack, take_rows
+from mrmul.matrix.csr import allocate_like, no_entries, stack, take_rows
 from mrmul.runtime.shuffle import Buffers
 from mrmul_kernels.csr import rearrange
+from mrmul_kernels.csr.counting_sort import lengths_to_starts
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import zeros
 
@@ -124,7 +125,7 @@ def _spread(block: RowBlock, start: int, end: int) -> Csr:
         return block.csr
     indptr = zeros(end - start + 1, block.csr.indptr.dtype)
     indptr[block.listed - start] = np.diff(block.csr.indptr)
-    rearrange.lengths_to_starts(indptr)
+    lengths_to_starts(indptr)
     return block.csr.trimmed()._replace(indptr=indptr)
 
 
@@ -140,8 +141,8 @@ def _interleaved(blocks: Sequence[RowBlock], first: int, stop: int) -> Csr:
     ]
     for block, rows in zip(blocks, places, strict=True):
         ends[rows] += np.diff(block.csr.indptr)
-    rearrange.lengths_to_starts(ends)
-    result = room_for(indptr, nnz, blocks[0].csr)
+    lengths_to_starts(ends)
+    result = allocate_like(indptr, nnz, blocks[0].csr)
     for block, rows in zip(blocks, places, strict=True):
         source = block.csr.indptr
         rearrange.copy_runs(block.csr, source[:-1], source[1:], ends[rows], result)

@@ -139,37 +139,37 @@ def bucket_sort(
     keys: Sequence[np.ndarray],
     first: int,
     count: int,
-    pieces: Sequence[Sequence[np.ndarray]],
+    parts: Sequence[Sequence[np.ndarray]],
     out: Sequence[np.ndarray],
     threads: int,
 ) -> np.ndarray:
-    """Copy the pieces' arrays to `out` by a stable counting sort on their keys, and return the `indptr`."""
+    """Copy the parts' arrays to `out` by a stable counting sort on their keys, and return the `indptr`."""
     keys = [np.ascontiguousarray(some) for some in keys]
     starts = bucket_cursors(keys, first, count, index_type(out[0].size))
 
     def moves() -> Iterator[Callable[[], None]]:
-        for piece_keys, piece in zip(keys, pieces, strict=True):
-            if size := piece_keys.size:
+        for part_keys, part in zip(keys, parts, strict=True):
+            if size := part_keys.size:
                 slots = np.empty(size, np.intp)
-                consecutive = assign_slots(piece_keys, first, starts, slots)
-                yield partial(_move, piece, out, slice(slots[0], slots[0] + size) if consecutive else slots)
+                consecutive = assign_slots(part_keys, first, starts, slots)
+                yield partial(_move, part, out, slice(slots[0], slots[0] + size) if consecutive else slots)
 
-    run_all(moves(), threads if len(pieces) > 2 else 1)
+    run_all(moves(), threads if len(parts) > 2 else 1)
     return starts
 
 
-def _move(piece: Sequence[np.ndarray], out: Sequence[np.ndarray], slots: np.ndarray | slice) -> None:
-    for target, array in zip(out, piece, strict=True):
+def _move(part: Sequence[np.ndarray], out: Sequence[np.ndarray], slots: np.ndarray | slice) -> None:
+    for target, array in zip(out, part, strict=True):
         target[slots] = array
 
 
 def from_entries(
-    pieces: Sequence[Entries], first_row: int, shape: Shape, dtype: np.dtype, threads: int = 1
+    parts: Sequence[Entries], first_row: int, shape: Shape, dtype: np.dtype, threads: int = 1
 ) -> csr_array:
     """COO to CSR: the rows that hold these entries, each row in the order given."""
-    nnz = sum(piece.rows.size for piece in pieces)
+    nnz = sum(part.rows.size for part in parts)
     indices, data = empty(nnz, index_type(max(*shape, nnz))), empty(nnz, dtype)
-    keys, rest = [piece.rows for piece in pieces], [(piece.columns, piece.values) for piece in pieces]
+    keys, rest = [part.rows for part in parts], [(part.columns, part.values) for part in parts]
     indptr = bucket_sort(keys, first_row, shape[0], rest, (indices, data), threads)
     return csr_of(data, indices, indptr, shape)
 

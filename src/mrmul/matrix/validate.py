@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from scipy.sparse import csr_array, issparse, sparray
 
 from mrmul.matrix.coo import Entries, index_type
-from mrmul.matrix.csr import by_pieces
+from mrmul.matrix.csr import by_row_blocks
 from mrmul.matrix.row_bands import RowBands
 from mrmul.matrix.scipy_csr import canonical, check_indices, check_indptr, csr_of, every_entry, from_entries
 from mrmul_kernels.csr.matrix import BAD_INDEX, BAD_INDPTR, CANONICAL, Csr, inspect_rows
@@ -108,7 +108,7 @@ def from_sparse(name: str, matrix: sparray, threads: int) -> tuple[Csr, bool]:
         return inspect_rows(indptr, indices, columns, np.empty(_INSPECTED_AT_ONCE, np.uint8), first, stop)
 
     ends_well = 0 <= indptr.item(-1) <= indices.size
-    state = max(by_pieces(indptr, threads, inspect, cost=0.5)) if ends_well else BAD_INDPTR
+    state = max(by_row_blocks(indptr, threads, inspect, cost=0.5)) if ends_well else BAD_INDPTR
     if state == BAD_INDPTR:
         check_indptr(f"{name} is corrupt", indptr, indices.size)
     if state == BAD_INDEX:

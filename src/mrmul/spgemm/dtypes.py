@@ -48,7 +48,7 @@ class TypePromotion(NamedTuple):
     def operand(self, block: Csr) -> Csr:
         """A block with values of the semiring's type."""
         semiring = self.semiring
-        if semiring.is_wide:
+        if semiring.is_int128:
             return block._replace(values=int128.widen(block.values))
         return (
             block
@@ -58,7 +58,7 @@ class TypePromotion(NamedTuple):
 
     def result(self, values: np.ndarray) -> np.ndarray:
         """Values of the semiring's type in the result's."""
-        if self.semiring.is_wide:
+        if self.semiring.is_int128:
             return int128.narrow(values, self.dtype)
         if values.dtype == self.dtype:
             return values
@@ -72,20 +72,25 @@ class TypePromotion(NamedTuple):
             with np.errstate(over="ignore"):
                 return self.semiring.dtype.type(threshold)
         number = cast(float, threshold.item() if isinstance(threshold, np.generic) else threshold)
-        limits = np.iinfo(self.semiring.dtype if not self.semiring.is_wide else np.int64)
-        least, most = int128.LIMITS if self.semiring.is_wide else (limits.min, limits.max)
+        limits = np.iinfo(self.semiring.dtype if not self.semiring.is_int128 else np.int64)
+        least, most = int128.LIMITS if self.semiring.is_int128 else (limits.min, limits.max)
         if self.semiring.dtype == BYTE and number < 0 and self.semiring.prefers_small:
             raise ValueError(f"a threshold of {threshold} would keep nothing of a boolean result")
         bar = (math.floor if self.semiring.prefers_small else math.ceil)(
             Fraction(min(max(number, least), most))
         )
-        return int128.from_int(bar) if self.semiring.is_wide else self.semiring.dtype.type(bar)
+        return int128.from_int(bar) if self.semiring.is_int128 else self.semiring.dtype.type(bar)
 
 
 @cache
 def _with_multiply(semiring: TypedSemiring, multiply: str) -> TypedSemiring:
     return TypedSemiring(
-        semiring.add, multiply, semiring.dtype, semiring.drops_zeros, semiring.prefers_small, semiring.is_wide
+        semiring.add,
+        multiply,
+        semiring.dtype,
+        semiring.drops_zeros,
+        semiring.prefers_small,
+        semiring.is_int128,
     )
 
 
@@ -117,7 +122,7 @@ def promote(
     # The ends of the range stay free, to stand for "nothing yet" and for a threshold that nothing reaches.
     if max(largest, x, y) < 2**63 - 1:
         return types
-    return TypePromotion(replace(types.semiring, dtype=int128.DTYPE, is_wide=True), dtype)
+    return TypePromotion(replace(types.semiring, dtype=int128.DTYPE, is_int128=True), dtype)
 
 
 @cache

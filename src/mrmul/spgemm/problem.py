@@ -113,7 +113,7 @@ def typed_problem(
             return (mask if side is like_mask and mask else side).pattern(dtype).recounted()
         return side.mapped(types.operand)
 
-    if types.ignores_values or types.semiring.is_wide or not left.dtype == right.dtype == dtype:
+    if types.ignores_values or types.semiring.is_int128 or not left.dtype == right.dtype == dtype:
         same, left = right is left, converted(left)
         right = left if same else converted(right)
     left, right = without_unused_inner(left, right)

@@ -54,7 +54,7 @@ def dense_product(a: Matrix, b: Matrix, workspace: Workspace, ledger: Ledger | N
         )
     if is_blas and dtype.kind in "iu" and np.prod(bounds(), dtype=object) <= 2**53:  # floats hold it exactly
         dtype = np.dtype(np.float64)
-    if types.semiring.is_wide or (dtype.kind in "iu" if is_blas else types.ignores_values):
+    if types.semiring.is_int128 or (dtype.kind in "iu" if is_blas else types.ignores_values):
         return None
     right, result = right.astype(dtype, copy=False) if is_blas else plain(right, dtype), None
     bands = left.mapped(types.operand).bands() if isinstance(left, Operand) else []

@@ -10,7 +10,7 @@ from mrmul.matrix.csr import distinct, keep_entries, row_of_each_entry, stored_c
 from mrmul.matrix.row_block import RowBlock, join
 from mrmul.model.statistics import Sample
 from mrmul.spgemm.analysis.statistics import OperandCounts
-from mrmul_kernels.csr import rearrange
+from mrmul_kernels.csr.counting_sort import count_values
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import zeros
 
@@ -62,7 +62,7 @@ def _pick_inner(stats: OperandCounts, entries: int) -> tuple[np.ndarray, np.ndar
     """Inner indices, evenly spread, each as likely as its share of the entries and of the flops."""
     a_lengths = zeros(stats.extent[2], np.int32)
     for band in stats.bands[0]:
-        rearrange.count_values(stored_columns(band.load()), a_lengths)
+        count_values(stored_columns(band.load()), a_lengths)
     a_lengths = stats.workspace.group.sum(a_lengths)
     all_entries, all_flops = max(stats.a.nnz + stats.b.nnz, 1), max(int(stats.rows.flops[-1]), 1)
 

@@ -26,7 +26,7 @@ from mrmul.spgemm.operand import Operand
 from mrmul.spgemm.problem import Problem
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import empty, zeros
-from mrmul_kernels.spgemm.flops import cut_spans, most_spans
+from mrmul_kernels.spgemm.flops import cut_chunks, most_chunks
 
 # While a partition of whole rows is reduced, nothing else waits but its output.
 _FREE_FOR_WHOLE_ROWS = 1 - Share.BATCH.fraction - Share.WRITING.fraction
@@ -172,8 +172,8 @@ class OperandCounts:
         for _, flops, indptr in self.own_rows():
             total = int(flops.sum())
             target = 1 if self.problem.request.limits else max(1, (total + 4 * flops.size) // edges)
-            cuts, bound = (empty(most_spans(flops.size, total, target) + 1, np.int64) for _ in range(2))
-            count = cut_spans(flops, self._longest_result_row, target, cuts, bound) + 1
+            cuts, bound = (empty(most_chunks(flops.size, total, target) + 1, np.int64) for _ in range(2))
+            count = cut_chunks(flops, self._longest_result_row, target, cuts, bound) + 1
             cuts, bound = cuts[:count], bound[:count]
             done = np.add.reduceat(flops, cuts[:-1], dtype=np.int64) if flops.size else cuts[:0]
             own.append(np.stack([np.diff(cuts), done, np.diff(indptr[cuts]), np.diff(bound)]))

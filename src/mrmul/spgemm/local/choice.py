@@ -33,7 +33,7 @@ def local_product(
     if product.total_flops < _FLOPS_WORTH_A_CHOICE or filters.drop_anything or not semiring.is_builtin:
         return product
     is_full = product.total_flops == a.nnz * b.columns and not ((b.indptr - b.indptr[0]) % b.columns).any()
-    if is_full and semiring.drops_zeros and not semiring.is_wide:
+    if is_full and semiring.drops_zeros and not semiring.is_int128:
         return FullProduct(semiring, a, b, product.row_flops, threads, may_round)
     return (
         syrk.SymmetricProduct(product)

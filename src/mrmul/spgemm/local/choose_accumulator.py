@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrmul.matrix.csr import by_pieces, no_entries
+from mrmul.matrix.csr import by_row_blocks, no_entries
 from mrmul_kernels.compiler.int128 import from_int
 from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
@@ -69,7 +69,7 @@ def _allocate(semiring: TypedSemiring, shapes: Shapes) -> dict[str, np.ndarray]:
             arrays[name] = np.frombuffer(arena.data, dtype, count, offset)
             offset += size
     if semiring.identity and "sums" in arrays:
-        arrays["sums"][:] = from_int(int(semiring.identity)) if semiring.is_wide else semiring.identity
+        arrays["sums"][:] = from_int(int(semiring.identity)) if semiring.is_int128 else semiring.identity
     return arrays
 
 
@@ -112,7 +112,7 @@ def _compress(semiring: TypedSemiring, a: Csr, b: Csr, flops: int, threads: int)
     if fill < _LEAST_FILL:
         return None
     pattern, extents = empty(b.nnz, np.int32), empty(2 * b.rows, b.indptr.dtype)
-    by_pieces(
+    by_row_blocks(
         b.indptr,
         threads,
         lambda *rows: compressed_spa.pack_cells(b.indptr, b.indices, width, pattern, extents, *rows),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mrmul.matrix.coo import index_type
-from mrmul.matrix.csr import by_pieces, distinct, is_mostly_unused, renumbered, stored_columns
+from mrmul.matrix.csr import by_row_blocks, distinct, is_mostly_unused, renumbered, stored_columns
 from mrmul.runtime.cuts import weighted_cuts
 from mrmul.spgemm.local import choose_accumulator
 from mrmul.spgemm.local.pacing import AT_ONCE, Pacing
@@ -20,7 +20,7 @@ from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import Growable, empty, unread
 from mrmul_kernels.spgemm import driver
-from mrmul_kernels.spgemm.flops import WINDOW, count_row_flops, cut_spans, most_spans
+from mrmul_kernels.spgemm.flops import WINDOW, count_row_flops, cut_chunks, most_chunks
 from mrmul_kernels.spgemm.hybrid import SLACK
 from mrmul_kernels.spgemm.numeric import ProductMap
 from mrmul_kernels.spgemm.numeric_groups import GroupPrograms
@@ -45,7 +45,7 @@ def count_flops(a: Csr, b_indptr: np.ndarray, threads: int = 1) -> tuple[np.ndar
             a.indptr, a.indices, b_indptr, np.empty(WINDOW + 1, np.int64), row_flops, first, stop
         )
 
-    return row_flops, sum(by_pieces(a.indptr, threads, count))
+    return row_flops, sum(by_row_blocks(a.indptr, threads, count))
 
 
 class _ThreadState(NamedTuple):
@@ -99,9 +99,9 @@ class GustavsonProduct:
         self.updates = self.total_flops / choice.fill
         if self.threads > 1:
             chunk_flops = min(chunk_flops, self.total_flops // (self.threads * _CHUNKS_PER_THREAD))
-        size = most_spans(self.a.rows, self.total_flops, chunk_flops) + 1
+        size = most_chunks(self.a.rows, self.total_flops, chunk_flops) + 1
         cuts, bounds = np.empty(size, np.int64), np.empty(size, np.int64)
-        count = cut_spans(self.row_flops, self.b.columns, chunk_flops, cuts, bounds)
+        count = cut_chunks(self.row_flops, self.b.columns, chunk_flops, cuts, bounds)
         self._cuts, self._bounds = cuts[: count + 1], bounds[: count + 1]
 
     def with_values(self, a: Csr, b: Csr) -> GustavsonProduct:

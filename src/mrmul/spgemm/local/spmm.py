@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from mrmul.matrix.coo import index_type
-from mrmul.matrix.csr import by_pieces, without_zeros
+from mrmul.matrix.csr import by_row_blocks, without_zeros
 from mrmul.runtime.cuts import weighted_cuts
 from mrmul.spgemm.local.pacing import Pacing
 from mrmul_kernels.compiler.semiring import TypedSemiring
@@ -35,7 +35,7 @@ def sparse_times_dense(
         def multiply(first: int, stop: int, top: int = top) -> None:
             multiply_dense(semiring, a, b.ravel(), columns, result, top + first, top + stop)
 
-        by_pieces(a.indptr[top : bottom + 1], threads, multiply, cost=1 + columns // 8)
+        by_row_blocks(a.indptr[top : bottom + 1], threads, multiply, cost=1 + columns // 8)
         advance(1 / batches)
     return result.reshape(a.rows, columns)
 

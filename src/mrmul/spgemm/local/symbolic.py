@@ -40,7 +40,7 @@ class SymbolicProduct:
 
     def _symbolic_phase(self, product: GustavsonProduct) -> ProductMap | GroupPrograms | None:
         semiring, flops = product.semiring, product.total_flops
-        if product.filters.drop_anything or not semiring.is_builtin or semiring.is_wide or not flops:
+        if product.filters.drop_anything or not semiring.is_builtin or semiring.is_int128 or not flops:
             return None
         if not self._fits(4 * (2 * flops + 12 * product.nnz_bound)):
             return None

@@ -9,8 +9,8 @@ import numpy as np
 
 from mrmul.matrix.coo import index_type
 from mrmul.matrix.csr import (
+    allocate_like,
     column_positions,
-    room_for,
     stack,
     stored_columns,
     take_columns,
@@ -78,6 +78,6 @@ class SymmetricProduct:
         upper, nnz = stack(bands), int(indptr.sum())
         del bands
         lengths_to_starts(indptr[1:])
-        result = room_for(indptr, nnz, upper)
+        result = allocate_like(indptr, nnz, upper)
         rearrange.mirror_into(upper, np.repeat(cuts[1:], np.diff(cuts)), result)
         yield 0, result

@@ -10,8 +10,8 @@ from mrmul.matrix.row_block import RowBlock, join
 from mrmul.runtime.meter import Meter
 from mrmul.spgemm.local.multiply import GustavsonProduct, count_products
 from mrmul.spgemm.problem import Problem
+from mrmul_kernels.csr.counting_sort import count_values
 from mrmul_kernels.csr.matrix import Csr
-from mrmul_kernels.csr.rearrange import count_values
 from mrmul_kernels.memory import zeros
 
 
