@@ -15,8 +15,8 @@ from mrmul.io.write import write_bands
 from mrmul.matrix.band_store import BandStore
 from mrmul.matrix.coo import checked_shape, value_type
 from mrmul.matrix.row_bands import RowBands
-from mrmul.matrix.scipy_csr import from_dense
-from mrmul.matrix.validate import as_csr_array, from_sparse
+from mrmul.matrix.scipy_csr import as_csr_array, from_dense
+from mrmul.matrix.validate import from_sparse
 from mrmul.runtime.budget import Size
 from mrmul.runtime.comm import ALONE
 from mrmul.runtime.memory import format_size

@@ -29,7 +29,7 @@ def with_options(
 
         (a, b, _), keywords = signature(function).parameters.values(), signature(kind).parameters.values()
         vars(call)["__signature__"] = Signature([a, b, *keywords])
-        meanings = [f"    {option.name}: {option.metadata['meaning']}" for option in fields(kind)]  # type: ignore[arg-type]
+        meanings = [f"    {option.name}: {option.metadata['declared'].meaning}" for option in fields(kind)]  # type: ignore[arg-type]
         call.__doc__ = "\n".join([cleandoc(function.__doc__ or ""), "", "Args:", *meanings])
         return call
 

@@ -12,7 +12,8 @@ from mrmul.api.operands import Distributed, distributed_kind, group_of, like_ope
 from mrmul.api.options import with_options
 from mrmul.matrix.csr import by_row_blocks
 from mrmul.matrix.row_bands import RowBands
-from mrmul.matrix.validate import as_csr_array, as_matrix, plain
+from mrmul.matrix.scipy_csr import as_csr_array
+from mrmul.matrix.validate import as_matrix, plain
 from mrmul.runtime.comm import ALONE
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.workspace import FilePath

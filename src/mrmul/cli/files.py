@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from mrmul.cli.file_options import with_read_options
-from mrmul.cli.options import with_resources, workspace_of
+from mrmul.cli.options import with_read_options, with_resources, workspace_of
 from mrmul.io.options import ReadOptions
 from mrmul.runtime.memory import format_size
 from mrmul.spgemm.options import Options

@@ -7,8 +7,7 @@ from typing import Annotated, cast
 
 from typer import Option, Typer
 
-from mrmul.cli.file_options import with_read_options
-from mrmul.cli.options import LedgerFile, options_of, with_options, workspace_of
+from mrmul.cli.options import LedgerFile, options_of, with_options, with_read_options, workspace_of
 from mrmul.cli.product_options import OperandFiles, with_operand_files
 from mrmul.cli.side_outputs import refuse_overwriting, reporting
 from mrmul.io.options import ReadOptions

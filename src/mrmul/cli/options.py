@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import Field, fields
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -9,45 +9,36 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from mrmul.io.options import ReadOptions
 from mrmul.runtime.launch import world
-from mrmul.spgemm.options import Options, PlanOptions
+from mrmul.spgemm.options import Options
 
 if TYPE_CHECKING:
     from mrmul.runtime.workspace import Workspace
 
-_FIELDS = {option.name: option for option in fields(PlanOptions)}
+LedgerFile = Annotated[Path | None, Option("--ledger", metavar="FILE", help="Write the ledger as JSON.")]
+_Command = Callable[..., None]
 
 
-def _annotation(name: str) -> Any:
-    """One of the product's options, as Typer wants it."""
-    option = _FIELDS[name]
-    kind, meaning, metavar = (option.metadata[key] for key in ("typed_as", "meaning", "metavar"))
-    flag = [f"--{name}"] if option.default is False else []  # with no --no-… beside it
-    return Annotated[
-        kind | None if option.default is None else kind, Option(*flag, help=meaning, metavar=metavar)
-    ]
+def options_of(kind: type, *names: str) -> Callable[..., object]:
+    """A function that makes a dataclass of options from some of its fields, or from all that can be typed."""
 
-
-def options_of(kind: type[Options], *names: str) -> Callable[..., Options]:
-    """A function with these options for parameters, or all that can be typed, which makes a `kind` of them."""
-
-    def gather(**given: Any) -> Options:
+    def gather(**given: object) -> object:
         return kind(**given)
 
-    chosen = names or [option.name for option in fields(kind) if option.metadata["typed_as"]]
+    chosen = [option for option in fields(kind) if option.name in names or not names]
     vars(gather)["__signature__"] = Signature(
-        [
-            Parameter(
-                name, Parameter.KEYWORD_ONLY, default=_FIELDS[name].default, annotation=_annotation(name)
-            )
-            for name in chosen
-        ]
+        [_parameter(one) for one in chosen if one.metadata["declared"].typed_as]
     )
     return gather
 
 
-LedgerFile = Annotated[Path | None, Option("--ledger", metavar="FILE", help="Write the ledger as JSON.")]
-_Command = Callable[..., None]
+def _parameter(option: Field[object]) -> Parameter:
+    meaning, kind, metavar, flags = option.metadata["declared"]
+    if option.default is False:  # which needs no --no-… beside it
+        flags = f"--{option.name.replace('_', '-')}"
+    typed = Annotated[kind | None, Option(*filter(None, [flags]), help=meaning, metavar=metavar)]  # type: ignore[valid-type]
+    return Parameter(option.name, Parameter.KEYWORD_ONLY, default=option.default, annotation=typed)
 
 
 def with_options(keyword: str, gather: Callable[..., Any]) -> Callable[[_Command], _Command]:
@@ -72,6 +63,7 @@ def with_options(keyword: str, gather: Callable[..., Any]) -> Callable[[_Command
     return decorate
 
 
+with_read_options = with_options("reading", options_of(ReadOptions))
 with_resources = with_options("options", options_of(Options, "threads", "memory", "scratch"))
 
 

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from mrmul.cli.file_options import with_read_options
-from mrmul.cli.options import with_resources, workspace_of
+from mrmul.cli.options import with_read_options, with_resources, workspace_of
 from mrmul.cli.product_options import OperandFiles, with_operand_files
 from mrmul.cli.side_outputs import refuse_overwriting, writing_on_first_rank
 from mrmul.cli.summary import describe

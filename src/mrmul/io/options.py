@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import numbers
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+
+from mrmul.runtime.options import option
 
 DUPLICATES = ("sum", "min", "max", "one")
 THOUSANDS = (".", ",", "'", " ", "none")
@@ -15,26 +18,44 @@ THOUSANDS = (".", ",", "'", " ", "none")
 class ReadOptions:
     """How to read a file. All but `duplicates` and `dense_zeros` apply only to edge lists and Parquet."""
 
-    base: int | None = None
-    """The id of the first row and column. None is what the file says, or else 0."""
-    shape: tuple[int, int] | None = None
-    undirected: bool | None = None
-    """Whether to add the reverse of each edge. None is what the file says."""
-    duplicates: str | None = None
-    """What becomes of a repeated entry: `sum`, `min`, `max`, or `one`, which keeps the first."""
-    columns: Sequence[str | int] | None = None
-    """The table columns of the row id, the column id and any weight: by name, or counting from 1."""
-    decimal_comma: bool = False
-    dense_zeros: bool = False
-    """Whether the zeros of a dense file are stored as entries."""
-    header: bool | None = None
-    """Whether a first line of bare numbers is a header. None refuses one that looks like it."""
-    thousands: str | None = None
-    """The mark that groups digits, or `none`. None refuses numbers that look grouped."""
+    base: int | None = option(
+        None, "Edge lists: the id of the first row and column. Default: the file's, or 0.", int
+    )
+    shape: tuple[int, int] | None = option(
+        None, "Edge lists: the shape. Default: up to the greatest ids.", str, "RxC"
+    )
+    undirected: bool | None = option(
+        None,
+        "Edge lists: whether to add the reverse of each edge. Default: as the file says.",
+        bool,
+        flags="--undirected/--directed",
+    )
+    duplicates: str | None = option(
+        None,
+        "What repeated entries mean; one keeps the first. Without it, edge lists may have none.",
+        str,
+        "|".join(DUPLICATES),
+    )
+    columns: Sequence[str | int] | None = option(
+        None, "Edge lists: which columns to use, by name or counting from 1.", str, "ROW,COL[,WEIGHT]"
+    )
+    decimal_comma: bool = option(False, "Edge lists: weights are written as 2,5.", bool)
+    dense_zeros: bool = option(False, "Whether the zeros of a dense file are stored as entries.")
+    header: bool | None = option(None, "Edge lists: whether a first line of bare numbers is a header.", bool)
+    thousands: str | None = option(
+        None, "Edge lists: the mark that groups digits, as in 3.000.", str, "MARK|none"
+    )
 
     def __post_init__(self) -> None:
-        if isinstance(self.columns, str):
-            object.__setattr__(self, "columns", self.columns.split(","))
+        as_typed: dict[str, Callable[[str], object]] = {
+            "columns": partial(str.split, sep=","),
+            "shape": _parse_shape,
+            "duplicates": str.lower,
+            "thousands": str.lower,
+        }
+        for name, parse in as_typed.items():
+            if isinstance(text := getattr(self, name), str):
+                object.__setattr__(self, name, parse(text))
         if self.base is not None and not _is_natural(self.base):
             raise ValueError(f"base must be a whole number, usually 0 or 1, not {self.base!r}")
         if self.shape is not None and not (len(self.shape) == 2 and all(map(_is_natural, self.shape))):
@@ -60,7 +81,7 @@ def _is_natural(number: object) -> bool:
     return isinstance(number, numbers.Integral) and 0 <= int(number) < 2**63
 
 
-def parse_shape(text: str) -> tuple[int, int]:
+def _parse_shape(text: str) -> tuple[int, int]:
     """Parse a shape such as `300x400`. One number means a square."""
     match = re.fullmatch(r"\(?\s*(\d+)\s*(?:[x×,* ]\s*(\d+))?\s*\)?", text.strip().lower())
     if not match:

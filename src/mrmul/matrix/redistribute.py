@@ -12,7 +12,8 @@ from mrmul.matrix.coo import index_type
 from mrmul.matrix.csr import transpose
 from mrmul.matrix.row_bands import Band, RowBands, holding
 from mrmul.matrix.row_block import RowBlock, bands_meeting, join
-from mrmul.matrix.validate import MOST_ROWS, as_block, as_csr_array, as_matrix, from_sparse
+from mrmul.matrix.scipy_csr import as_csr_array
+from mrmul.matrix.validate import MOST_ROWS, as_block, as_matrix, from_sparse
 from mrmul.runtime.budget import Share
 from mrmul.runtime.comm import Group
 from mrmul.runtime.cuts import balanced_cuts, equal_cuts

@@ -37,20 +37,21 @@ def _as_block(matrix: csr_array) -> Csr:
     return Csr(matrix.indptr, matrix.indices, matrix.data, matrix.shape[1])
 
 
-def _as_scipy(block: Csr) -> csr_array:
+def as_csr_array(block: Csr) -> csr_array:
+    """A block as SciPy's type, without a copy."""
     block = block.trimmed()
     return csr_of(block.values, block.indices, block.indptr, (block.rows, block.columns))
 
 
 def row_run(matrix: csr_array, first: int, stop: int) -> csr_array:
     """matrix[first:stop], sharing the matrix's entries."""
-    return _as_scipy(_as_block(matrix).view_rows(first, stop))
+    return as_csr_array(_as_block(matrix).view_rows(first, stop))
 
 
 def stacked(runs: Iterator[csr_array], shape: Shape, nnz: int, dtype: np.dtype) -> csr_array:
     """Row blocks, with at most `nnz` entries in all, as one matrix. Only one is loaded at a time."""
     like = no_entries(0, shape[1], dtype)._replace(indices=np.empty(0, index_type(max(*shape, nnz))))
-    return _as_scipy(stack_in_turn(map(_as_block, runs), shape[0], nnz, like))
+    return as_csr_array(stack_in_turn(map(_as_block, runs), shape[0], nnz, like))
 
 
 def every_entry(block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

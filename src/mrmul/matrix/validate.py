@@ -8,7 +8,7 @@ from typing import TypeAlias, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.sparse import csr_array, issparse, sparray
+from scipy.sparse import issparse, sparray
 
 from mrmul.matrix.coo import Entries, index_type
 from mrmul.matrix.csr import by_row_blocks
@@ -74,12 +74,6 @@ def as_block(rows: sparray, columns: int) -> Csr:
     )
 
 
-def as_csr_array(block: Csr) -> csr_array:
-    """The inverse of `as_block`, without a copy."""
-    block = block.trimmed()
-    return csr_of(block.values, block.indices, block.indptr, (block.rows, block.columns))
-
-
 def from_sparse(name: str, matrix: sparray, threads: int) -> tuple[Csr, bool]:
     """A two-dimensional SciPy matrix as a canonical block, and whether the block is its transpose."""
     form, shape = matrix.format, matrix.shape
@@ -142,7 +136,7 @@ def _from_triplets(name: str, matrix: sparray, transposed: bool) -> Csr:
     return as_block(canonical(name, from_entries([entries], 0, shape, values.dtype), "sum"), shape[1])
 
 
-def from_dense(matrix: np.ndarray) -> Csr:
+def dense_as_block(matrix: np.ndarray) -> Csr:
     """A two-dimensional array as a block that stores every entry, zeros too."""
     values, indices, indptr = every_entry(plain(matrix, np.float32 if matrix.dtype == np.float16 else None))
     return Csr(indptr, indices, values, matrix.shape[1])

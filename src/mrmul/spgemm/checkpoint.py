@@ -13,7 +13,7 @@ from mrmul.io.formats.bands import BandsSink, link_band, write_manifest
 from mrmul.io.read import read_bands
 from mrmul.io.write import matrix_draft, write_bands
 from mrmul.matrix.row_bands import RowBands, holding
-from mrmul.matrix.validate import from_dense
+from mrmul.matrix.validate import dense_as_block
 from mrmul.runtime.checkpoint.fingerprint import deep_fingerprint, fingerprint
 from mrmul.runtime.checkpoint.store import Checkpoint
 from mrmul.runtime.records import Record, joined_checksum
@@ -76,7 +76,9 @@ def _behaviour(semiring: Semiring, problem: Problem) -> str:
     No fingerprint sees all that they depend on.
     """
     x, y = (_sampled_values(side, problem.types.semiring.dtype) for side in (problem.a, problem.b))
-    blocks = [(from_dense(x.reshape(-1, terms)), from_dense(y.reshape(terms, -1))) for terms in (1, 2, 16)]
+    blocks = [
+        (dense_as_block(x.reshape(-1, terms)), dense_as_block(y.reshape(terms, -1))) for terms in (1, 2, 16)
+    ]
     return deep_fingerprint(
         [semiring, [GustavsonProduct(problem.types.semiring, a, b).run().values for a, b in blocks]]
     )

@@ -19,7 +19,7 @@ from mrmul.matrix.csr import (
     without_zeros,
 )
 from mrmul.matrix.row_bands import Band, RowBands
-from mrmul.matrix.validate import Matrix, as_block, from_dense, from_sparse
+from mrmul.matrix.validate import Matrix, as_block, dense_as_block, from_sparse
 from mrmul.runtime.comm import Group
 from mrmul.runtime.cuts import weighted_cuts
 from mrmul_kernels.csr.matrix import Csr
@@ -58,7 +58,7 @@ class Operand(NamedTuple):
             facts = matrix.group, matrix.shape, matrix.nnz, matrix.dtype, matrix.transposed
             return Operand(*facts, stored, matrix.starts, matrix.in_memory, matrix.is_dense)
         dense = isinstance(matrix, np.ndarray)
-        csr, transposed = (from_dense(matrix), False) if dense else from_sparse(name, matrix, threads)
+        csr, transposed = (dense_as_block(matrix), False) if dense else from_sparse(name, matrix, threads)
         nnz = own_nnz = csr.nnz
         first, starts = 0, None
         if group.size > 1:

@@ -6,66 +6,63 @@ It imports nothing heavy, so that `mrmul --help` stays quick.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from mrmul.runtime.options import option
 
 if TYPE_CHECKING:
     from mrmul.runtime.ledger import Ledger
-
-
-def _option(default: object, meaning: str, typed_as: type | None = None, metavar: str | None = None) -> Any:
-    """A field that the command line has too, if it says what type the text is read as."""
-    return field(default=default, metadata={"meaning": meaning, "typed_as": typed_as, "metavar": metavar})
 
 
 @dataclass(slots=True, kw_only=True)
 class Options:
     """As the caller gave them: what the result is, how to plan it, what a rank may use, and where things go."""
 
-    semiring: object = _option(
+    semiring: object = option(
         "plus_times",
         "plus_times, min_plus, max_plus, max_times, max_min, or_and, plus_pair, or your own Semiring, which the "
         "command line takes as FILE.py:NAME.",
         str,
         "NAME",
     )
-    mask: object = _option(None, "Keep only the positions where this matrix is not zero.", Path, "FILE")
-    structural: bool = _option(False, "The mask's stored zeros count too.", bool)
-    complement: bool = _option(False, "Keep the positions outside the mask instead.", bool)
-    threshold: float | None = _option(
+    mask: object = option(None, "Keep only the positions where this matrix is not zero.", Path, "FILE")
+    structural: bool = option(False, "The mask's stored zeros count too.", bool)
+    complement: bool = option(False, "Keep the positions outside the mask instead.", bool)
+    threshold: float | None = option(
         None, "Keep values at or above this; under min_plus, at or below.", str, "NUMBER"
     )
-    top_k: int | None = _option(None, "Keep each row's k largest; under min_plus, its k smallest.", int)
+    top_k: int | None = option(None, "Keep each row's k largest; under min_plus, its k smallest.", int)
 
-    algorithm: str = _option("auto", "auto, naive, banded, two-pass or blocked.", str, "NAME")
-    grid: str | Sequence[int] | None = _option(
+    algorithm: str = option("auto", "auto, naive, banded, two-pass or blocked.", str, "NAME")
+    grid: str | Sequence[int] | None = option(
         None, "Bands of rows, columns and inner index.", str, "G1xG2[xG3]"
     )
-    mapping: str | None = _option(
+    mapping: str | None = option(
         None, "aware or oblivious. Default: oblivious if an algorithm or grid is named.", str, "NAME"
     )
-    max_q: int | None = _option(None, "The most values that a reducer may receive.", int)
-    max_w: int | None = _option(None, "The most multiply-adds that a reducer may do.", int)
-    reproducible: bool = _option(True, "Whether the result's bits must not depend on the grid.", bool)
+    max_q: int | None = option(None, "The most values that a reducer may receive.", int)
+    max_w: int | None = option(None, "The most multiply-adds that a reducer may do.", int)
+    reproducible: bool = option(True, "Whether the result's bits must not depend on the grid.", bool)
 
-    threads: int | None = _option(None, "Threads a rank. Default: its share of the node's cores.", int)
-    memory: int | float | str | None = _option(
+    threads: int | None = option(None, "Threads a rank. Default: its share of the node's cores.", int)
+    memory: int | float | str | None = option(
         None, "Memory a rank, such as 2G. Default: its share of what is free.", str, "SIZE"
     )
-    scratch: str | PathLike[str] | None = _option(
+    scratch: str | PathLike[str] | None = option(
         None, "Where to spill what does not fit. Default: TMPDIR.", Path, "DIR"
     )
 
-    out: str | PathLike[str] | None = _option(
+    out: str | PathLike[str] | None = option(
         None, "Write the result to this file in bounded memory, and return None."
     )
-    checkpoint: str | PathLike[str] | None = _option(
+    checkpoint: str | PathLike[str] | None = option(
         None, "Keep finished tasks in this folder, so that running it again does only the rest.", Path, "DIR"
     )
-    ledger: Ledger | None = _option(None, "A Ledger to fill with r, q, w and the other costs.")
-    progress: bool | None = _option(
+    ledger: Ledger | None = option(None, "A Ledger to fill with r, q, w and the other costs.")
+    progress: bool | None = option(
         None, "Show the progress of long work, in a terminal, a notebook or a log."
     )
 
@@ -79,4 +76,4 @@ class Options:
 class PlanOptions(Options):
     """The options of `plan`."""
 
-    ranks: int | None = _option(None, "The ranks to plan for. Default: those of this run.", int)
+    ranks: int | None = option(None, "The ranks to plan for. Default: those of this run.", int)

@@ -35,8 +35,8 @@ _MASK_ENTRY_BYTES = 5
 _SUMMED_AT_ONCE = 2**22
 
 
-class _Run(NamedTuple):
-    """Consecutive rows of A."""
+class _RowFlops(NamedTuple):
+    """Consecutive rows of A, and the flops of each."""
 
     first_row: int
     flops: np.ndarray
@@ -58,7 +58,7 @@ class OperandCounts:
         """This rank's part of each input. The mappers share it, so that a transpose is made once."""
         self.meter = Meter()
         """The traffic of planning."""
-        self._own_rows: list[_Run] | None = None
+        self._own_rows: list[_RowFlops] | None = None
 
     def with_values(self, problem: Problem) -> Self:
         """The same counts, for another run on operands of the same patterns."""
@@ -96,14 +96,14 @@ class OperandCounts:
     @cached_property
     def a(self) -> Distribution:
         """Where A lies."""
-        return self._side(self.problem.a, splits_inner=self.problem.a.transposed)
+        return self._distribution(self.problem.a, splits_inner=self.problem.a.transposed)
 
     @cached_property
     def b(self) -> Distribution:
         """Where B lies."""
-        return self._side(self.problem.b, splits_inner=not self.problem.b.transposed)
+        return self._distribution(self.problem.b, splits_inner=not self.problem.b.transposed)
 
-    def _side(self, operand: Operand, splits_inner: bool) -> Distribution:
+    def _distribution(self, operand: Operand, splits_inner: bool) -> Distribution:
         starts = operand.starts
         if starts is None or starts.size != self.ranks + 1:  # as if a file had been read on those ranks
             indptr = self._pointers(operand, operand.stored, operand.shape[operand.transposed], shared=False)
@@ -138,18 +138,18 @@ class OperandCounts:
         b = self.problem.b
         return self._pointers(b, self.bands[1], b.shape[0], shared=b.transposed)
 
-    def own_rows(self) -> Iterable[_Run]:
+    def own_rows(self) -> Iterable[_RowFlops]:
         """Runs of A's rows which, over the ranks, cover it. Those of an A on disk are counted afresh each time."""
         if self._own_rows is None and self.problem.a.in_memory:
             self._own_rows = list(self._count_rows())
         return self._count_rows() if self._own_rows is None else self._own_rows
 
-    def _count_rows(self) -> Iterable[_Run]:
+    def _count_rows(self) -> Iterable[_RowFlops]:
         a, b_indptr, threads = self.problem.a, self.b_indptr, self.workspace.threads
 
-        def run(band: Band[Csr]) -> _Run:
+        def run(band: Band[Csr]) -> _RowFlops:
             csr = band.load()
-            return _Run(band.first_row, count_flops(csr, b_indptr, threads)[0], csr.indptr)
+            return _RowFlops(band.first_row, count_flops(csr, b_indptr, threads)[0], csr.indptr)
 
         if not a.transposed:
             return map(run, self.bands[0])
@@ -162,7 +162,7 @@ class OperandCounts:
             for part in np.array_split(counts, counts.size // _SUMMED_AT_ONCE + 1):
                 part[:] = self._group.sum(part)
         first, stop = equal_cuts(a.shape[0], self._group.size)[self._group.rank :][:2].tolist()
-        return [_Run(first, flops[first:stop], indptr[first : stop + 1])]
+        return [_RowFlops(first, flops[first:stop], indptr[first : stop + 1])]
 
     @cached_property
     def rows(self) -> RowCounts:
@@ -219,14 +219,8 @@ class OperandCounts:
             csr = band.load()
             for first, stop in pairwise([*range(0, csr.rows, 2**16), csr.rows]):
                 part = csr.view_rows(first, stop)
-                bands_of_entries = band_of(rows, np.arange(first, stop) + band.first_row)[
-                    row_of_each_entry(part)
-                ]
-                np.add.at(
-                    sizes.ravel(),
-                    bands_of_entries * sizes.shape[1] + band_of(columns, stored_columns(part)),
-                    1,
-                )
+                x = band_of(rows, np.arange(first, stop) + band.first_row)[row_of_each_entry(part)]
+                np.add.at(sizes.ravel(), x * sizes.shape[1] + band_of(columns, stored_columns(part)), 1)
         return self._group.sum(sizes)
 
     def is_exact(self) -> bool:
