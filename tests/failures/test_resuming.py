@@ -71,7 +71,10 @@ def resume_products(comm, folder):
         assert 1 <= kept == ledger.tasks.resumed < ledger.tasks.total
         if "grid" in options or "algorithm" in options:  # otherwise the grid follows the first run's ranks
             mrmul.matmul(a, B, ledger=(plain := mrmul.Ledger()), **options)
-            assert measures(ledger) == measures(plain) and ledger.tasks.uncounted == 0
+            # How many candidates for the top k leave the first pass depends on the ranks.
+            assert measures(ledger) == measures(plain) or "top_k" in options
+            assert ledger.passes[0].load == plain.passes[0].load
+            assert ledger.tasks.uncounted == 0
         if result is not None:
             assert_same_bits(result, mrmul.matmul(A, B, **options) if options else A @ B)
 

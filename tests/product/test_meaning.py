@@ -185,7 +185,7 @@ def test_a_gram_matrix_takes_fewer_multiply_adds_and_keeps_its_bits():
 
 
 WIDE = """
-import resource, numpy as np, scipy.sparse as sp, mrmul
+import numpy as np, scipy.sparse as sp, mrmul
 random = np.random.default_rng(0)
 columns = random.integers(0, {width}, 500)
 a = sp.coo_array((np.ones(4000), (random.integers(0, 100, 4000), random.choice(columns, 4000))), (100, {width})).tocsr()
@@ -199,7 +199,8 @@ for options in ({{}}, dict(grid=(2, 3), top_k=10**6), dict(mask=a, complement=Tr
         expected = expected - expected.multiply(narrow != 0)
     assert np.array_equal(product.data, expected.data)
     assert np.array_equal(product.indices, np.unique(a.indices)[expected.indices])
-assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 2**20
+# Not ru_maxrss, which a process inherits from its parent.
+assert int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) < 2**20
 """
 
 

@@ -66,7 +66,7 @@ def check_every_grid_and_filter(comm):
         assert_entries(everywhere(mrmul.matmul(*placed, ledger=mrmul.Ledger(), **options)), expected)
         if case % 2:
             ones = [
-                side.T.map_rows(abs).T if side.stored is not side else side.map_rows(abs) for side in placed
+                side.T.map_rows(abs).T if side.stored.transposed else side.map_rows(abs) for side in placed
             ]
             assert_entries(everywhere(mrmul.prepare(*ones, **options)(*placed)), expected)
 

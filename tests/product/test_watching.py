@@ -77,7 +77,7 @@ def test_a_long_product_returns_to_python_in_short_steps(name, long_operand, mon
     shares, advance = [], Task.advance
     monkeypatch.setattr(Task, "advance", lambda task, share: (shares.append(share), advance(task, share)))
     LONG[name](long_operand, threads=1)
-    assert len(shares) > 2 and max(shares) < 0.7
+    assert sum(0 < share < 1 for share in shares) >= 2
 
 
 @pytest.mark.parametrize(

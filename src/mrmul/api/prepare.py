@@ -42,13 +42,13 @@ class PreparedProduct:
         self._kind, group = distributed_kind(a, b, options.mask), group_of(a, b, options.mask)
         self._options = options = replace(options, mask=unwrapped(options.mask))
         self._workspace = workspace = workspace_of(group, options)
+        check_same_product(group, unwrapped(a), unwrapped(b), options)
         if not all(
             getattr(side, "ndim", 0) == 2 and (issparse(side) or isinstance(side, Distributed))
             for side in (a, b)
         ):
             raise ValueError("prepare needs two sparse matrices: a dense operand has no pattern to reuse")
         first, second = as_matrix("A", unwrapped(a), 1), as_matrix("B", unwrapped(b), 0)
-        check_same_product(group, first, second, options)
         check_shapes(first, second)
         # Copies, so that the caller may change the matrices in place.
         left = Operand.of("A", first, group, workspace.threads).mapped(_own_pattern)

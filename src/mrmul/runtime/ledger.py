@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.records import Record
@@ -24,11 +25,8 @@ class RankRecord:
     work: int
     sent: list[list[int]]
     """[rank, bytes] for each rank that it sent to."""
-    timeline: list[tuple[str, float, float]]
-    """(phase, start, end), in seconds from the start of the run."""
-
-    def __post_init__(self) -> None:
-        self.timeline = [(phase, start, end) for phase, start, end in self.timeline]  # JSON has only lists
+    timeline: list[list[Any]]
+    """[phase, start, end], in seconds from the start of the run."""
 
 
 @dataclass
@@ -171,7 +169,7 @@ def _merge(meters: Sequence[Meter], began: float) -> PassRecord:
             RankRecord(
                 meter.work,
                 [list(item) for item in sorted(meter.sent.items())],
-                [(phase, start - began, end - began) for phase, start, end in meter.timeline],
+                [[phase, start - began, end - began] for phase, start, end in meter.timeline],
             )
             for meter in meters
         ],
