@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, wait
 from functools import partial
 from queue import SimpleQueue
-from threading import Semaphore, Thread
+from threading import Lock, Thread
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -67,15 +67,28 @@ def in_order(tasks: Iterable[Callable[[], T]], threads: int) -> Generator[T, Non
     if threads == 1:
         yield from (task() for task in tasks)
         return
-    cores, running = Semaphore(threads), deque[Future[T]]()
+    waiting, running = deque[tuple[Future, Callable[[], object]]](), deque[Future[T]]()
+    lock, busy = Lock(), 0
 
-    def in_turn(task: Callable[[], T]) -> T:
-        with cores:
-            return task()
+    def work() -> None:
+        """Go straight on to the next task: waking another thread for each would slow reading text by a third."""
+        nonlocal busy
+        while True:
+            with lock:
+                if not waiting:
+                    busy -= 1
+                    return
+                future, task = waiting.popleft()
+            _run(future, task, None)
 
     try:
         for task in tasks:
-            running.append(_start(partial(in_turn, task)))
+            running.append(future := Future[T]())
+            with lock:
+                waiting.append((future, task))
+                busy += (has_room := busy < threads)
+            if has_room:
+                _start(work)
             if len(running) > 2 * threads:
                 yield running.popleft().result()
         while running:

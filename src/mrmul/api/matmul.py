@@ -7,6 +7,7 @@ from typing import Any
 from mrmul.api.operands import distributed_kind, group_of, like_operands, unwrapped
 from mrmul.api.options import with_options
 from mrmul.matrix.validate import as_matrix
+from mrmul.runtime.comm import ALONE
 from mrmul.spgemm.options import Options
 from mrmul.spgemm.product import multiply
 from mrmul.spgemm.spmm import has_dense_result
@@ -24,7 +25,7 @@ def matmul(a: object, b: object, options: Options) -> Any:
     and `progress` must be the same on all. That is checked, SciPy and NumPy matrices by content.
     """
     kind = distributed_kind(a, b, options.mask)
-    with (group := group_of(a, b, options.mask)).together():
+    with (group := group_of(a, b, options.mask) if kind else ALONE).together():
         left, right = as_matrix("A", unwrapped(a), vector_axis=1), as_matrix("B", unwrapped(b), vector_axis=0)
         options.mask = unwrapped(options.mask)
         result = multiply(left, right, options, group)

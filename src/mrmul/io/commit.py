@@ -38,6 +38,12 @@ class FolderFormat(NamedTuple):
     """If so, the new files can lie beside the old without being taken for them."""
 
 
+def start_sync(path: Path) -> None:
+    """Have Linux begin to write a file to disk, so that a later `sync` need not wait for it all."""
+    with path.open("rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def sync(path: Path) -> None:
     """Wait until a file's data, or a folder's names, are on disk."""
     descriptor = os.open(path, os.O_RDONLY)

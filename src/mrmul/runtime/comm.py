@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 T = TypeVar("T")
+_NOTHING_TO_AGREE = nullcontext()
 
 
 class Group:
@@ -71,11 +72,11 @@ class Group:
 
     def together(self) -> AbstractContextManager[None]:
         """An exception in the block, on any rank, is raised on all. Blocks may nest, and hold collectives."""
-        return nullcontext() if self._agreement is None else self._agreement.together()
+        return _NOTHING_TO_AGREE if self._agreement is None else self._agreement.together()
 
     def collective(self) -> AbstractContextManager[None]:
         """Wrap MPI calls that every rank makes. If a rank has failed, its exception is raised instead."""
-        return nullcontext() if self._agreement is None else self._agreement.collective()
+        return _NOTHING_TO_AGREE if self._agreement is None else self._agreement.collective()
 
     def barrier(self) -> None:
         """Wait for all ranks."""

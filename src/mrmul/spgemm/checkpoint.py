@@ -27,13 +27,16 @@ from mrmul.spgemm.sinks import ToMemory
 _SAMPLED_VALUES = 256
 
 
+def links_into(out: Path) -> bool:
+    """Whether the saved files will be the output's, under a second name."""
+    return sink_for(out)[0] is BandsSink
+
+
 def deliver(problem: Problem, checkpoint: Checkpoint, out: Path | None) -> RowBands | None:
     """Put the bands that the last phase saved into `out`, or into memory. Collective."""
     workspace, phase, dtype = problem.workspace, checkpoint.phases[-1], problem.types.dtype
     group, bands = workspace.group, [phase.receipts[task]["facts"] for task in range(phase.count)]
-    if (
-        out is not None and sink_for(out)[0] is BandsSink
-    ):  # the saved files are the output's, under a second name
+    if out is not None and links_into(out):
         with matrix_draft(out, group, checkpoint.token) as draft, blaming(out):
             for task in phase.own:
                 link_band(bands[task], phase.folder, draft.whole)

@@ -162,10 +162,11 @@ class FirstPass:
         keys, share = self.plan.layout.partition(partition), 1 / max(own.blocks.a.nnz, 1)
         for rows, blocks, product in self._products(own, first, stop, keys.inner):
             made, part = 0, 1.0 if keys.inner.size == 2 else rows.csr.nnz * share
-            for at, csr in product.row_blocks(self.sink.pacing(task, product.nnz_bound, part)):
+            for at, csr in product.row_blocks(self.sink.pacing(task.advance, product.nnz_bound, part)):
                 made, self.blocks_made = made + csr.nnz, self.blocks_made + 1
                 yield rows.run(at, at + csr.rows)._replace(csr=csr)
                 del csr
+                task.heartbeat()
             if self.counts:
                 count_keys.count_rows(
                     task.meter, self.problem, partition, keys, rows, blocks, product.row_flops, made

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -13,16 +14,12 @@ from scipy.sparse import csr_array
 
 from mrmul.io.write import check_output, writing
 from mrmul.matrix.row_bands import RowBands
-from mrmul.matrix.row_block import RowBlock
 from mrmul.matrix.validate import Matrix
-from mrmul.model.grid import Grid
 from mrmul.model.planner import Planner
 from mrmul.runtime.checkpoint.store import Checkpoint, open_store
 from mrmul.runtime.comm import Group
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.memory import format_size
-from mrmul.runtime.meter import Meter
-from mrmul.runtime.task import Task
 from mrmul.runtime.task_store import TaskStore
 from mrmul.runtime.workspace import Workspace
 from mrmul.spgemm import checkpoint
@@ -37,11 +34,14 @@ from mrmul.spgemm.problem import Problem, request_of, validate
 from mrmul.spgemm.same_arguments import check_same_product
 from mrmul.spgemm.sinks import RowSink, ToCheckpoint, ToFile, ToMemory
 from mrmul.spgemm.spmm import dense_product, has_dense_result
+from mrmul_kernels.clock import working_time
 
 Result: TypeAlias = RowBands | csr_array | np.ndarray | None
 """On several ranks a sparse result is in row bands. None means that it went to a file."""
 # What arrays with an item for each row may take beside the budget, out of what the interpreter is allowed.
 _SLACK_FOR_ROWS = 2**26
+# A product this small, even if it is full, takes hardly longer than a look at how many cores there are.
+_CELLS_OF_ONE_THREAD = 2**17
 
 
 class KeptPlan(NamedTuple):
@@ -66,6 +66,8 @@ def workspace_of(group: Group, options: Options) -> Workspace:
 def multiply(a: Matrix, b: Matrix, options: Options, group: Group) -> Result:
     """C = A·B. Collective."""
     workspace = workspace_of(group, options)
+    if options.threads is None and math.prod(a.shape) * b.shape[1] <= _CELLS_OF_ONE_THREAD:
+        workspace.threads = 1
     check_same_product(group, a, b, options)
     wants_array = has_dense_result(a, b, options) and options.out is None and options.checkpoint is None
     wants_array = wants_array and request_of(options).is_automatic
@@ -76,9 +78,10 @@ def multiply(a: Matrix, b: Matrix, options: Options, group: Group) -> Result:
 
 def is_one_task(problem: Problem) -> bool:
     """Whether a lone rank holds each input in one piece, and the planner would be left nothing to choose."""
-    if problem.workspace.group.size > 1 or not problem.request.is_automatic:
-        return False
-    return all(side.in_memory and len(side.stored) == 1 for side in problem.inputs)
+    for side in problem.inputs:
+        if not side.in_memory or len(side.stored) != 1:
+            return False
+    return problem.workspace.group.size == 1 and problem.request.is_automatic
 
 
 def keep_plan(problem: Problem) -> KeptPlan:
@@ -106,7 +109,12 @@ def execute_product(problem: Problem, options: Options, kept: KeptPlan = _NOTHIN
         kept = _NOTHING_KEPT
     scatter, workspace = None if problem.types.ignores_values else kept.scatter, problem.workspace
     if options.checkpoint is None and kept.plan is None and is_one_task(problem):
-        return _execute_in_place(problem, out, options.ledger, scatter)
+        if out is None:
+            _execute_in_place(problem, in_memory := ToMemory(problem), out, options.ledger, scatter)
+            return in_memory.own_rows()
+        with writing(out, workspace, problem.shape, problem.types.dtype) as writer:
+            _execute_in_place(problem, ToFile(problem, writer), out, options.ledger, scatter)
+        return None
     scatter = scatter if kept.plan else None
     stats = kept.stats.with_values(problem) if kept.stats and scatter else OperandStatistics(problem)
     with ExitStack() as opened:
@@ -128,7 +136,7 @@ def _open_sink(problem: Problem, out: Path | None, store: TaskStore, opened: Exi
     if store.keeps_tasks:
         if out is not None:
             check_output(out, problem.workspace, store.token)
-        return ToCheckpoint(problem)
+        return ToCheckpoint(problem, is_linked=out is not None and checkpoint.links_into(out))
     if out is None:
         return ToMemory(problem)
     return ToFile(
@@ -151,37 +159,23 @@ def _plan(stats: OperandStatistics, store: TaskStore, out: Path | None) -> Produ
 
 
 def _execute_in_place(
-    problem: Problem, out: Path | None, ledger: Ledger | None, scatter: ScatterPlan | None
-) -> csr_array | None:
+    problem: Problem, sink: RowSink, out: Path | None, ledger: Ledger | None, scatter: ScatterPlan | None
+) -> None:
     """The one shortcut: the only reducer takes the operands where they lie, with no statistics and no shuffle."""
-    a, b, mask, workspace = problem.a, problem.b, problem.mask, problem.workspace
-    with ExitStack() as opened, workspace.progress("multiplying", 1) as progress:
-        sink, task = (
-            _open_sink(problem, out, TaskStore(workspace), opened),
-            Task(0, meter := Meter(), progress),
-        )
-        with meter.phase("reduce"):
-            if scatter is None:
-                blocks = Blocks(0, left := a.whole(), left if b is a else b.whole(), mask and mask.whole())
-            else:
-                blocks = scatter.in_place(problem)
-            product, made, blocks_made = blocks.multiply(problem, may_halve=sink.takes_at_once), 0, 0
-            check_room(problem, out, product.nnz_bound, lambda: OperandStatistics(problem).nnz_estimate)
-            for first_row, rows in product.row_blocks(sink.pacing(task, product.nnz_bound)):
-                made, blocks_made = made + rows.nnz, blocks_made + 1
-                sink.add(first_row, rows)
-                del rows
+    a, b, mask, began = problem.a, problem.b, problem.mask, working_time()
+    if scatter is None:
+        blocks = Blocks(0, left := a.whole(), left if b is a else b.whole(), mask and mask.whole())
+    else:
+        blocks = scatter.in_place(problem)
+    product, made = blocks.multiply(problem, may_halve=sink.takes_at_once), []
+    check_room(problem, out, product.nnz_bound, lambda: OperandStatistics(problem).nnz_estimate)
+    with problem.workspace.progress("multiplying", 1) as progress:
+        for first_row, rows in product.row_blocks(sink.pacing(progress.advance, product.nnz_bound)):
+            made.append(rows.nnz)
+            sink.add(first_row, rows)
+            del rows
     if ledger is not None:
-        keys, meter.longest_reduce = Grid.equal(problem.extent, (1, 1, 1)), meter.seconds("reduce")
-        meter.absorb(count_keys.count_partition(problem, 0, keys, "aware", blocks))
-        count_keys.count_rows(
-            meter, problem, 0, keys, RowBlock(0, None, blocks.a), blocks, product.row_flops, made
-        )
-        count_keys.settle(problem, meter, Meter())
-        ledger.record(workspace, [meter])
-        count_keys.describe(ledger, "banded", "aware", keys.bands, problem.shape, (a.nnz, b.nnz))
-        ledger.tasks.total = blocks_made
-    return sink.own_rows() if isinstance(sink, ToMemory) else None
+        count_keys.record_one_key(ledger, problem, blocks, product.row_flops, made, working_time() - began)
 
 
 def check_rows(problem: Problem) -> None:

@@ -41,6 +41,8 @@ class Semiring:
 
 def checked_semiring(semiring: object) -> str | Semiring:
     """A built-in name, or a `Semiring`. A pair of functions stands for one."""
+    if isinstance(semiring, str) and semiring in OPERATIONS:
+        return semiring
     if isinstance(semiring, tuple | list) and len(semiring) == 2:
         semiring = Semiring(*semiring)
     if not isinstance(semiring, Semiring):

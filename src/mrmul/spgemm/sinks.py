@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 
 from scipy.sparse import csr_array
 
+from mrmul.io.commit import start_sync
 from mrmul.io.formats.bands import BandWriter
 from mrmul.io.write import MatrixWriter
 from mrmul.matrix.csr import stack_in_turn
@@ -46,7 +47,7 @@ class RowSink:
     """The executor's sink for a product. This one takes row blocks that fit a batch, and keeps none."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.budget = problem, problem.workspace.budget
+        self.problem, self.budget, self._entry_bytes = problem, problem.workspace.budget, problem.entry_bytes
 
     def __call__(self, task: Task, blocks: Iterable[RowBlock]) -> Record | None:
         for block in blocks:
@@ -57,13 +58,13 @@ class RowSink:
     def add(self, first_row: int, rows: Csr) -> None:
         """Take this rank's next rows."""
 
-    def pacing(self, task: Task, nnz_bound: int, share: float = 1.0) -> Pacing:
-        """How to run a local product that makes up to `nnz_bound` entries, and is a `share` of a task."""
-        return Pacing(self._block_entries, advance=lambda done, _: task.advance(done * share))
+    def pacing(self, advance: Callable[[float], None], nnz_bound: int, share: float = 1.0) -> Pacing:
+        """How to run a local product of up to `nnz_bound` entries, which is a `share` of what `advance` counts."""
+        return Pacing(self._block_entries, advance=lambda done, _: advance(done * share))
 
     @property
     def _block_entries(self) -> int:
-        return min(_LARGEST_BLOCK, self.budget.size(Share.BATCH) // self.problem.entry_bytes)
+        return min(_LARGEST_BLOCK, self.budget.size(Share.BATCH) // self._entry_bytes)
 
     def takes_at_once(self, entries: int) -> bool:
         """Whether a product of up to so many entries may be made in one piece, and held twice for a while."""
@@ -86,22 +87,22 @@ class ToMemory(RowSink):
         super().__init__(problem)
         self._parts: list[Csr] = []
 
-    def pacing(self, task: Task, nnz_bound: int, share: float = 1.0) -> Pacing:
-        def advance(done: float, entries: int) -> None:
+    def pacing(self, advance: Callable[[float], None], nnz_bound: int, share: float = 1.0) -> Pacing:
+        def checked(done: float, entries: int) -> None:
             self.check(entries)
-            task.advance(done * share)
+            advance(done * share)
 
         reserved = MOST_RESERVED
-        if not self.budget.is_negligible(nnz_bound * self.problem.entry_bytes):
-            reserved = min(reserved, self.budget.size(Share.BATCH, Share.WRITING) // self.problem.entry_bytes)
-        return Pacing(None, reserved, advance)
+        if not self.budget.is_negligible(nnz_bound * self._entry_bytes):
+            reserved = min(reserved, self.budget.size(Share.BATCH, Share.WRITING) // self._entry_bytes)
+        return Pacing(None, reserved, checked)
 
     def takes_at_once(self, entries: int) -> bool:
-        return self.budget.fits(2 * entries * self.problem.entry_bytes)
+        return self.budget.fits(2 * entries * self._entry_bytes)
 
     def check(self, more: int) -> None:
         """Raise if so many more entries are more than the budget."""
-        size = (entries := self._entries + more) * self.problem.entry_bytes
+        size = (entries := self._entries + more) * self._entry_bytes
         if not self.budget.is_negligible(size) and size > self.budget.limit:
             raise too_large(self.problem, "over", entries, self.budget.limit)
 
@@ -120,10 +121,9 @@ class ToMemory(RowSink):
             while parts:
                 yield parts.pop(0)
 
-        rows = sum(part.rows for part in parts)
-        return self.finished(
-            parts.pop() if len(parts) == 1 else stack_in_turn(handed_over(), rows, self._entries)
-        )
+        if len(parts) == 1:
+            return self.finished(parts.pop())
+        return self.finished(stack_in_turn(handed_over(), sum(part.rows for part in parts), self._entries))
 
     def matrix(self) -> RowBands:
         """The whole result. Call this once. Collective."""
@@ -145,6 +145,11 @@ class ToFile(RowSink):
 class ToCheckpoint(RowSink):
     """Saves each task's rows as a band of a `.bands` folder. The task's facts are the band's entry in a manifest."""
 
+    def __init__(self, problem: Problem, is_linked: bool) -> None:
+        """Files that `is_linked` into the output must be on disk by the end, so they are sent on their way at once."""
+        super().__init__(problem)
+        self._is_linked = is_linked
+
     def __call__(self, task: Task, blocks: Iterable[RowBlock]) -> Record:
         problem = self.problem
         with closing(
@@ -155,4 +160,6 @@ class ToCheckpoint(RowSink):
                 del block
             band = writer.finish()
         task.note_checksums(writer.checksums)
+        for path in writer.checksums if self._is_linked else ():
+            start_sync(path)
         return band

@@ -56,7 +56,7 @@ def _raw_footer(path: Path) -> bytes:
 class ParquetSource(TripletSource):
     """Reads triplets as an edge list is read. Each rank takes consecutive row groups."""
 
-    description = "Parquet triplets"
+    description, thread_safe = "Parquet triplets", True
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path = path

@@ -157,14 +157,16 @@ class GustavsonProduct:
             while stop < count and (entries is None or 2 * block.entries < entries):
                 allowed = reserved if entries is None else min(reserved, entries - block.entries)
                 start, stop, began = stop, count, working_time()
-                if self.nnz_bound - self._bounds.item(start) > allowed:
+                if self._bounds.item(-1) - self._bounds.item(start) > allowed:
                     stop = max(
                         start + 1, int(self._bounds.searchsorted(self._bounds[start] + allowed, "right")) - 1
                     )
-                stop = min(stop, start + max(self.threads, math.ceil(batch_chunks)))
+                if stop - start > batch_chunks:
+                    stop = min(stop, start + max(self.threads, math.ceil(batch_chunks)))
                 self._run_batch(start, stop, block, workers)
-                batch_chunks = (stop - start) * _SECONDS_A_BATCH / max(working_time() - began, 1e-6)
-                pacing.advance((stop - start) / count, block.entries)
+                if stop < count:
+                    batch_chunks = (stop - start) * _SECONDS_A_BATCH / max(working_time() - began, 1e-6)
+                    pacing.advance((stop - start) / count, block.entries)
             result = block.finish(self.columns)
             if self._used_columns is not None:
                 result = result._replace(indices=self._used_columns[result.indices])

@@ -16,7 +16,7 @@ class Pacing(NamedTuple):
     reserved_entries: int = MOST_RESERVED
     """The most entries for which a batch may reserve memory, unless one row needs more."""
     advance: Callable[[float, int], None] = lambda _share, _entries: None
-    """Hears of each batch's share of the flops, and of the entries in the row block so far. It may raise."""
+    """Between batches, hears the last one's share of the flops and the row block's entries. It may raise."""
 
 
 AT_ONCE = Pacing()

@@ -71,6 +71,7 @@ class SymmetricProduct:
                 whole.semiring, whole.a.view_rows(first, stop), b, threads=whole.threads
             )
             bands.append(band := product.run(inner))
+            pacing.advance(0, 0)
             self.row_flops[first:stop] = product.row_flops
             indptr[first + 1 : stop + 1] += np.diff(band.indptr)
             beyond = take_runs(band, column_positions(band, stop), band.indptr[1:])

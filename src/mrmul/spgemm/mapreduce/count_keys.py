@@ -6,6 +6,7 @@ tasks can tell: under a mask, which skips flops, and for a lone key, whose flops
 
 from __future__ import annotations
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import pairwise
@@ -122,6 +123,20 @@ def settle(problem: Problem, first: Meter, second: Meter) -> None:
     first.work = own_flops
     for made in sums[_MADE].values():
         second.count_map_task(made, made)
+
+
+def record_one_key(
+    ledger: Ledger, problem: Problem, blocks: Blocks, flops: np.ndarray, made: list[int], seconds: float
+) -> None:
+    """Fill the ledger of a product that went straight to one reducer, and `made` row blocks of these sizes."""
+    keys, now = Grid.equal(problem.extent, (1, 1, 1)), time.time()
+    meter = count_partition(problem, 0, keys, "aware", blocks)
+    meter.longest_reduce, meter.timeline = seconds, [("reduce", now - seconds, now)]
+    count_rows(meter, problem, 0, keys, RowBlock(0, None, blocks.a), blocks, flops, sum(made))
+    settle(problem, meter, Meter())
+    ledger.record(problem.workspace, [meter])
+    describe(ledger, "banded", "aware", keys.bands, problem.shape, (problem.a.nnz, problem.b.nnz))
+    ledger.tasks.total = len(made)
 
 
 def describe(
