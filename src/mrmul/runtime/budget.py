@@ -34,6 +34,8 @@ class Budget:
 
     def __init__(self, limit: Size | None, ranks_on_node: int = 1) -> None:
         self._ranks_on_node, self.is_set = ranks_on_node, limit is not None
+        self.negligible = 0 if self.is_set else _NEGLIGIBLE
+        """Fewer bytes than this are taken to fit anywhere."""
         self._held: defaultdict[Share, int] = defaultdict(int)
         if limit is not None:
             self.limit = parse_size(limit)
@@ -66,7 +68,7 @@ class Budget:
 
     def is_negligible(self, size: float) -> bool:
         """Whether so many bytes are taken to fit anywhere. Every rank gives the same answer."""
-        return size < _NEGLIGIBLE and not self.is_set
+        return size < self.negligible
 
     def hold(self, size: int, share: Share, owner: object) -> None:
         """Count bytes against a share for as long as their owner lives."""

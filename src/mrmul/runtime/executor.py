@@ -160,7 +160,7 @@ def _map_and_shuffle(
             with meter.phase("map"):
                 has_more = fill(emitted)
             with meter.phase("shuffle"):
-                arrived, goes_on = shuffle_some(group, outbox, room, has_more)
+                arrived, goes_on = shuffle_some(group, outbox, room, has_more, budget.negligible)
                 deliver([message for messages in arrived for message in messages])
                 del arrived
     return inbox

@@ -53,28 +53,34 @@ def buffer_bytes(buffers: Buffers) -> int:
 
 def shuffle(group: Group, outbox: Sequence[Sequence[Message]]) -> Mail:
     """Send the messages in `outbox[r]` to rank r, and return those from each rank. Collective."""
-    return shuffle_some(group, [list(messages) for messages in outbox], lambda _: math.inf, has_more=False)[0]
+    return shuffle_some(group, list(map(list, outbox)), lambda offered: offered, False, math.inf)[0]
 
 
 def shuffle_some(
-    group: Group, outbox: Mail, room: Callable[[int], float], has_more: bool
+    group: Group, outbox: Mail, room: Callable[[int], int], has_more: bool, least_room: float = 0
 ) -> tuple[Mail, bool]:
     """Like `shuffle`, but each rank accepts only the bytes that it has `room` for, or else one message. Collective.
 
-    `room` is given the bytes on offer. What was not accepted stays in `outbox`.
-    It also returns whether any rank has messages left, or `has_more`.
+    `room` is given the bytes on offer. It is not asked if all the traffic is within every rank's `least_room`.
+    What was not accepted stays in `outbox`. It also returns whether any rank has messages left, or `has_more`.
     """
     own, outbox[group.rank] = outbox[group.rank], []  # these are not copied
     if group.size == 1:
         return [own], has_more
-    offers = group.alltoall([[_offer(message) for message in messages] for messages in outbox])
-    offered = sum(offer.units for theirs in offers for offer in theirs) * _UNIT
-    accepted = _accept(offers, room(offered) / _UNIT, group.rank)
-    receiving = np.array([sum(offer.units for offer in taken) for taken in accepted])
-    state = int(receiving.max()), has_more or accepted != offers
-    counts, longest, unfinished = zip(
-        *group.alltoall([(len(taken), *state) for taken in accepted]), strict=True
+    own_offers = [[_offer(message) for message in messages] for messages in outbox]
+    sending = _units_in(own_offers)
+    state = int(sending.sum()), int(sending.max()), has_more, least_room
+    offers, totals, longest, unfinished, rooms = zip(
+        *group.alltoall([(made, *state) for made in own_offers]), strict=True
     )
+    accepted, counts = list(offers), tuple(map(len, outbox))
+    if sum(totals) * _UNIT > min(rooms):
+        accepted = _accept(offers, room(int(_units_in(offers).sum()) * _UNIT) / _UNIT, group.rank)
+        grant = int(_units_in(accepted).max()), has_more or accepted != list(offers)
+        counts, longest, unfinished = zip(
+            *group.alltoall([(len(taken), *grant) for taken in accepted]), strict=True
+        )
+    receiving = _units_in(accepted)
 
     streams = []
     for messages, count in zip(outbox, counts, strict=True):
@@ -96,7 +102,11 @@ def _offer(message: Message) -> _Offer:
     return _Offer(message.label, shapes, sum(_units(array.nbytes) for array in message.buffers))
 
 
-def _accept(offers: list[list[_Offer]], room: float, rank: int) -> list[list[_Offer]]:
+def _units_in(offers: Sequence[list[_Offer]]) -> np.ndarray:
+    return np.array([sum(offer.units for offer in of_rank) for of_rank in offers])
+
+
+def _accept(offers: Sequence[list[_Offer]], room: float, rank: int) -> list[list[_Offer]]:
     """The first messages of each sender, up to `room` units. Receivers start with different senders."""
     accepted: list[list[_Offer]] = [[] for _ in offers]
     taken = 0

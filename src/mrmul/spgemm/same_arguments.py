@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable, Mapping
 from dataclasses import fields
-from pathlib import Path
 
 import numpy as np
 from isal.isal_zlib import crc32
@@ -55,7 +54,9 @@ def _summaries(arguments: Mapping[str, object]) -> dict[str, Hashable]:
     summaries: dict[str, Hashable] = {}
     first_names: dict[int, str] = {}
     for name, value in arguments.items():
-        if not (issparse(value) or isinstance(value, np.ndarray | RowBands)):
+        if value is None or isinstance(value, int):
+            summaries[name] = value
+        elif not (issparse(value) or isinstance(value, np.ndarray | RowBands)):
             summaries[name] = _option_summary(value)
         elif first_names.setdefault(id(value), name) == name:
             summaries[name] = _matrix_summary(name, value)
@@ -70,7 +71,7 @@ def _option_summary(value: object) -> Hashable:
     if isinstance(value, Ledger):
         return "a Ledger"
     if isinstance(value, os.PathLike | str):
-        return str(Path(value))
+        return os.path.normpath(value)
     value = value.item() if isinstance(value, np.generic) else value
     # NaN differs from itself, and other objects may compare by identity.
     return value if isinstance(value, int | float) and value == value else repr(value)
