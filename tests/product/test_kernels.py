@@ -1,5 +1,7 @@
 """Each accumulator against SciPy, bit for bit. `test_builds` runs these again for other CPUs."""
 
+from unittest import mock
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -10,12 +12,13 @@ from structures import STRUCTURES
 
 import mrmul
 from mrmul.jobs import strings
-from mrmul.matrix import generate
+from mrmul.matrix import csr, generate
 from mrmul.matrix.scipy_csr import csr_of
 from mrmul.runtime.comm import ALONE
 from mrmul.spgemm.local import multiply
 from mrmul.spgemm.local.select import Filters
 from mrmul.spgemm.local.symbolic import SymbolicProduct
+from mrmul.spgemm.mapreduce.count_keys import entries_with_partners
 from mrmul.spgemm.operand import Operand
 from mrmul_kernels.compiler import cpu
 from mrmul_kernels.compiler.jit import compile_operation, kernel
@@ -23,7 +26,6 @@ from mrmul_kernels.compiler.pointers import raw
 from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.spgemm.bitonic import BLOCK, sort_keys
-from mrmul_kernels.spgemm.key_loads import count_one_key
 from oracles import assert_entries, assert_same_bits, naive_product, random_matrix
 
 
@@ -169,7 +171,9 @@ def test_one_key_receives_the_entries_that_meet_a_partner(density):
     lengths, inner = np.diff(b.indptr), a[5:20].indices
     block = Csr(a.indptr, a.indices, a.data, 200).view_rows(5, 20)
     expected = np.count_nonzero(lengths[inner]), lengths[np.unique(inner)].sum()
-    assert count_one_key(block, b.indptr, np.zeros(200, np.uint8)) == expected
+    for threads in (1, 3):
+        with mock.patch.object(csr, "_ENTRIES_PER_THREAD", 1):
+            assert entries_with_partners(block, Csr(b.indptr, b.indices, b.data, 0), threads) == expected
 
 
 @given(st.lists(st.none() | st.text("ab é\u2003", max_size=3) | st.text("a b", max_size=90), max_size=80))

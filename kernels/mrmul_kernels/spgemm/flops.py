@@ -69,3 +69,12 @@ def cut_chunks(row_flops: np.ndarray, columns: int, target: int, cuts: np.ndarra
 def most_chunks(rows: int, flops: int, target: int) -> int:
     """An upper bound on what `cut_chunks` returns."""
     return min(rows, (flops + _ROW_OVERHEAD * rows) // target + 1)
+
+
+@kernel
+def sum_flops(row_flops: np.ndarray) -> int:
+    """The sum in 64 bits, for which NumPy would first convert every count."""
+    total = 0
+    for row in range(row_flops.size):
+        total += raw(row_flops)[row]
+    return total

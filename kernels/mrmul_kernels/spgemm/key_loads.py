@@ -7,7 +7,6 @@ import numpy as np
 from mrmul_kernels.compiler.jit import inlined, kernel
 from mrmul_kernels.compiler.pointers import Pointer, length_of, opaque, raw
 from mrmul_kernels.csr.matrix import Csr, find_column
-from mrmul_kernels.csr.rearrange import mark_values
 
 FROM_A, FROM_B, FLOPS, NEAR_A, NEAR_B = range(5)
 MEASURES = 5
@@ -90,21 +89,22 @@ def count_row_bands(
 
 
 @kernel
-def count_one_key(a: Csr, b_indptr: np.ndarray, marks: np.ndarray) -> tuple[int, int]:
-    """(from_a, from_b) for a grid of one key: the entries of A and of B that meet a partner in A·B.
-
-    `marks` is a zeroed byte for each row of B. It is left set at the rows that A names.
-    """
-    inner, rows, named = raw(a.indices), raw(b_indptr), raw(marks)
-    start, stop = raw(a.indptr)[0], raw(a.indptr)[a.indptr.size - 1]
-    mark_values(a.indices[start:stop], marks)
-    from_a, from_b, named_empty = stop - start, 0, 0
+def count_named_rows(b_indptr: np.ndarray, marks: np.ndarray) -> tuple[int, int]:
+    """The entries in the marked rows of B, and whether one of those rows is empty."""
+    rows, named = raw(b_indptr), raw(marks)
+    entries = named_empty = 0
     for k in range(b_indptr.size - 1):
         length = rows[k + 1] - rows[k]
-        from_b += length * (named[k] != 0)
+        entries += length * (named[k] != 0)
         named_empty |= (named[k] != 0) & (length == 0)
-    if named_empty:
-        for at in range(start, stop):
-            k = opaque(inner[at])
-            from_a -= rows[k + 1] == rows[k]
-    return from_a, from_b
+    return entries, named_empty
+
+
+@kernel
+def count_unmatched(inner: np.ndarray, b_indptr: np.ndarray) -> int:
+    """How many of some inner indices name an empty row of B."""
+    rows, count = raw(b_indptr), 0
+    for at in range(inner.size):
+        k = opaque(raw(inner)[at])
+        count += rows[k + 1] == rows[k]
+    return count

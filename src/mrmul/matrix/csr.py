@@ -28,9 +28,8 @@ def by_row_blocks(
     count = min(threads, int((stop - start) * cost) // _ENTRIES_PER_THREAD)
     if count <= 1:
         return [task(0, rows)]
-    cuts = sorted(
-        min(cut, rows) for cut in weighted_cuts(indptr, count).tolist()
-    )  # `indptr` may be unchecked
+    # Sorted and clipped, since `indptr` may be unchecked.
+    cuts = sorted(min(cut, rows) for cut in weighted_cuts(indptr, count).tolist())
     return on_threads(count, lambda thread: task(cuts[thread], cuts[thread + 1]))
 
 

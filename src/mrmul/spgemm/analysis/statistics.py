@@ -26,7 +26,7 @@ from mrmul.spgemm.operand import Operand
 from mrmul.spgemm.problem import Problem
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import empty, zeros
-from mrmul_kernels.spgemm.flops import cut_chunks, most_chunks
+from mrmul_kernels.spgemm.flops import cut_chunks, most_chunks, sum_flops
 
 # While a partition of whole rows is reduced, nothing else waits but its output.
 _FREE_FOR_WHOLE_ROWS = 1 - Share.BATCH.fraction - Share.WRITING.fraction
@@ -170,7 +170,7 @@ class OperandCounts:
         edges = max(EDGES_PER_RANK, 64 * self.ranks // self._group.size)
         own = []
         for _, flops, indptr in self.own_rows():
-            total = int(flops.sum())
+            total = sum_flops(flops)
             target = 1 if self.problem.request.limits else max(1, (total + 4 * flops.size) // edges)
             cuts, bound = (empty(most_chunks(flops.size, total, target) + 1, np.int64) for _ in range(2))
             count = cut_chunks(flops, self._longest_result_row, target, cuts, bound) + 1

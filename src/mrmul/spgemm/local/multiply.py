@@ -20,7 +20,7 @@ from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import Growable, empty, unread
 from mrmul_kernels.spgemm import driver
-from mrmul_kernels.spgemm.flops import WINDOW, count_row_flops, cut_chunks, most_chunks
+from mrmul_kernels.spgemm.flops import WINDOW, count_row_flops, cut_chunks, most_chunks, sum_flops
 from mrmul_kernels.spgemm.hybrid import SLACK
 from mrmul_kernels.spgemm.numeric import ProductMap
 from mrmul_kernels.spgemm.numeric_groups import GroupPrograms
@@ -121,7 +121,7 @@ class GustavsonProduct:
             other.total_flops = self.total_flops * other.a.nnz // max(self.a.nnz, 1)
             other._use_mask(mask)
         else:
-            other.total_flops = int(other.row_flops.sum())
+            other.total_flops = sum_flops(other.row_flops)
             other.threads = max(1, min(self.threads, other.total_flops // _FLOPS_PER_THREAD))
             other._use(self._choice)
         return other

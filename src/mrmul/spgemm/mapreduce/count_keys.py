@@ -9,11 +9,13 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import reduce
 from itertools import pairwise
+from operator import or_
 
 import numpy as np
 
-from mrmul.matrix.csr import distinct, row_of_each_entry
+from mrmul.matrix.csr import by_row_blocks, distinct, row_of_each_entry, stored_columns
 from mrmul.matrix.row_block import RowBlock
 from mrmul.model.bounds import qr_bound, wr2_bound
 from mrmul.model.grid import MOST_REDUCERS, Grid, Triple
@@ -25,8 +27,10 @@ from mrmul.spgemm.local.multiply import count_products
 from mrmul.spgemm.mapreduce.reducer import Blocks
 from mrmul.spgemm.problem import Problem
 from mrmul_kernels.csr.matrix import Csr
+from mrmul_kernels.csr.rearrange import mark_values
 from mrmul_kernels.memory import zeros
-from mrmul_kernels.spgemm.key_loads import count_one_key
+from mrmul_kernels.spgemm.flops import sum_flops
+from mrmul_kernels.spgemm.key_loads import count_named_rows, count_unmatched
 
 # The names of the meter's sums: by partition, except the flops, which are by key.
 _FROM_A, _FROM_B, _MADE, _KEYS, _FLOPS = "from A", "from B", "made", "keys", "flops"
@@ -41,7 +45,7 @@ def _tasks_count_flops(problem: Problem, keys: Grid) -> bool:
 def count_partition(problem: Problem, partition: int, keys: Grid, mapping: str, blocks: Blocks) -> Meter:
     """What a partition's keys receive. It gets each entry once and hands it on, so their pairs are counted here."""
     meter, by_tasks = Meter(), _tasks_count_flops(problem, keys)
-    for loads in _loads(keys, mapping, blocks.a, blocks.b):
+    for loads in _loads(keys, mapping, blocks.a, blocks.b, problem.workspace.threads):
         meter.count_keys(loads.from_a + loads.from_b, () if by_tasks else loads.flops, loads.w_merge)
         meter.sums[_FROM_A, partition] += int(loads.from_a.sum())
         meter.sums[_FROM_B, partition] += int(loads.from_b.sum())
@@ -49,15 +53,37 @@ def count_partition(problem: Problem, partition: int, keys: Grid, mapping: str, 
     return meter
 
 
-def _loads(keys: Grid, mapping: str, a: Csr, b: Csr) -> Iterable[KeyLoads]:
+def _loads(keys: Grid, mapping: str, a: Csr, b: Csr, threads: int) -> Iterable[KeyLoads]:
     if keys.keys == 1:  # the usual case, which must cost little beside the product
-        sizes = count_one_key(a, b.indptr, zeros(b.rows, np.uint8)) if mapping == "aware" else (a.nnz, b.nnz)
+        sizes = entries_with_partners(a, b, threads) if mapping == "aware" else (a.nnz, b.nnz)
         (from_a, from_b), nothing = np.array(sizes, np.float64), np.zeros(1)
         w_merge = np.ptp(keys.columns) * from_a + np.ptp(keys.rows) * from_b
         return [KeyLoads(from_a, from_b, nothing, w_merge, nothing, nothing)]
     inner_bands = band_of(keys.inner, np.arange(b.rows)) if keys.bands[2] > 1 else None
     return key_loads(
         BandedOperands(a.indices, a.indptr[keys.rows - keys.rows[0]], b, inner_bands), keys, mapping
+    )
+
+
+def entries_with_partners(a: Csr, b: Csr, threads: int) -> tuple[int, int]:
+    """How many entries of A, and of B, take part in A·B: what an aware mapper sends to a lone key."""
+
+    def named_by(first: int, stop: int) -> np.ndarray:
+        mark_values(stored_columns(a.view_rows(first, stop)), marks := zeros(b.rows, np.uint8))
+        return marks  # each thread has its own, since cores that write to one cache line take turns
+
+    def count_named(first: int, stop: int) -> tuple[int, int]:
+        return count_named_rows(
+            b.indptr[first : stop + 1], reduce(or_, (marks[first:stop] for marks in named))
+        )
+
+    def count_alone(first: int, stop: int) -> int:
+        return count_unmatched(stored_columns(a.view_rows(first, stop)), b.indptr)
+
+    named = by_row_blocks(a.indptr, threads, named_by, cost=0.5)
+    from_b, named_empty = zip(*by_row_blocks(b.indptr, threads, count_named, cost=0.05), strict=True)
+    return a.nnz - (sum(by_row_blocks(a.indptr, threads, count_alone)) if any(named_empty) else 0), sum(
+        from_b
     )
 
 
@@ -76,7 +102,7 @@ def count_rows(
     meter.sums[_MADE, partition] += made
     if not _tasks_count_flops(problem, keys):
         return
-    meter.work += (total := int(flops.sum(dtype=np.int64)))
+    meter.work += (total := sum_flops(flops))
     if keys.keys == 1 or blocks.mask is None:
         meter.sums[_FLOPS, partition * MOST_REDUCERS] += total
         return
