@@ -289,6 +289,8 @@ def test_a_resumed_products_ledger_covers_the_whole_computation(options, stops, 
     assert resumed.tasks.resumed == sum(stops) and "partial" not in describe(resumed)
     assert measures(resumed) == measures(plain) and resumed.cost.communication == plain.cost.communication
     assert [one.load for one in resumed.passes] == [one.load for one in plain.passes]
+    if stops == (1,):  # `by_rank` describes this run
+        assert 0 < resumed.passes[0].by_rank[0].work < plain.passes[0].by_rank[0].work
 
 
 def count_bytes_sent(comm, folder):

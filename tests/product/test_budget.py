@@ -100,6 +100,23 @@ def test_work_under_a_mask_is_counted_in_chunks(monkeypatch):
     assert ledger.passes[0].w == (ones @ ones * ones).reshape(2, 100, 2, 100).sum(axis=(1, 3)).max()
 
 
+@pytest.mark.parametrize("grid", [(200, 200), (7, 200), (200, 3, 4), (7, 5, 3)])
+def test_masked_keys_are_counted_without_a_sum_for_each(grid, monkeypatch):
+    monkeypatch.setattr(count_keys, "_CHUNK", 1500)
+    settle, waiting = count_keys.settle, []
+    monkeypatch.setattr(
+        count_keys, "settle", lambda *given: (waiting.append(len(given[1].sums)), settle(*given))
+    )
+    a, ledger = generate.uniform(200, 200, 20), mrmul.Ledger()
+    mrmul.matmul(a, a, mask=a, grid=grid, ledger=ledger)
+    flops = np.einsum("ik,kj,ij->ijk", *[(a != 0).toarray().astype(np.int32)] * 3)
+    for axis, bands in enumerate((*grid, 1)[:3]):
+        flops = np.add.reduceat(flops, np.arange(bands) * 200 // bands, axis)
+    first = ledger.passes[0]
+    assert (first.reducers, first.w, first.by_rank[0].work) == (flops.size, flops.max(), flops.sum())
+    assert dict(first.load).get(0, 0) == (flops == 0).sum() and waiting[0] < 500
+
+
 def test_a_result_beyond_memory_or_disk_is_refused_with_its_size(tmp_path, monkeypatch):
     row = sp.csr_array(np.ones((1, 10**6)))
     with pytest.raises(MemoryError, match=r"about 1e\+12 entries.*a file.*top_k.*ranks"):

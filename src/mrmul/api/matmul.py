@@ -22,11 +22,13 @@ def matmul(a: object, b: object, options: Options) -> Any:
 
     The mask comes first, then the threshold, then `top_k`, whose ties go to the lower column. With a checkpoint,
     SIGTERM, SIGUSR1 and Ctrl-C raise `InterruptedError`. On ranks, every argument but `threads`, `memory`, `scratch`
-    and `progress` must be the same on all. That is checked, SciPy and NumPy matrices by content.
+    and `progress` must be the same on all. That is checked, SciPy and NumPy matrices by content. Set `memory`
+    on all ranks or none.
     """
-    kind = distributed_kind(a, b, options.mask)
-    with (group := group_of(a, b, options.mask) if kind else ALONE).together():
+    result_class = distributed_kind(a, b, options.mask)
+    group = ALONE if result_class is None else group_of(a, b, options.mask)
+    with group.together():
         left, right = as_matrix("A", unwrapped(a), vector_axis=1), as_matrix("B", unwrapped(b), vector_axis=0)
         options.mask = unwrapped(options.mask)
         result = multiply(left, right, options, group)
-        return like_operands(result, a, b, kind, group, has_dense_result(left, right, options))
+        return like_operands(result, a, b, result_class, group, has_dense_result(left, right, options))

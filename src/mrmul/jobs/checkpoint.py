@@ -80,7 +80,7 @@ class PartsInCheckpoint:
         self._checkpoint, self._settings, self._group = checkpoint, settings, checkpoint.workspace.group
         # A run that was killed just after it had published has left its own parts in the output.
         self._publishing = {"to": str(settings.output)}
-        self._overwrite = self._publishing in checkpoint.kept("publishing").values() or settings.overwrite
+        self._overwrite = self._publishing in checkpoint.saved("publishing").values() or settings.overwrite
         self._group.on_first(self._check_output)
 
     def _check_output(self) -> None:
@@ -123,4 +123,4 @@ class PartsInCheckpoint:
                 if part := parts.file(task, _PART):
                     link_or_copy(part, draft.whole / part_name(task))
                     sync(draft.whole / part_name(task))
-            group.on_first(lambda: self._checkpoint.keep("publishing", self._publishing))
+            group.on_first(lambda: self._checkpoint.save("publishing", self._publishing))

@@ -101,8 +101,8 @@ def _run_chain(
     jobs: list[Job], source: InputSplits, settings: Settings, store: TaskStore, ledger: Ledger
 ) -> None:
     """Each job's parts are the next one's input, and the last one's are the output. Collective."""
-    chosen = store.kept("plan").get("plan", {"window": settings.window})
-    store.workspace.group.on_first(lambda: store.keep("plan", chosen))
+    chosen = store.saved("plan").get("plan", {"window": settings.window})
+    store.workspace.group.on_first(lambda: store.save("plan", chosen))
     settings, basis, passes = settings._replace(window=chosen["window"]), fingerprint(chosen), []
     with _open_parts(store, settings) as parts:
         for number, job in enumerate(jobs, 1):

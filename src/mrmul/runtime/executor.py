@@ -58,7 +58,7 @@ class Pass(Generic[Input, Output]):
 
 def execute(plan: Pass[Input, Output], sink: Sink[Output], phase: Phase, meter: Meter) -> None:
     """Run the reduce tasks that `phase` lacks, and the map and the shuffle that feed them. Collective."""
-    workspace, saved_for = phase.workspace, plan.mapper.saved_for
+    workspace = phase.workspace
     planned = plan.tasks or [[partition] for partition in range(len(plan.owners))]
     tasks = [[task for task in own if task not in phase.receipts] for own in planned]
     own = [at for at, owner in enumerate(plan.owners) if owner == workspace.group.rank and tasks[at]]
@@ -83,16 +83,27 @@ def execute(plan: Pass[Input, Output], sink: Sink[Output], phase: Phase, meter: 
                 for task in tasks[partition]:
                     phase.do(task, partial(reduce, received), meter, progress)
             del received
-        if saved_for is not None:
-            phase.help_with(
-                phase.missing,
-                lambda task: reduce(plan.receive(task.number, saved_for(task.number)), task),
-                meter,
-            )
-        elif plan.lend is not None:
-            for partition, messages in phase.borrow(tasks):
-                phase.help_with(tasks[partition], partial(reduce, plan.receive(partition, messages)), meter)
+        _back_up(plan, tasks, reduce, phase, meter)
     phase.finish()
+
+
+def _back_up(
+    plan: Pass[Input, Output],
+    tasks: list[list[int]],
+    reduce: Callable[[Input, Task], Record | None],
+    phase: Phase,
+    meter: Meter,
+) -> None:
+    """Now that this rank is idle, try the tasks of slower ones. Only a phase in a checkpoint does."""
+    if (
+        saved_for := plan.mapper.saved_for
+    ):  # Any rank can read the input. Such a pass has one task a partition.
+        phase.help_with(
+            phase.missing, lambda task: reduce(plan.receive(task.number, saved_for(task.number)), task), meter
+        )
+    elif plan.lend is not None:  # The input is in its owner's memory, and must be asked for.
+        for partition, messages in phase.borrow(tasks):
+            phase.help_with(tasks[partition], partial(reduce, plan.receive(partition, messages)), meter)
 
 
 def run_map_tasks(activity: str, own: Sequence[int], work: Work, phase: Phase, meter: Meter) -> None:

@@ -69,8 +69,8 @@ def shuffle_some(
         return [own], has_more
     own_offers = [[_offer(message) for message in messages] for messages in outbox]
     sending = _units_in(own_offers)
-    state = int(sending.sum()), int(sending.max()), has_more, least_room
-    offers, totals, longest, unfinished, rooms = zip(
+    state = int(sending.sum()), int(sending.max()), np.count_nonzero(sending), has_more, least_room
+    offers, totals, longest, peers, unfinished, rooms = zip(
         *group.alltoall([(made, *state) for made in own_offers]), strict=True
     )
     accepted, counts = list(offers), tuple(map(len, outbox))
@@ -87,7 +87,7 @@ def shuffle_some(
         streams.append([array for message in messages[:count] for array in message.buffers])
         del messages[:count]
     arrived = empty(int(receiving.sum()) * _UNIT, np.uint8)
-    _run_rounds(group, streams, arrived, receiving, max(longest))
+    _run_rounds(group, streams, arrived, receiving, max(longest), max(*peers, 1))
     arrays = _unpack(arrived, [shape for taken in accepted for offer in taken for shape in offer.shapes])
     inbox = [
         [Message(label, tuple(islice(arrays, len(shapes)))) for label, shapes, _ in taken]
@@ -120,14 +120,20 @@ def _accept(offers: Sequence[list[_Offer]], room: float, rank: int) -> list[list
 
 
 def _run_rounds(
-    group: Group, streams: list[list[np.ndarray]], inbox: np.ndarray, receiving: np.ndarray, longest: int
+    group: Group,
+    streams: list[list[np.ndarray]],
+    inbox: np.ndarray,
+    receiving: np.ndarray,
+    longest: int,
+    peers: int,
 ) -> None:
-    """Move the streams through a small staging area, which stays in the cache."""
+    """Move the streams through a small staging area, which stays in the cache. No rank sends to over `peers`."""
     assert group.comm is not None
-    round_bytes = parse_size(os.environ.get("MRMUL_ROUND_BYTES") or min(2**20 * (group.size - 1), 2**26))
-    step = max(1, min(longest, round_bytes // _UNIT // (group.size - 1)))
-    staging = empty(step * _UNIT * (group.size - 1), np.uint8)
-    slots = [step * (rank - (rank > group.rank)) if stream else 0 for rank, stream in enumerate(streams)]
+    round_bytes = parse_size(os.environ.get("MRMUL_ROUND_BYTES") or min(2**20 * peers, 2**26))
+    step = max(1, min(longest, round_bytes // _UNIT // peers))
+    staging = empty(step * _UNIT * peers, np.uint8)
+    has_bytes = np.array([any(array.size for array in stream) for stream in streams])
+    slots = (step * (has_bytes.cumsum() - 1) * has_bytes).tolist()
     packers = [
         _pack(stream, staging[slot * _UNIT : (slot + step) * _UNIT])
         for stream, slot in zip(streams, slots, strict=True)

@@ -1,4 +1,8 @@
-"""Where finished tasks are kept. This default store keeps nothing; `checkpoint` has one that keeps them on disk."""
+"""Where finished tasks are kept. This default store keeps nothing; `checkpoint` has one that keeps them on disk.
+
+A saved task has a *receipt*, which names its files and holds any *facts* that its sink returned. A phase's *basis* is a
+fingerprint of all that its tasks rest on, such as the plan.
+"""
 
 from __future__ import annotations
 
@@ -121,13 +125,13 @@ class TaskStore:
         """The next phase. What earlier runs did of it counts only if they had the same `basis`. Collective."""
         return Phase(self.workspace, count)
 
-    def keep(self, name: str, record: Record) -> None:
+    def save(self, name: str, record: Record) -> None:
         """Save a record for later runs, unless there is one of that name. One rank is enough."""
 
-    def kept(self, pattern: str) -> dict[str, Record]:
+    def saved(self, pattern: str) -> dict[str, Record]:
         """The records that earlier runs saved, by the names that match a glob. Collective."""
         return {}
 
     def count_tasks(self, total: int) -> TaskCounts:
-        """The tasks of the run, for the ledger, where a store that keeps none has seen `total`. Collective."""
+        """The tasks of the run, for the ledger. `total` serves only a store that keeps none itself. Collective."""
         return TaskCounts(total)

@@ -15,6 +15,7 @@ from mrmul.runtime.checkpoint.fingerprint import fingerprint
 from mrmul.runtime.executor import Pass, execute
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.meter import Meter
+from mrmul.runtime.shuffle import Buffers
 from mrmul.runtime.task import Task
 from mrmul.runtime.task_store import Mapper, Phase, StoredMessage, TaskStore
 from mrmul.spgemm.analysis.statistics import OperandCounts
@@ -32,46 +33,39 @@ def execute_plan(
     plan: ProductPlan, stats: OperandCounts, sink: RowSink, store: TaskStore, ledger: Ledger | None
 ) -> None:
     """Do the tasks of a plan that `store` lacks, and give their rows to `sink`. Collective."""
-    problem, layout, first, second = stats.problem, plan.layout, Meter(), Meter()
-    # A checkpoint counts even without a ledger, since a later run may have one.
-    counts, basis = (
-        ledger is not None or store.keeps_tasks,
-        _basis(plan, problem) if store.keeps_tasks else "",
+    problem, layout = stats.problem, plan.layout
+    basis = _basis(plan, problem) if store.keeps_tasks else ""
+    counts = ledger is not None or store.keeps_tasks  # a later run may have a ledger
+    phase, assembly_meter = store.phase("multiply", plan.numbers.size, basis), Meter()
+    first = FirstPass(
+        plan, problem, RowSink(problem) if layout.needs_assembly else sink, store, basis, counts, Meter()
     )
-    phase, exchange = store.phase("multiply", plan.numbers.size, basis), None
-    if layout.needs_assembly:
+    exchange = None
+    if layout.needs_assembly:  # the rows go there, and reach `sink` only once they are whole
         edges = plan.cuts if store.keeps_tasks else stats.rows.edges
         exchange = RowExchange(phase, edges, problem.shape[1], problem.types.semiring.dtype)
     stats.forget_rows()
-    multiply = FirstPass(
-        plan, problem, sink if exchange is None else RowSink(problem), store, basis, counts, first
-    )
-    execute(multiply.for_executor(stats, phase), exchange or sink, phase, first)
+    execute(first.for_executor(stats, phase), exchange or sink, phase, first.meter)
     if exchange is not None:
-        exchange.run(assembler(problem, layout.passes == 2, counts), sink, store, basis, second)
-    if ledger is not None:
-        count_keys.settle(problem, first, second)
-        ledger.record(
-            problem.workspace, [first, second][: layout.passes], second if layout.passes == 1 else None
-        )
-        count_keys.describe(
-            ledger,
-            layout.algorithm,
-            layout.mapping,
-            layout.grid.bands,
-            problem.shape,
-            (problem.a.nnz, problem.b.nnz),
-        )
-        own = np.array([multiply.blocks_made, stats.meter.sent.total()])
-        blocks_made, ledger.planning_bytes = problem.workspace.group.sum(own).tolist()
-        ledger.tasks = store.count_tasks(blocks_made)
+        exchange.run(assembler(problem, layout.passes == 2, counts), sink, store, basis, assembly_meter)
+    if ledger is None:
+        return
+    count_keys.settle(problem, first.meter, assembly_meter)
+    if layout.passes == 2:  # an assembly that sums is a pass of the model
+        ledger.record(problem.workspace, [first.meter, assembly_meter])
+    else:
+        ledger.record(problem.workspace, [first.meter], assembly_meter)
+    nnz = problem.a.nnz, problem.b.nnz
+    count_keys.describe(ledger, layout.algorithm, layout.mapping, layout.grid.bands, problem.shape, nnz)
+    own = np.array([first.blocks_made, stats.meter.sent.total()])
+    blocks_made, ledger.planning_bytes = problem.workspace.group.sum(own).tolist()
+    ledger.tasks = store.count_tasks(blocks_made)
 
 
 def _basis(plan: ProductPlan, problem: Problem) -> str:
     """What saved tasks rest on. Version 0.2.0 cut wide columns to 32 bits in assembly, so its tasks must not count."""
-    return fingerprint(plan.to_record()) + ", 64-bit columns" * (
-        problem.shape[1] >= 2**31 and plan.layout.needs_assembly
-    )
+    is_wide = problem.shape[1] >= 2**31 and plan.layout.needs_assembly
+    return fingerprint(plan.to_record()) + ", 64-bit columns" * is_wide
 
 
 @dataclass
@@ -82,6 +76,9 @@ class _Partition:
     product: LocalProduct | None = None
     """Its tasks share one, so that B is looked at and packed only once."""
 
+    def lend(self) -> dict[int, Buffers]:
+        return self.blocks.as_messages()
+
 
 @dataclass
 class FirstPass:
@@ -90,7 +87,7 @@ class FirstPass:
     plan: ProductPlan
     problem: Problem
     sink: RowSink
-    """Says how large the row blocks may be."""
+    """Only asked how large the row blocks may be. The executor hands them on."""
     store: TaskStore
     basis: str
     counts: bool
@@ -98,12 +95,12 @@ class FirstPass:
     blocks_made: int = 0
 
     def for_executor(self, stats: OperandCounts, phase: Phase) -> Pass[_Partition, RowBlock]:
-        """Collective."""
+        """The pass that does the missing tasks of `phase`. Collective."""
         plan, problem, group = self.plan, self.problem, self.problem.workspace.group
         counted = self._recall_partitions()
         # Keys are counted in the partitions that were planned, so those stay whole until all have been.
         is_counted = len(counted) == plan.layout.partitions.keys
-        layout = plan.shared_out(phase.missing, group.size, may_cut=is_counted)
+        layout = plan.layout_for_resume(phase.missing, group.size, may_cut=is_counted)
         if plan.scatter is None:
             grid_mapper = GridMapper(problem, stats.bands, layout, self.meter)
             mapper = Mapper(grid_mapper.tasks, grid_mapper)
@@ -112,21 +109,15 @@ class FirstPass:
 
         def open_partition(partition: int, messages: list[StoredMessage]) -> _Partition:
             keys = layout.partition(partition)
-            blocks = (
-                plan.scatter.receive(problem, partition, messages)
-                if plan.scatter
-                else receive(problem, keys, messages)
-            )
-            if (
-                self.counts
-                and not is_counted
-                and partition not in counted
-                and layout.owners[partition] == group.rank
-            ):
-                self.meter.absorb(
-                    own := count_keys.count_partition(problem, partition, keys, layout.mapping, blocks)
-                )
-                self.store.keep(f"{self._counts_name}{partition}", own.to_record())
+            if plan.scatter is None:
+                blocks = receive(problem, keys, messages)
+            else:
+                blocks = plan.scatter.receive(problem, partition, messages)
+            is_new = not is_counted and partition not in counted
+            if self.counts and is_new and layout.owners[partition] == group.rank:  # and not borrowed
+                own = count_keys.count_partition(problem, partition, keys, layout.mapping, blocks)
+                self.meter.absorb(own)
+                self.store.save(f"{self._counts_name}{partition}", own.to_record())
             return _Partition(blocks)
 
         mailbox = [Share.RECEIVING]  # the partition that is being reduced needs the room
@@ -135,14 +126,7 @@ class FirstPass:
             mapper, mailbox = mapper._replace(views=views), [Share.MESSAGES, Share.REDUCER]
         owners, tasks = layout.owners.tolist(), plan.tasks_by_partition(layout)
         return Pass(
-            "multiplying",
-            mapper,
-            owners,
-            open_partition,
-            self.reduce,
-            tasks,
-            lambda own: own.blocks.as_messages(),
-            mailbox,
+            "multiplying", mapper, owners, open_partition, self.reduce, tasks, _Partition.lend, mailbox
         )
 
     @cached_property
@@ -151,15 +135,15 @@ class FirstPass:
 
     def _recall_partitions(self) -> set[int]:
         """Count the partitions that earlier runs counted, and say which they are. Collective."""
-        kept = self.store.kept(f"{self._counts_name}*")
+        kept = self.store.saved(f"{self._counts_name}*")
         for record in kept.values() if self.problem.workspace.group.rank == 0 else ():
             self.meter.absorb(Meter.from_record(record))
         return {int(name.removeprefix(self._counts_name)) for name in kept}
 
     def reduce(self, own: _Partition, task: Task) -> Iterator[RowBlock]:
         """A task's rows of the product, or of its partial sums."""
-        partition, first, stop = self.plan.locate(task.number)
-        keys, share = self.plan.layout.partition(partition), 1 / max(own.blocks.a.nnz, 1)
+        planned_partition, first, stop = self.plan.locate(task.number)  # a resume may have cut it since
+        keys, share = self.plan.layout.partition(planned_partition), 1 / max(own.blocks.a.nnz, 1)
         for rows, blocks, product in self._products(own, first, stop, keys.inner):
             made, part = 0, 1.0 if keys.inner.size == 2 else rows.csr.nnz * share
             for at, csr in product.row_blocks(self.sink.pacing(task.advance, product.nnz_bound, part)):
@@ -169,7 +153,7 @@ class FirstPass:
                 task.heartbeat()
             if self.counts:
                 count_keys.count_rows(
-                    task.meter, self.problem, partition, keys, rows, blocks, product.row_flops, made
+                    task.meter, self.problem, planned_partition, keys, rows, blocks, product.row_flops, made
                 )
 
     def _products(

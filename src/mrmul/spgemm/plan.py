@@ -53,7 +53,7 @@ class ProductPlan:
         return self.layout.partition_number(x, y, z), first, stop
 
     def tasks_by_partition(self, layout: Layout) -> list[list[int]]:
-        """The tasks of each partition, in the plan's layout or in one from `shared_out`."""
+        """The tasks of each partition, in the plan's layout or in one from `layout_for_resume`."""
         if self.task_cuts is None:
             return self.numbers.reshape(-1, 1).tolist()
         inner = self.cuts.searchsorted(layout.partitions.rows[1:-1])
@@ -77,10 +77,10 @@ class ProductPlan:
                 cuts = balanced_cuts(counts.edges, before, needed)
         return replace(self, task_cuts=np.union1d(layout.partitions.rows, cuts))
 
-    def shared_out(self, missing: Sequence[int], ranks: int, may_cut: bool) -> Layout:
+    def layout_for_resume(self, missing: Sequence[int], ranks: int, may_cut: bool) -> Layout:
         """A layout that shares the missing tasks among these ranks, which may not be those that were planned for.
 
-        Only rows are cut anew, which changes no sum. The planned cuts stay, so no partition grows.
+        If it `may_cut`, rows are cut anew, which changes no sum. The planned cuts stay, so no partition grows.
         """
         planned, numbers = self.layout, self.numbers
         if ranks == planned.ranks and len(missing) == numbers.size:
@@ -97,11 +97,12 @@ class ProductPlan:
         )
         layout = Layout(planned.algorithm, planned.mapping, grid, partitions, ranks)
         left = [is_missing.ravel()[tasks].sum() for tasks in self.tasks_by_partition(layout)]
+        # In place of the usual owners, so that the ranks have about equal numbers of tasks left.
         vars(layout)["owners"] = contiguous_owners(np.array(left), ranks)
         return layout
 
     def to_record(self) -> Record:
-        """The plan as a checkpoint keeps it."""
+        """The plan as a checkpoint keeps it. Format 1 calls partitions boxes, and the tasks' cuts slices."""
         layout = self.layout
         return {
             "algorithm": layout.algorithm,

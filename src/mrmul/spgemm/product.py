@@ -147,14 +147,15 @@ def _open_sink(problem: Problem, out: Path | None, store: TaskStore, opened: Exi
 def _plan(stats: OperandStatistics, store: TaskStore, out: Path | None) -> ProductPlan:
     """The plan that an earlier run left in the store, or else a new one. Collective."""
     problem = stats.problem
-    for record in store.kept("plan").values():
+    if record := store.saved("plan").get("plan"):
         return ProductPlan.from_record(record, problem.extent)
     plan = ProductPlan(Planner(stats, problem.request, stats.ranks).choose())
     if isinstance(store, Checkpoint):
+        # The tasks are saved as bands, so the checkpoint's disk needs the room of a .bands result.
         for path in filter(None, [store.folder / "result.bands", out]):
             check_room(problem, path, stats.nnz_bound, lambda: stats.nnz_estimate)
         plan = plan.with_short_tasks(stats)
-        problem.workspace.group.on_first(lambda: store.keep("plan", plan.to_record()))
+        problem.workspace.group.on_first(lambda: store.save("plan", plan.to_record()))
     return plan
 
 

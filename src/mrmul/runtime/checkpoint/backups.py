@@ -100,7 +100,8 @@ class PhaseWithBackups(SavedPhase):
         began = time.monotonic()
         while wanted and self._nap(began, _TASKS_TO_WAIT_FOR_INPUT):
             found = marked(self.folder)
-            wanted = [partition for partition in wanted if not found[DONE].issuperset(tasks[partition])]
+            taken = found[DONE] | found[BACKED_UP]  # or every idle rank would read one straggler's input
+            wanted = [partition for partition in wanted if not taken.issuperset(tasks[partition])]
             if ready := [partition for partition in wanted if partition in found[LENT]]:
                 wanted.remove(partition := ready[self._group.rank % len(ready)])
                 yield partition, _load(mark(self.folder, partition, LENT))

@@ -47,7 +47,7 @@ def mark(phase: Path, task: int, kind: str) -> Path:
 
 def marked(phase: Path) -> dict[str, set[int]]:
     """The tasks that have each kind of mark, from one listing."""
-    found: dict[str, set[int]] = {kind: set() for kind in (DONE, STARTED, LENT)}
+    found: dict[str, set[int]] = {kind: set() for kind in (DONE, STARTED, BACKED_UP, LENT)}
     for name in os.listdir(phase):  # noqa: PTH208 (a Path for each name costs more than the listing)
         task, _, kind = name.partition(".")
         if kind in found and task.isdecimal():

@@ -40,10 +40,10 @@ class Checkpoint(TaskStore):
         self.phases.append(phase)
         return phase
 
-    def keep(self, name: str, record: Record) -> None:
+    def save(self, name: str, record: Record) -> None:
         create_record(self._home / f"{name}.json", record)
 
-    def kept(self, pattern: str) -> dict[str, Record]:
+    def saved(self, pattern: str) -> dict[str, Record]:
         def read() -> dict[str, Record]:
             records = {}
             for path in self._home.glob(f"{pattern}.json"):

@@ -1,4 +1,4 @@
-"""Counting a product for the ledger. It watches the reducers, and decides nothing.
+"""Counting a product for the ledger. It watches the reducers, and changes nothing that they do.
 
 What a partition's keys receive is counted once, from its blocks. What they do is counted there too, unless only the
 tasks can tell: under a mask, which skips flops, and for a lone key, whose flops the tasks know already.
@@ -34,7 +34,7 @@ from mrmul_kernels.spgemm.key_loads import count_named_rows, count_unmatched
 
 # The names of the meter's sums: by partition, except the flops, which are by key.
 _FROM_A, _FROM_B, _MADE, _KEYS, _FLOPS = "from A", "from B", "made", "keys", "flops"
-_CHUNK = 2**20
+_CHUNK = 2**19
 """The rows, or entries of a mask, whose flops are counted at a time."""
 
 
@@ -49,7 +49,7 @@ def count_partition(problem: Problem, partition: int, keys: Grid, mapping: str, 
         meter.count_keys(loads.from_a + loads.from_b, () if by_tasks else loads.flops, loads.w_merge)
         meter.sums[_FROM_A, partition] += int(loads.from_a.sum())
         meter.sums[_FROM_B, partition] += int(loads.from_b.sum())
-    meter.sums[_KEYS, partition] = keys.keys * by_tasks
+    meter.sums[_KEYS, partition], meter.work = keys.keys * by_tasks, 0  # work is booked where it is done
     return meter
 
 
@@ -82,9 +82,8 @@ def entries_with_partners(a: Csr, b: Csr, threads: int) -> tuple[int, int]:
 
     named = by_row_blocks(a.indptr, threads, named_by, cost=0.5)
     from_b, named_empty = zip(*by_row_blocks(b.indptr, threads, count_named, cost=0.05), strict=True)
-    return a.nnz - (sum(by_row_blocks(a.indptr, threads, count_alone)) if any(named_empty) else 0), sum(
-        from_b
-    )
+    unmatched = sum(by_row_blocks(a.indptr, threads, count_alone)) if any(named_empty) else 0
+    return a.nnz - unmatched, sum(from_b)
 
 
 def count_rows(
@@ -100,20 +99,21 @@ def count_rows(
     """What a task did with some `rows` of A: each one's `flops`, and the entries that they `made`."""
     meter.reduce_output += made
     meter.sums[_MADE, partition] += made
-    if not _tasks_count_flops(problem, keys):
-        return
-    meter.work += (total := sum_flops(flops))
-    if keys.keys == 1 or blocks.mask is None:
+    work = meter.work + (total := sum_flops(flops))
+    if keys.keys == 1:
         meter.sums[_FLOPS, partition * MOST_REDUCERS] += total
-        return
-    chunks = weighted_cuts(blocks.mask.indptr, blocks.mask.nnz // _CHUNK + 1)
-    for first, stop in pairwise(np.union1d(chunks, np.arange(0, flops.size, _CHUNK)).tolist()):
-        chunk = blocks._replace(mask=blocks.mask.view_rows(first, stop))
-        for key, done in _flops_by_key(keys, rows.run(first, stop), chunk, flops[first:stop]):
-            meter.sums[_FLOPS, partition * MOST_REDUCERS + key] += int(done)
+    elif blocks.mask is not None and _tasks_count_flops(problem, keys):
+        chunks = weighted_cuts(blocks.mask.indptr, blocks.mask.nnz // _CHUNK + 1)
+        for first, stop in pairwise(np.union1d(chunks, np.arange(0, flops.size, _CHUNK)).tolist()):
+            chunk = blocks._replace(mask=blocks.mask.view_rows(first, stop))
+            _count_masked(meter, partition, keys, rows.run(first, stop), chunk, flops[first:stop])
+    meter.work = work
 
 
-def _flops_by_key(keys: Grid, rows: RowBlock, blocks: Blocks, flops: np.ndarray) -> list[tuple[int, float]]:
+def _count_masked(
+    meter: Meter, partition: int, keys: Grid, rows: RowBlock, blocks: Blocks, flops: np.ndarray
+) -> None:
+    """Keys whose rows all lie in this chunk are counted now. Only the few others wait, as sums."""
     a, (_, width, depth) = rows.csr, keys.bands
     y: np.ndarray | int = 0
     if width > 1:  # each entry's share of its row's flops must be found
@@ -123,7 +123,14 @@ def _flops_by_key(keys: Grid, rows: RowBlock, blocks: Blocks, flops: np.ndarray)
         flops = flops[busy := np.flatnonzero(flops)]
     x, z = band_of(keys.rows, rows.row_numbers()[busy]), band_of(keys.inner, a.indices[a.indptr[busy]])
     each = distinct(numbers := (x * depth + z) * width + y)
-    return list(zip(each.tolist(), np.bincount(each.searchsorted(numbers), flops).tolist(), strict=True))
+    done = np.bincount(each.searchsorted(numbers), flops).astype(np.int64)
+    # A listed row may be one of several parts, of which others are in the next chunk.
+    (first, stop), margin, x = rows.extent(), rows.listed is not None, each // (depth * width)
+    is_whole = (keys.rows[x] >= first + margin) & (keys.rows[x + 1] <= stop - margin)
+    meter.count_keys(0, done[is_whole])
+    meter.sums[_KEYS, partition] -= int(is_whole.sum())
+    for key, part in zip(each[~is_whole].tolist(), done[~is_whole].tolist(), strict=True):
+        meter.sums[_FLOPS, partition * MOST_REDUCERS + key] += part
 
 
 def settle(problem: Problem, first: Meter, second: Meter) -> None:
@@ -141,7 +148,8 @@ def settle(problem: Problem, first: Meter, second: Meter) -> None:
     if group.rank > 0:
         return
     pairs_by_partition, own_flops = sums[_FROM_A] + sums[_FROM_B], first.work
-    first.map_input, first.map_output = problem.a.nnz + problem.b.nnz, pairs_by_partition.total()
+    first.map_input = (problem.a.nnz + problem.b.nnz) * bool(sums[_FROM_A])
+    first.map_output = pairs_by_partition.total()
     first.largest_reduce = max((pairs_by_partition + sums[_MADE]).values(), default=0)
     flops = np.array([*sums[_FLOPS].values(), 0])
     idle = max(0, sums[_KEYS].total() - len(sums[_FLOPS]))

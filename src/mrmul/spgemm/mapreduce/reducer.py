@@ -62,7 +62,10 @@ class Blocks(NamedTuple):
 
 
 def receive(problem: Problem, keys: Grid, messages: list[StoredMessage]) -> Blocks:
-    """Join the row blocks that were sent to a partition's keys, and let go of each as soon as it is copied."""
+    """Join the row blocks that were sent to a partition's keys, and let go of each as soon as it is copied.
+
+    The messages are in order of map task, so those of A come first, then B's, then the mask's.
+    """
 
     def joined(side: int, operand: Operand, first: int, stop: int, dtype: np.dtype) -> Csr:
         own, width = [message for message in messages if input_of(message.map_task) == side], operand.shape[1]
