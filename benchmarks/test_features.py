@@ -1,5 +1,7 @@
 """Filters, semirings, dense operands and prepared products, each against the peer that has it."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -76,3 +78,15 @@ def test_prepared(race, name, threads):
         lambda: product(a, b),
         {"matmul": lambda: mrmul.matmul(a, b, threads=threads)},
     )
+
+
+@pytest.mark.parametrize("kind", ["plain", "masked", "dense"])
+def test_ledger(race, kind, name, threads):
+    """The target, on products of 10 ms or more, is a ratio of at least 1 / 1.15."""
+    a, b = operands(name)
+    if kind == "masked" and a.shape != b.shape:
+        pytest.skip("not a graph")
+    b = np.random.default_rng(0).random((a.shape[1], 32)) if kind == "dense" else b
+    product = partial(mrmul.matmul, a, b, mask=a if kind == "masked" else None, threads=threads)
+    title = f"{kind} product with a ledger, {threads} threads"
+    race(title, name, lambda: product(ledger=mrmul.Ledger()), {"no ledger": product})
