@@ -11,8 +11,8 @@ import pytest
 import mrmul
 from mrmul.matrix import generate
 from mrmul.runtime.progress import Progress
-from mrmul.runtime.task import Task
 from mrmul.spgemm import product
+from mrmul.spgemm.local import multiply
 from mrmul.spgemm.options import Options
 from oracles import assert_same_bits
 from ranks import launch
@@ -74,8 +74,9 @@ def long_operand():
 @pytest.mark.parametrize("name", LONG)
 def test_a_long_product_returns_to_python_in_short_steps(name, long_operand, monkeypatch):
     """That is where Ctrl-C is heard."""
-    shares, advance = [], Task.advance
-    monkeypatch.setattr(Task, "advance", lambda task, share: (shares.append(share), advance(task, share)))
+    shares = []
+    monkeypatch.setattr(Progress, "advance", lambda _, share: shares.append(share))
+    monkeypatch.setattr(multiply, "_SECONDS_A_BATCH", 0.001)
     LONG[name](long_operand, threads=1)
     assert sum(0 < share < 1 for share in shares) >= 2
 
