@@ -1,3 +1,5 @@
+"""`python -m mrmul`."""
+
 from mrmul.cli import main
 
 main()

@@ -30,6 +30,7 @@ def warm(dtype: str = "float64", semiring: Any = "plus_times", filters: bool = F
         for chosen in options:
             matmul(matrix, matrix, semiring=semiring, **chosen)
     small = structures[0]
+    matmul(small.T, small.T, semiring=semiring, ledger=Ledger())  # with empty rows, which are counted apart
     for grid in ((2, 2), (2, 2, 2)):
         matmul(small, small.T, semiring=semiring, grid=grid, mapping="aware", ledger=Ledger())
     plan(small, small, semiring=semiring, ranks=4)

@@ -31,15 +31,14 @@ def warm(
     from mrmul_kernels.compiler.cache import cache_folder
 
     group, folder = workspace_of().group, cache_folder()
-    with group.together():
-        if group.rank == 0:
-            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            if not os.access(folder, os.W_OK):
-                raise OSError(f"the cache folder {folder} is not writable: name another in MRMUL_CACHE_DIR")
-            for name in semiring or ["plus_times"]:
-                for kind in dtype or ["float64"]:
-                    warm_product(kind, load_semiring(name), filters)
-            warm_formats()
-            if jobs:
-                warm_jobs()
-            print(f"the kernels are in {folder}", file=sys.stderr)
+    if group.rank == 0:
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        if not os.access(folder, os.W_OK):
+            raise OSError(f"the cache folder {folder} is not writable: name another in MRMUL_CACHE_DIR")
+        for name in semiring or ["plus_times"]:
+            for kind in dtype or ["float64"]:
+                warm_product(kind, load_semiring(name), filters)
+        warm_formats()
+        if jobs:
+            warm_jobs()
+        print(f"the kernels are in {folder}", file=sys.stderr)

@@ -49,10 +49,6 @@ class Grid(NamedTuple):
     def keys(self) -> int:
         return math.prod(self.bands)
 
-    def spans(self) -> tuple[tuple[int, int], ...]:
-        """The first and the stop index along each axis."""
-        return tuple((cuts.item(0), cuts.item(-1)) for cuts in self)
-
 
 @dataclass(frozen=True)
 class Layout:
