@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from mrmul.cli.options import with_read_options, with_resources, workspace_of
+from mrmul.cli.options import load_numba, with_read_options, with_resources, workspace_of
 from mrmul.io.options import ReadOptions
 from mrmul.runtime.memory import format_size
 from mrmul.spgemm.options import Options
@@ -31,6 +31,7 @@ def convert(
 
     Example: mrmul convert edges.txt.gz graph.bands --undirected
     """
+    load_numba()
     from mrmul.io.read import read_bands
     from mrmul.io.write import check_output, write_bands
 

@@ -7,7 +7,14 @@ from typing import Annotated, cast
 
 from typer import Option, Typer
 
-from mrmul.cli.options import LedgerFile, options_of, with_options, with_read_options, workspace_of
+from mrmul.cli.options import (
+    LedgerFile,
+    load_numba,
+    options_of,
+    with_options,
+    with_read_options,
+    workspace_of,
+)
 from mrmul.cli.product_options import OperandFiles, with_operand_files
 from mrmul.cli.side_outputs import refuse_overwriting, reporting
 from mrmul.io.options import ReadOptions
@@ -37,6 +44,7 @@ def multiply(
       mpiexec -n 4 mrmul multiply a.mtx b.mtx -o c.bands --grid 3x6 --ledger run.json
       srun mrmul multiply a.bands a.bands -o c.bands --checkpoint saved/
     """
+    load_numba()
     from mrmul.io.write import check_output
     from mrmul.spgemm import product
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import Field, fields
 from functools import wraps
+from importlib import import_module
 from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -65,6 +66,14 @@ def with_options(keyword: str, gather: Callable[..., Any]) -> Callable[[_Command
 
 with_read_options = with_options("reading", options_of(ReadOptions))
 with_resources = with_options("options", options_of(Options, "threads", "memory", "scratch"))
+
+
+def load_numba() -> None:
+    """Call this before the imports that lead to it.
+
+    At some depths of nested imports, Numba's own loops cross a block of Python's stack, and take 0.13 s longer.
+    """
+    import_module("mrmul_kernels.compiler.jit")
 
 
 def workspace_of(options: Options | None = None) -> "Workspace":
