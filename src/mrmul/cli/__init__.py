@@ -5,7 +5,6 @@ Command modules import the API inside their functions, so that `--help` stays qu
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 from contextlib import nullcontext
@@ -40,7 +39,6 @@ def main() -> None:
         if not (report_of(error) or isinstance(error, _MISTAKES)):
             raise
         status = _fail(report_of(error) or f"mrmul: error: {_describe(error)}", status=1)
-    gc.freeze()  # or Python would spend a tenth of a second on collecting the libraries' objects, just to exit
     sys.exit(status)
 
 

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import Field, fields
 from functools import wraps
@@ -74,6 +75,7 @@ def load_numba() -> None:
     At some depths of nested imports, Numba's own loops cross a block of Python's stack, and take 0.13 s longer.
     """
     import_module("mrmul_kernels.compiler.jit")
+    gc.freeze()  # or collecting its objects would slow the exit. The user's, which may hold files, come later
 
 
 def workspace_of(options: Options | None = None) -> "Workspace":
