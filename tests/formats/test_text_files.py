@@ -195,7 +195,12 @@ def check_all_in_tiny_splits(comm, folder):
         for pack in (bytes, gzip.compress):
             check_case(workspace, folder, *case, pack=pack)
     check_case(
-        workspace, folder, "a.txt", MANY, r"line \d+: .*cut short", pack=lambda b: gzip.compress(b)[:-9]
+        workspace,
+        folder,
+        "a.txt",
+        MANY,
+        r"line \d+: .*cut short",
+        pack=lambda b: gzip.compress(b, mtime=0)[:-9],
     )
 
 

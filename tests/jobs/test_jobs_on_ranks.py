@@ -32,7 +32,7 @@ def write_inputs(folder):
     (texts / "marked.txt").write_bytes(prose(300).strip().encode("utf-8-sig"))
     (texts / "empty.txt").touch()
     (texts / "long.txt").write_bytes(f"one\n{prose(200, ' ')}\n\n\n\ntwo\nthree".encode())
-    (texts / "packed.txt.gz").write_bytes(gzip.compress(prose(200).encode("utf-8-sig")))
+    (texts / "packed.txt.gz").write_bytes(gzip.compress(prose(200).encode("utf-8-sig"), mtime=0))
     for name, table in (("r.csv", [("A", "B"), *R]), ("s.csv", [("b", "C"), *S])):
         with (folder / name).open("w", encoding="utf-8-sig", newline="") as file:
             csv.writer(file).writerows(table)
