@@ -68,7 +68,10 @@ def test_csv_reads_what_python_writes(written, split_size, delimiter):
         "Pages,\n,\nname,size\nä b,1\nc,2\n",
         "# made today\nname, size\nä b, 1\nc, 2\n",
         'name,size,,\n"ä b","1",,\nc,2\n',
-        *(kind.compress("name,size\nä b,1\nc,2\n".encode("utf-8-sig")) for kind in (gzip, bz2, lzma)),
+        *(
+            pytest.param(kind.compress("name,size\nä b,1\nc,2\n".encode("utf-8-sig")), id=kind.__name__)
+            for kind in (gzip, bz2, lzma)
+        ),
     ],
 )
 def test_untidy_tables_read_like_tidy_ones(content):
