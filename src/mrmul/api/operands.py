@@ -49,10 +49,9 @@ def like_operands(
             vars(matrix).update(vars(rows))
             return matrix
         result = rows.toarray() if is_dense else rows
-    if getattr(a, "ndim", 0) == getattr(b, "ndim", 0) == 2 or (dimensions := (np.ndim(a), np.ndim(b))) == (
-        2,
-        2,
-    ):
+    if getattr(a, "ndim", 0) == getattr(b, "ndim", 0) == 2:  # quicker than `np.ndim`, which lists need
+        return result
+    if (dimensions := (np.ndim(a), np.ndim(b))) == (2, 2):
         return result
     if dimensions == (1, 1):
         return result[0, 0]

@@ -63,12 +63,10 @@ def pairs_digest(job: Job, partitions: int, file_of: Callable[[str], Path]) -> i
         stop_if_asked()
         pairs = zip(*map(to_objects, Pairs.from_buffers(check_plain_pairs(load())).arrays[:2]), strict=True)
         for key, value in pairs:
-            is_count = job.combine is add_up and isinstance(
-                value, int
-            )  # which may come in any number of partial sums
-            total += int(deep_fingerprint((partition, key, is_count or value)), 16) * (
-                value if is_count else 1
-            )
+            # A count may come in any number of partial sums, so it weighs its key's hash.
+            is_count = job.combine is add_up and isinstance(value, int)
+            hashed, weight = (True, value) if is_count else (value, 1)
+            total += int(deep_fingerprint((partition, key, hashed)), 16) * weight
     return total
 
 
@@ -109,9 +107,8 @@ class PartsInCheckpoint:
         parts, settings = self._checkpoint.phases[-1], self._settings
         paths = [path for task in range(parts.count) if (path := parts.file(task, _PART))]
         checksums = [parts.receipts[task]["files"][_PART]["crc32"] for task in range(parts.count)]
-        return plan(self._group, Binary(), paths, settings.encoding, settings.split_size), fingerprint(
-            [basis, checksums]
-        )
+        source = plan(self._group, Binary(), paths, settings.encoding, settings.split_size)
+        return source, fingerprint([basis, checksums])
 
     def publish(self) -> None:
         """Make the last job's parts the output. Collective."""

@@ -25,26 +25,21 @@ class PartsInDraft:
 
     def begin_job(self, number: int, is_last: bool) -> None:
         """The next parts are those of this job of the chain. Collective."""
-        self._is_last, self._folder = (
-            is_last,
-            self._draft.whole if is_last else self._draft.folder / f"pass-{number}",
-        )
+        self._is_last = is_last
+        self._folder = self._draft.whole if is_last else self._draft.folder / f"pass-{number}"
         if self._group.rank == 0:
             shutil.rmtree(self._draft.folder / f"pass-{number - 2}", ignore_errors=True)
         self._group.on_first(lambda: self._folder.mkdir(exist_ok=True))
         nfs.refresh(self._folder)
 
     def __call__(self, task: Task, batches: Iterable[Batch]) -> None:
-        (self._settings.write if self._is_last else write_any_arrow)(
-            part := self._folder / part_name(task.number), batches
-        )
+        write = self._settings.write if self._is_last else write_any_arrow
+        write(part := self._folder / part_name(task.number), batches)
         if self._is_last and self._draft.is_durable and part.exists():
             sync(part)
 
     def as_input(self, basis: str) -> tuple[InputSplits, str]:
         """The parts, for the next job. Collective."""
         self._group.barrier()
-        settings = self._settings
-        return plan(
-            self._group, Binary(trusted=True), [self._folder], settings.encoding, settings.split_size
-        ), basis
+        encoding, split_size = self._settings.encoding, self._settings.split_size
+        return plan(self._group, Binary(trusted=True), [self._folder], encoding, split_size), basis

@@ -67,7 +67,7 @@ class Budget:
         return self.is_negligible(size + self.held(*shares)) or size <= self.room(*shares)
 
     def is_negligible(self, size: float) -> bool:
-        """Whether so many bytes are taken to fit anywhere. Every rank gives the same answer."""
+        """Whether so many bytes are taken to fit anywhere. Ranks agree if all set a limit, or none."""
         return size < self.negligible
 
     def hold(self, size: int, share: Share, owner: object) -> None:

@@ -18,7 +18,7 @@ from mrmul.model.grid import Grid
 from mrmul.model.key_loads import band_of
 from mrmul.model.statistics import Distribution, RowCounts
 from mrmul.runtime.budget import Share
-from mrmul.runtime.cuts import equal_cuts, weighted_cuts
+from mrmul.runtime.cuts import equal_part, weighted_cuts
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.shuffle import Buffers, Message, shuffle
 from mrmul.spgemm.local.multiply import count_flops
@@ -161,8 +161,8 @@ class OperandCounts:
         for counts in (flops, indptr):
             for part in np.array_split(counts, counts.size // _SUMMED_AT_ONCE + 1):
                 part[:] = self._group.sum(part)
-        first, stop = equal_cuts(a.shape[0], self._group.size)[self._group.rank :][:2].tolist()
-        return [_RowFlops(first, flops[first:stop], indptr[first : stop + 1])]
+        own = equal_part(a.shape[0], self._group.rank, self._group.size)
+        return [_RowFlops(own.start, flops[own.start : own.stop], indptr[own.start : own.stop + 1])]
 
     @cached_property
     def rows(self) -> RowCounts:
