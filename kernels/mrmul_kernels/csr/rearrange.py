@@ -4,18 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from mrmul_kernels.compiler.bits import popcount
 from mrmul_kernels.compiler.jit import inlined, kernel
 from mrmul_kernels.compiler.pointers import copy, raw
 from mrmul_kernels.csr.counting_sort import next_slot
 from mrmul_kernels.csr.matrix import Csr, find_column
-
-
-@kernel
-def mark_values(indices: np.ndarray, marks: np.ndarray) -> None:
-    """marks[j] = True for each j that occurs."""
-    for at in range(indices.size):
-        raw(marks)[raw(indices)[at]] = 1
 
 
 @kernel
@@ -34,21 +26,6 @@ def find_columns(matrix: Csr, column: int, positions: np.ndarray) -> None:
     rows = raw(matrix)
     for row in range(positions.size):
         raw(positions)[row] = find_column(rows.indices, rows.indptr[row], rows.indptr[row + 1], column)
-
-
-@kernel
-def find_places(numbers: np.ndarray, kept: np.ndarray, table: np.ndarray, places: np.ndarray) -> None:
-    """places[i] = where numbers[i] is in the sorted array `kept`, or -1.
-
-    `table` is zeros, one for each 32 numbers. Each gets the count of those kept before · 2³² + their mask.
-    """
-    words = raw(table)
-    for at in range(kept.size - 1, -1, -1):
-        number = raw(kept)[at]
-        words[number >> 5] = at << 32 | words[number >> 5] & 0xFFFFFFFF | 1 << (number & 31)
-    for at in range(numbers.size):
-        word, bit = words[raw(numbers)[at] >> 5], 1 << (raw(numbers)[at] & 31)
-        raw(places)[at] = (word >> 32) + popcount(word & (bit - 1)) if word & bit else -1
 
 
 @inlined

@@ -38,13 +38,10 @@ def count_row_flops(indptr: np.ndarray, indices: np.ndarray, b_indptr: np.ndarra
 
 
 @kernel
-def cut_chunks(row_flops: np.ndarray, columns: int, target: int, cuts: np.ndarray, bounds: np.ndarray) -> int:
-    """Cut rows into chunks of about `target` flops, and return how many there are.
-
-    Chunk c is rows cuts[c]..cuts[c + 1], and its nnz bound is bounds[c + 1] - bounds[c].
-    """
+def _cut_chunks(row_flops: np.ndarray, columns: int, target: int, before: np.ndarray) -> int:
+    """Fill in what `cut_chunks` returns, and return the number of chunks."""
     rows, chunks, row = row_flops.size, 0, 0
-    cuts[0] = bounds[0] = 0
+    before[0, 0] = before[1, 0] = before[2, 0] = 0
     stride = 1
     while row < rows:
         cost = entries = 0
@@ -62,13 +59,16 @@ def cut_chunks(row_flops: np.ndarray, columns: int, target: int, cuts: np.ndarra
         # Where rows are short, take them many at a time.
         stride = max(1, (row - first) // 8)
         chunks += 1
-        cuts[chunks], bounds[chunks] = row, bounds[chunks - 1] + entries
+        before[0, chunks], before[1, chunks] = row, before[1, chunks - 1] + entries
+        before[2, chunks] = before[2, chunks - 1] + cost - _ROW_OVERHEAD * (row - first)
     return chunks
 
 
-def most_chunks(rows: int, flops: int, target: int) -> int:
-    """An upper bound on what `cut_chunks` returns."""
-    return min(rows, (flops + _ROW_OVERHEAD * rows) // target + 1)
+def cut_chunks(row_flops: np.ndarray, flops: int, columns: int, target: int) -> np.ndarray:
+    """The running rows, nnz bounds and flops at the edges of chunks of about `target` flops, out of `flops`."""
+    rows = row_flops.size
+    before = np.empty((3, min(rows, (flops + _ROW_OVERHEAD * rows) // target + 1) + 1), np.int64)
+    return before[:, : _cut_chunks(row_flops, columns, target, before) + 1]
 
 
 @kernel

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from mrmul.api.operands import group_of, unwrapped
 from mrmul.api.options import with_options
 from mrmul.matrix.validate import as_matrix
-from mrmul.model.cost import PEER_SECONDS, CostEstimate
+from mrmul.model.cost import PEER_SECONDS, WIRE_BYTE_SECONDS, CostEstimate, planning_bytes
 from mrmul.model.planner import THOROUGH_SAMPLE, Planner
 from mrmul.model.request import positive_count
 from mrmul.runtime.comm import Group
@@ -35,6 +35,7 @@ class Option:
     mapping: str
     passes: list[PassMeasures]
     assembly_bytes: int
+    planning_bytes: int
     memory_bytes: int
     """What the fullest rank needs to hold its blocks and its rows of the result."""
     balance: float
@@ -45,8 +46,8 @@ class Option:
 
     @property
     def wire_bytes(self) -> int:
-        """All the bytes between ranks, the assembly's included."""
-        return sum(figures.wire_bytes for figures in self.passes) + self.assembly_bytes
+        """All the bytes between ranks, those of planning and assembly included."""
+        return sum(figures.wire_bytes for figures in self.passes) + self.assembly_bytes + self.planning_bytes
 
     def _name(self) -> str:
         return f"{self.algorithm} {'x'.join(map(str, self.grid))}"
@@ -91,6 +92,7 @@ class Plan(Option):
                 *second,
                 f"{self.multiply_adds:,} multiply-adds; the result has ~{self.result_entries:,} entries, "
                 f"~{format_size(self.result_bytes)}",
+                *[f"planning is ~{format_size(self.planning_bytes)} of the wire's bytes"] * (self.ranks > 1),
                 *self.notes,
                 "~ marks an estimate; other figures are exact",
             ]
@@ -123,9 +125,10 @@ def make_plan(a: object, b: object, options: PlanOptions, group: Group) -> Plan:
         figures = (
             cost.passes,
             cost.assembly_bytes,
+            (planning := planning_bytes(stats, cost, planner.sampled_entries)),
             2 * cost.partition_bytes + size // count,
             cost.balance,
-            cost.seconds + PEER_SECONDS * (count - 1),
+            cost.seconds + PEER_SECONDS * (count - 1) + planning / count * WIRE_BYTE_SECONDS,
         )
         return Option(how.algorithm, list(how.grid.bands), how.mapping, *figures, list(cost.exact))
 

@@ -13,7 +13,7 @@ from mrmul.runtime.cuts import weighted_cuts
 from mrmul_kernels.csr import rearrange
 from mrmul_kernels.csr.counting_sort import bucket_cursors, lengths_to_starts
 from mrmul_kernels.csr.matrix import Csr, all_nonzero
-from mrmul_kernels.memory import empty, zeros
+from mrmul_kernels.memory import Growable, empty, zeros
 from mrmul_kernels.threads import on_threads
 
 T = TypeVar("T")
@@ -124,42 +124,58 @@ def stack(blocks: Sequence[Csr]) -> Csr:
     return stack_in_turn(blocks, sum(block.rows for block in blocks), sum(block.nnz for block in blocks))
 
 
-def stack_in_turn(blocks: Iterable[Csr], rows: int, nnz_bound: int, like: Csr | None = None) -> Csr:
-    """Like `stack`, but it holds one block at a time. The types are those of `like`, or of the first block."""
-    indptr, row, at = zeros(rows + 1, index_type(nnz_bound)), 0, 0
-    result = None if like is None else allocate_like(indptr, nnz_bound, like)
+def stack_in_turn(blocks: Iterable[Csr], rows: int, nnz: int, like: Csr | None = None) -> Csr:
+    """Like `stack`, but it holds one block at a time, and `nnz` need only be a guess.
+
+    The types are those of `like`, or of the first block.
+    """
+    indptr, row, at = empty(rows + 1, index_type(nnz)), 0, 0
+    indptr[0], arrays = 0, None
     for block in blocks:
-        result = result or allocate_like(indptr, nnz_bound, block)
+        like = like or block._replace(indices=block.indices[:0].copy(), values=block.values[:0].copy())
+        arrays = arrays or (Growable(like.indices.dtype), Growable(like.values.dtype))
         start, stop = block.indptr.item(0), block.indptr.item(-1)
+        end = at + stop - start
+        indptr = indptr.astype(np.int64, copy=False) if end >= 2**31 else indptr
         np.add(block.indptr[1:], indptr.dtype.type(at - start), indptr[row + 1 :][: block.rows])
-        result.indices[at : at + block.nnz] = block.indices[start:stop]
-        result.values[at : at + block.nnz] = block.values[start:stop]
+        for whole, part in zip(arrays, (block.indices, block.values), strict=True):
+            if end > whole.array.size:
+                whole.resize(max(end, nnz, at + at // 4))
+            whole.array[at:end] = part[start:stop]
+        row, at = row + block.rows, end
+        del block, part
+    assert like is not None
+    if arrays is None:
+        return allocate_like(indptr, 0, like)
+    return Csr(indptr, arrays[0].finish(at), arrays[1].finish(at), like.columns)
+
+
+def stack_around(above: Csr, middle: Csr, below: Csr) -> Csr:
+    """`stack`, in the arrays of `middle` if they have room at both ends. No other block may use that room."""
+    start, stop = middle.indptr.item(0) - above.nnz, middle.indptr.item(-1) + below.nnz
+    if start < 0 or stop > middle.indices.size:
+        return stack([above, middle, below])
+    indptr, row, at = empty(above.rows + middle.rows + below.rows + 1, index_type(stop - start)), 0, 0
+    whole = Csr(indptr, middle.indices[start:stop], middle.values[start:stop], middle.columns)
+    for block in (above, middle, below):
+        np.add(block.indptr, indptr.dtype.type(at - block.indptr.item(0)), indptr[row : row + block.rows + 1])
+        if block is not middle:
+            _, whole.indices[at : at + block.nnz], whole.values[at : at + block.nnz], _ = block.trimmed()
         row, at = row + block.rows, at + block.nnz
-    assert result is not None
-    return result.trimmed()
+    return whole
 
 
-def renumbered(block: Csr, kept: np.ndarray) -> Csr:
-    """The entries whose column is in the sorted array `kept`, each numbered by its place there."""
-    block = block.trimmed()
-    places = empty(block.nnz, index_type(kept.size))
-    if block.columns <= min(64 * block.nnz, 2**31):
-        rearrange.find_places(block.indices, kept, zeros(block.columns // 32 + 1, np.int64), places)
-        found = places >= 0
-    else:
-        order = np.argsort(block.indices)  # searches in rising order stay in the cache
-        places[order] = kept.searchsorted(block.indices[order])
-        found = np.append(kept, -1)[places] == block.indices
-    block = block._replace(indices=places, columns=kept.size)
-    return block if found.all() else keep_entries(block, found)
+def padded(block: Csr, above: int, below: int) -> Csr:
+    """The block between so many empty rows. Its entries stay where they are."""
+    if not above + below:
+        return block
+    indptr = empty(above + block.rows + below + 1, block.indptr.dtype)
+    indptr[:above], indptr[above + block.rows :] = block.indptr[0], block.indptr[-1]
+    indptr[above : above + block.rows] = block.indptr[:-1]
+    return block._replace(indptr=indptr)
 
 
 def distinct(numbers: np.ndarray) -> np.ndarray:
     """`numpy.unique` by a vectorised sort, which is many times faster than NumPy's hashing."""
     ordered = np.sort(numbers)
     return ordered[np.append(True, ordered[1:] != ordered[:-1])] if ordered.size else ordered
-
-
-def is_mostly_unused(size: int, nnz: int) -> bool:
-    """Whether an array along a dimension of this size would dwarf the entries."""
-    return size > max(2**22, 4 * nnz) or size >= 2**31 - 2**10

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mrmul.matrix.coo import index_type
-from mrmul.matrix.csr import allocate_like, no_entries, stack, take_rows
+from mrmul.matrix.csr import allocate_like, no_entries, padded, stack, stored_columns, take_rows, transpose
+from mrmul.matrix.numbering import Numbering
 from mrmul.runtime.shuffle import Buffers
 from mrmul_kernels.csr import rearrange
 from mrmul_kernels.csr.counting_sort import lengths_to_starts
-from mrmul_kernels.csr.matrix import Csr
-from mrmul_kernels.memory import zeros
+from mrmul_kernels.csr.matrix import Csr, same_items
+from mrmul_kernels.memory import empty, zeros
 
 
 class RowBlock(NamedTuple):
@@ -26,22 +27,47 @@ class RowBlock(NamedTuple):
     csr: Csr
 
     @staticmethod
-    def of_rows(csr: Csr, first_row: int, rows: np.ndarray) -> RowBlock:
-        """The given rows of a matrix that starts at `first_row`."""
-        return RowBlock(0, (rows + first_row).astype(np.int32), take_rows(csr, rows))
+    def transposing(csr: Csr, first_row: int, all_rows: int) -> RowBlock:
+        """The transpose of the rows from `first_row` on of a matrix of `all_rows`, without most of its empty rows."""
+        rows = Numbering.covering(stored_columns(csr))
+        return RowBlock(rows.first, rows.listed, transpose(rows.applied(csr), first_row, all_rows))
 
     @staticmethod
     def unpack(buffers: Buffers, columns: int) -> RowBlock:
         """The inverse of `pack`."""
         heading, indptr, indices, values = buffers
-        csr = Csr(indptr, indices, values, columns)
+        csr = Csr(indptr, indices, repeated(values, indices.size), columns)
         return RowBlock(-1 - heading.item(0), None, csr) if heading.item(0) < 0 else RowBlock(0, heading, csr)
 
-    def pack(self) -> Buffers:
-        """The block, which has entries, as arrays. The first lists its rows, or is -1 - `first_row`."""
-        heading = np.array([-1 - self.first_row], np.int32) if self.listed is None else self.listed
+    def pack(self, shortens: bool = False) -> Buffers:
+        """The block, which has entries, as arrays. The first lists its rows, or is -1 - `first_row`.
+
+        If it `shortens`, values that are all equal are given once.
+        """
+        heading = np.array([-1 - self.first_row], index_type(self.first_row)) if self.listed is None else self.listed
         rows = self.csr.trimmed()
-        return heading, rows.indptr, rows.indices, rows.values
+        return heading, rows.indptr, rows.indices, shortened(rows.values) if shortens else rows.values
+
+    def only(self, rows: Numbering) -> RowBlock:
+        """The part that lies in some of the matrix's rows. The block must not list a row twice."""
+        rows = rows.between(*self.extent())
+        if rows.listed is None:
+            return self.between(rows.first, rows.stop)
+        if self.listed is None:
+            return RowBlock(0, rows.listed, take_rows(self.csr, rows.listed - self.first_row))
+        if np.array_equal(rows.listed, self.listed):
+            return self
+        places = self.listed.searchsorted(rows.listed)
+        places = places[self.listed[places] == rows.listed]
+        return RowBlock(0, self.listed[places], take_rows(self.csr, places))
+
+    def renumbered(self, rows: Numbering) -> RowBlock:
+        """`only` these rows, with their local numbers."""
+        part = self.only(rows)
+        first, stop = map(rows.before, part.extent())
+        if stop - first == part.csr.rows:
+            return RowBlock(first, None, part.csr)
+        return RowBlock(0, rows.local(part.row_numbers()), part.csr)
 
     def compacted(self) -> RowBlock:
         """With its rows listed, if that takes fewer bytes."""
@@ -54,17 +80,19 @@ class RowBlock(NamedTuple):
         csr = self.csr._replace(indptr=np.append(indptr[rows], indptr[-1]))
         return RowBlock(0, self.row_numbers()[rows], csr)
 
+    def row_set(self) -> Numbering:
+        """The matrix's rows that the block has, empty or not. It must not list one twice."""
+        return Numbering(*self.extent(), self.listed)
+
     def row_numbers(self) -> np.ndarray:
         """The matrix's number for each of the block's rows."""
-        if self.listed is not None:
-            return self.listed
-        return np.arange(self.first_row, self.first_row + self.csr.rows, dtype=np.int32)
+        return self.row_set().indices()
 
     def rows_before(self, rows: np.ndarray) -> np.ndarray:
         """How many of the block's rows lie above each of these."""
         if self.listed is None:
             return (rows - self.first_row).clip(0, self.csr.rows)
-        return self.listed.searchsorted(rows.astype(np.int32))
+        return self.listed.searchsorted(rows.clip(0, self.extent()[1]).astype(self.listed.dtype))
 
     def run(self, first: int, stop: int) -> RowBlock:
         """The block's own rows first..stop."""
@@ -73,13 +101,32 @@ class RowBlock(NamedTuple):
 
     def between(self, first: int, stop: int) -> RowBlock:
         """The part that lies in the matrix's rows first..stop."""
-        return self.run(*self.rows_before(np.array([first, stop])).tolist())
+        if self.listed is not None:
+            return self.run(*self.rows_before(np.array([first, stop])).tolist())
+        start = min(max(first - self.first_row, 0), self.csr.rows)
+        return self.run(start, min(max(stop - self.first_row, start), self.csr.rows))
 
     def extent(self) -> tuple[int, int]:
         """The matrix's first row in the block, and the one after its last."""
         if self.listed is None:
             return self.first_row, self.first_row + self.csr.rows
-        return self.listed.item(0), self.listed.item(-1) + 1
+        return (self.listed.item(0), self.listed.item(-1) + 1) if self.listed.size else (0, 0)
+
+
+def shortened(values: np.ndarray) -> np.ndarray:
+    """The first value alone if all have its bits, as in a graph without weights, and otherwise all."""
+    if values.size < 2 or values[:1].tobytes() != values[-1:].tobytes():
+        return values
+    bits = values.view(np.uint8)
+    return values[:1] if same_items(bits[values.itemsize :], bits[: -values.itemsize]) else values
+
+
+def repeated(values: np.ndarray, count: int) -> np.ndarray:
+    """The inverse of `shortened`, for so many values."""
+    if values.size == count:
+        return values
+    (whole := empty(count, values.dtype))[:] = values
+    return whole
 
 
 def bands_meeting(cuts: np.ndarray, first: int, stop: int) -> Iterator[tuple[int, int, int]]:
@@ -96,12 +143,10 @@ def join(blocks: Sequence[RowBlock], first: int, stop: int, columns: int, dtype:
     extents = [block.extent() for block in blocks]
     if any(above[1] > below[0] for above, below in pairwise(extents)):
         return _interleaved(blocks, first, stop)
-    parts = list(in_runs(blocks, first, stop, columns, dtype))
-    filled = [csr for csr in parts if csr.nnz]
-    if len(filled) == 1 and len(parts) > 1:  # only the pointers change, so the entries stay where they are
-        (start, end), (csr,) = extents[0], filled
-        return csr._replace(indptr=np.pad(csr.indptr, (start - first, stop - end), "edge"))
-    return stack(parts)
+    if len(blocks) == 1:  # only the pointers change, so the entries stay where they are
+        ((start, end),) = extents
+        return padded(_spread(blocks[0], start, end), start - first, stop - end)
+    return stack(list(in_runs(blocks, first, stop, columns, dtype)))
 
 
 def in_runs(

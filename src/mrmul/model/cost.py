@@ -8,7 +8,7 @@ import numpy as np
 
 from mrmul.model.grid import Layout
 from mrmul.model.key_loads import KeyLoads, band_of, key_loads
-from mrmul.model.statistics import Distribution, Sample, Statistics
+from mrmul.model.statistics import EDGES_A_BAND, LEAST_EDGES, Distribution, Sample, Statistics
 from mrmul.runtime.budget import Share
 from mrmul.runtime.ledger import PassMeasures
 
@@ -20,8 +20,10 @@ _RESULT_ENTRY_SECONDS = 1.2e-9
 _COPIED_BYTE_SECONDS = 0.1e-9
 _SPILLED_BYTE_SECONDS = 1e-9
 _SUMMED_VALUE_SECONDS = 2e-9
-_INNER_INDEX_SECONDS = 2e-9  # for each partition
 _PARTITION_SECONDS = 3e-4
+# Counted on 4 to 32 ranks: the votes, counts and offers between any two, and the headers between two that send rows.
+_BYTES_A_PAIR, _BYTES_A_PEER = 230, 400
+_EDGE_BYTES = 20
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class CostEstimate:
     assembly_bytes: int
     partition_bytes: int
     """The bytes of the operands and the mask that the fullest partition receives."""
+    remote_b: int
+    """The entries of B that travel."""
     balance: float
     """The busiest rank's flops over the mean."""
     seconds: float
@@ -72,7 +76,10 @@ def estimate_cost(
     received = by_rank(loads.from_a + loads.from_b) * size
     local_a = _local_entries(stats.a, loads.from_a, loads.local_a, layout, owners, axis=0)
     local_b = _local_entries(stats.b, loads.from_b, loads.local_b, layout, owners, axis=1)
-    wire = (received - by_rank(local_a + local_b) * size).clip(0) * (ranks > 1)
+    remote_a, remote_b = (
+        by_rank(sent).clip(0) * (ranks > 1) for sent in (loads.from_a - local_a, loads.from_b - local_b)
+    )
+    wire = remote_a * stats.bytes_on_the_wire[0] + remote_b * stats.bytes_on_the_wire[1]
     first, exact = _first_pass(stats, sample, layout, loads, int(wire.sum()), exact_q)
 
     # Each inner band may give a partial result for each entry of C, and a second pass sums them.
@@ -86,7 +93,7 @@ def estimate_cost(
     byte = _COPIED_BYTE_SECONDS + _SPILLED_BYTE_SECONDS * (received.max() > memory * mailbox)
     multiplying = flops * FLOP_SECONDS + made * _RESULT_ENTRY_SECONDS
     seconds = (share * multiplying + received * byte + wire * WIRE_BYTE_SECONDS).max()
-    seconds += -(-partitions.keys // ranks) * (_PARTITION_SECONDS + stats.extent[2] * _INNER_INDEX_SECONDS)
+    seconds += -(-partitions.keys // ranks) * _PARTITION_SECONDS
     if layout.needs_assembly:
         byte = 3 * _COPIED_BYTE_SECONDS + _SPILLED_BYTE_SECONDS * 2 * (made * size > memory * ranks / 3)
         summing = made * (size * byte + _SUMMED_VALUE_SECONDS * (layout.passes == 2))
@@ -97,10 +104,25 @@ def estimate_cost(
         assembly_bytes=moved if layout.passes == 1 else 0,
         partition_bytes=int((loads.from_a + loads.from_b).max() * size)
         + stats.mask_bytes // (rows * columns),
+        remote_b=int(remote_b.sum()),
         balance=float(share.max() * ranks) or 1.0,
         seconds=float(seconds),
         exact=exact,
     )
+
+
+def planning_bytes(stats: Statistics, cost: CostEstimate, sampled_entries: int) -> int:
+    """All the traffic of a run beside its shuffle and assembly, if the planner samples so many entries."""
+    layout, inner = cost.layout, stats.extent[2]
+    ranks, rows = layout.ranks, cost.remote_b * inner / max(stats.b.nnz, 1)
+    pairs = ranks * (ranks - 1)
+    # A request is a list or a bitmap, and each row's length comes back as a byte.
+    requests = min(4 * rows, (ranks - 1) * inner / 8)
+    size = pairs * _BYTES_A_PAIR + min(pairs, rows, 2 * ranks + requests / 512) * _BYTES_A_PEER + requests + rows
+    if not layout.keeps_rows:  # the ranks offer cuts, and then ask again
+        edges = min(stats.extent[0], max(LEAST_EDGES, EDGES_A_BAND * ranks))
+        size += (ranks - 1) * edges * _EDGE_BYTES + requests * (layout.mapping == "aware")
+    return int(size + (ranks - 1) * sampled_entries * max(stats.bytes_on_the_wire))
 
 
 def _local_entries(

@@ -60,10 +60,17 @@ class Layout:
     partitions: Grid
     """A coarser grid, whose cuts are among `grid`'s. Partitions are numbered by z, then x, then y."""
     ranks: int
+    chosen_owners: np.ndarray | None = None
+    keeps_rows: bool = False
+    """Whether each partition is made of whole stored bands of A, and is on the rank that holds them."""
+    inner_steps: np.ndarray | None = None
+    """For partitions beyond memory: cuts of the inner index, through whose bands a reducer carries its sums."""
 
     @cached_property
     def owners(self) -> np.ndarray:
         """The rank of each partition. Consecutive ones share a rank, so that few rows of A move."""
+        if self.chosen_owners is not None:
+            return self.chosen_owners
         return np.arange(self.partitions.keys) * self.ranks // self.partitions.keys
 
     @property
@@ -82,10 +89,12 @@ class Layout:
 
     def partition(self, number: int) -> Grid:
         """The part of the grid in one partition."""
-        rows, columns, inner = self.partitions.bands
-        z, x, y = np.unravel_index(number, (inner, rows, columns))
-        parts = []
-        for cuts, edges, at in zip(self.grid, self.partitions, (x, y, z), strict=True):
+        rows, columns, _ = self.partitions.bands
+        parts, place = [], (number // columns % rows, number % columns, number // columns // rows)
+        for cuts, edges, at in zip(self.grid, self.partitions, place, strict=True):
+            if cuts.size == edges.size:
+                parts.append(edges[at : at + 2])
+                continue
             first, last = cuts.searchsorted(edges[at : at + 2])
             parts.append(cuts[first : max(last, first + 1) + 1])
         return Grid(*parts)
@@ -149,3 +158,14 @@ def factorisations(count: int, most: Triple) -> list[Triple]:
         if found:
             return found
     raise AssertionError("one key always fits")
+
+
+def thinned(choices: list[Triple], most: int) -> list[Triple]:
+    """About `most` of some grids: of those with nearly the same shape, the one with the most row bands."""
+    ratio = 1.1
+    while len(choices) > most:
+        by_shape = {
+            (math.ceil(math.log(y, ratio)), math.ceil(math.log(z, ratio))): (x, y, z) for x, y, z in sorted(choices)
+        }
+        choices, ratio = [bands for bands in choices if bands in by_shape.values()], ratio**1.5
+    return choices

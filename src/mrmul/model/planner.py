@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache, cached_property
 
 import numpy as np
 
 from mrmul.model.balance import is_even, rows_by_time
 from mrmul.model.cost import FLOP_SECONDS, WIRE_BYTE_SECONDS, CostEstimate, estimate_cost
-from mrmul.model.grid import Grid, Layout, Triple, factorisations, most_bands, named_bands
+from mrmul.model.grid import Grid, Layout, Triple, factorisations, most_bands, named_bands, thinned
+from mrmul.model.key_loads import band_of
 from mrmul.model.limits import coarsest_grids, within_limits
 from mrmul.model.request import Request
 from mrmul.model.statistics import LEAST_PARTITION_SHARE, Sample, Statistics
@@ -20,8 +22,10 @@ THOROUGH_SAMPLE = 2**23  # the entries sampled where figures are shown, or held 
 _MOST_PARTITIONS_PER_RANK = 2**12
 _ROW_BYTES = 24  # what a reducer holds for each row, beside its entries
 _CLEAR_WIN = 0.9  # a layout that needs assembly must take at most this share of the time of one that does not
-_RANKS_ALWAYS_SEARCHED = 32  # from here on, grids are always compared
-_SEARCH_SECONDS = 3e-3  # about what it costs to compare them
+# About what it costs to compare grids: at least, and for each rank.
+_SEARCH_SECONDS, _SEARCH_SECONDS_A_RANK = 3e-3, 3e-4
+_KEYS_COMPARED, _LEAST_COMPARED = 2**20, 4  # estimating a grid takes time in proportion to its keys
+_COPIES_OF_CARRIED_SUMS = 4
 
 
 class Planner:
@@ -36,9 +40,17 @@ class Planner:
         """The layouts that were compared, best first."""
         self.forgone: CostEstimate | None = None
         """A better layout of two passes, which would have rounded differently."""
+        self.sampled_entries = 0
+        """The size of the sample that the choice needed."""
 
     def choose(self) -> Layout:
         """The layout that the request names, or else the best one that it allows."""
+        layout = self._choose()
+        if self.considered:
+            self.sampled_entries = self._sample.a_inner.size + self._sample.b.nnz
+        return layout
+
+    def _choose(self) -> Layout:
         request = self.request
         named = named_bands(request.algorithm, request.grid, self.stats.extent)
         if named is not None:
@@ -61,7 +73,7 @@ class Planner:
 
     def alternatives(self) -> list[Layout]:
         """The automatic layouts with one reducer a rank."""
-        return [self._layout(self._balanced(bands)) for bands in factorisations(self.ranks, self._most)]
+        return [self._layout(self._balanced(bands)) for bands in _choices(self.ranks, self._most)]
 
     def _layout(self, grid: Grid, algorithm: str | None = None, partitions: Grid | None = None) -> Layout:
         """A grid's layout, by default with a partition for each key."""
@@ -83,7 +95,7 @@ class Planner:
         """A grid whose bands have about equal flops, or else equal entries."""
         counts, (_, p, n), (g1, g2, g3) = self.stats.rows, self.stats.extent, bands
         return Grid(
-            rows_by_time(counts, p, g1) if by_flops else balanced_cuts(counts.edges, counts.entries, g1),
+            rows_by_time(counts, g1) if by_flops else balanced_cuts(counts.edges, counts.entries, g1),
             self._sample.column_cuts(p, g2, by_flops) if g2 > 1 else np.array([0, p]),
             self._sample.inner_cuts(n, g3, by_flops) if g3 > 1 else np.array([0, n]),
         )
@@ -94,8 +106,12 @@ class Planner:
         if self._anything_fits or stats.fits(cost.partition_bytes / LEAST_PARTITION_SHARE):
             return True
         # A reducer of whole rows needs little beside its input, which may then take a larger share.
-        size = cost.partition_bytes + _ROW_BYTES * int(np.diff(layout.partitions.rows).max())
+        size = cost.partition_bytes + self._beside_entries(int(np.diff(layout.partitions.rows).max()), cost.partition_bytes // stats.entry_bytes)
         return (grid or layout.grid).bands[1:] == (1, 1) and stats.fits(size / stats.partition_share)
+
+    def _beside_entries(self, rows: int, entries_of_a: int) -> int:
+        """What a reducer holds for each row, and to number the inner index."""
+        return _ROW_BYTES * rows + 12 * min(self.stats.extent[2], entries_of_a)
 
     @property
     def _anything_fits(self) -> bool:
@@ -147,7 +163,7 @@ class Planner:
         algorithm = self.request.algorithm
         most = (*self._most[:2], 1) if algorithm == "banded" else self._most
         for count in self._partition_counts():
-            choices = factorisations(max(count, 1 + (algorithm == "blocked")), most)
+            choices = _choices(max(count, 1 + (algorithm == "blocked")), most)
             if algorithm == "blocked":
                 choices = [bands for bands in choices if bands[2] > 1] or choices
             layouts = [self._layout(Grid.equal(self.stats.extent, bands), algorithm) for bands in choices]
@@ -163,15 +179,20 @@ class Planner:
     def _fastest(self) -> Layout:
         """The grid of balanced bands that has the least predicted time."""
         rows = self._row_bands()
-        if self._anything_fits and not self._may_repay_a_search(rows):
+        fitting = rows if self._anything_fits else self._by_stored_bands(rows)
+        if fitting is not None and fitting.partitions.keys > self.ranks:
+            self.reason = "A's stored bands stream through it within the budget"
+            return fitting
+        if fitting is not None and not self._may_repay_a_search(fitting):
             self.reason = "no other grid could save enough to repay a search"
-            return rows
+            return fitting
         estimates: list[CostEstimate] = []
         for count in self._partition_counts():
-            choices = factorisations(count, self._most)
+            choices = _choices(count, self._most)
             if count > self.ranks:  # two passes only as a last resort, and then by the inner index alone
-                choices = [bands for bands in choices if bands[2] == 1 or bands[2] == count]
-            fresh = [self.predict(self._layout(self._balanced(bands)), nnz_c=0) for bands in choices]
+                choices = [*_choices(count, (*self._most[:2], 1)), (1, 1, min(count, self._most[2]))]
+            layouts = [rows if bands == rows.grid.bands else self._layout(self._balanced(bands)) for bands in choices]
+            fresh = [self.predict(layout, nnz_c=0) for layout in layouts]
             estimates += [cost for cost in fresh if self._fits(cost)]
             one_pass = [cost for cost in estimates if cost.layout.passes == 1]
             # Row bands need no assembly, so they are worth a few more partitions.
@@ -185,29 +206,74 @@ class Planner:
         if not best.layout.needs_assembly:  # the result's size could only make the others worse
             self.considered = sorted(estimates, key=_handicapped_seconds)
             return best.layout
+        if not one_pass and self.request.reproducible and not self.stats.is_exact():
+            return self._carrying_sums(estimates)
         return self._allowed([self.predict(cost.layout) for cost in estimates], _handicapped_seconds)
+
+    def _carrying_sums(self, fitting: list[CostEstimate]) -> Layout:
+        """Row bands whose reducers take the inner bands of a layout that fits in turn, and so keep the sums' order."""
+        stats, counts = self.stats, self.stats.rows
+        steps = min((cost.layout.grid for cost in fitting), key=lambda grid: (grid.keys // grid.bands[2], grid.keys))
+        size = int(counts.nnz_bound[-1]) * stats.entry_bytes * _COPIES_OF_CARRIED_SUMS + stats.mask_bytes
+        bands = max(self.ranks, math.ceil(size / (stats.memory * LEAST_PARTITION_SHARE)))
+        grid = Grid.whole(stats.extent)._replace(rows=balanced_cuts(counts.edges, counts.nnz_bound, bands))
+        self.reason = "no grid of one pass fits, so each reducer carries its sums through the inner index"
+        return replace(self._layout(grid), inner_steps=steps.inner)
 
     def _row_bands(self) -> Layout:
         """The layout of one row band a rank. It keeps the ranks' own bands, if they are about even."""
-        grid = Grid.whole(self.stats.extent)
+        stats, a = self.stats, self.stats.a
+        grid = Grid.whole(stats.extent)
         if self.ranks > 1:
-            a, counts = self.stats.a, self.stats.rows
-            if a.splits_inner or not is_even(counts, self.stats.extent[1], a.starts):
+            if a.splits_inner or not is_even(stats.by_band.totals if stats.is_on_its_ranks else stats.rows, a.starts):
                 return self._layout(self._balanced((self.ranks, 1, 1)))
             grid = grid._replace(rows=a.starts)
-        return self._layout(grid)
+        return replace(self._layout(grid), keeps_rows=not a.splits_inner)
+
+    def _by_stored_bands(self, rows: Layout) -> Layout | None:
+        """The ranks' own rows, cut between stored bands into partitions that fit, if each band alone does."""
+        stats = self.stats
+        if not (rows.keeps_rows and stats.is_on_its_ranks):
+            return None
+        counts, room = stats.by_band, stats.memory * stats.partition_share
+        edges, entries = counts.totals.edges.tolist(), counts.totals.entries.tolist()
+        needed, rank_starts = [0, *counts.needed.cumsum().tolist()], set(rows.grid.rows.tolist())
+
+        def fits(first: int, stop: int) -> bool:
+            height, of_a = edges[stop] - edges[first], entries[stop] - entries[first]
+            size = (of_a + min(needed[stop] - needed[first], stats.b.nnz)) * stats.entry_bytes
+            return size + self._beside_entries(height, of_a) + stats.mask_bytes * height / edges[-1] <= room
+
+        firsts: list[int] = []
+        for band in range(counts.needed.size):
+            if not fits(band, band + 1):
+                return None
+            if edges[band] in rank_starts or not fits(firsts[-1], band + 1):
+                firsts.append(band)
+        cuts = counts.totals.edges[[*(firsts or [0]), -1]]
+        layout = self._layout(rows.grid._replace(rows=cuts))
+        return replace(layout, chosen_owners=band_of(rows.grid.rows, cuts[:-1]), keeps_rows=True)
 
     def _may_repay_a_search(self, rows: Layout) -> bool:
         """Whether another grid, at its best, beats row bands at their worst by more than a search costs."""
-        if not 1 < self.ranks < _RANKS_ALWAYS_SEARCHED:
-            return self.ranks > 1
-        stats, counts = self.stats, self.stats.rows
-        total, byte = int(counts.flops[-1]), stats.entry_bytes * WIRE_BYTE_SECONDS
+        if self.ranks == 1:
+            return False
+        stats, totals = self.stats, self.stats.by_band.totals
+        counts = totals if rows.keeps_rows and stats.is_on_its_ranks else stats.rows
+        total, byte = totals.flops.item(-1), stats.entry_bytes * WIRE_BYTE_SECONDS
         busiest = np.diff(counts.flops_before(rows.grid.rows)).max()
-        worst = busiest * FLOP_SECONDS + min(busiest, stats.b.nnz * (1 - 1 / self.ranks)) * byte
-        least_result = total * min(1, stats.extent[0] / max(stats.a.nnz, 1))
-        best = (total * FLOP_SECONDS + 2 * least_result * byte) / self.ranks
-        return bool(worst * _CLEAR_WIN - best > _SEARCH_SECONDS)
+        # Any other grid assembles the result. A threshold, or the clusters of a mesh, may make that smaller.
+        result = min(totals.likely_entries.item(-1) / 2, totals.nnz_bound.item(-1))
+        best = (total * FLOP_SECONDS + 2 * result * byte) / self.ranks
+        best += max(_SEARCH_SECONDS, _SEARCH_SECONDS_A_RANK * self.ranks)
+
+        def may_repay(remote_entries: float) -> bool:
+            return bool((busiest * FLOP_SECONDS + min(busiest, remote_entries) * byte) * _CLEAR_WIN > best)
+
+        if not may_repay(stats.b.nnz * (1 - 1 / self.ranks)):
+            return False
+        remote = stats.by_band.remote.sum() if stats.is_on_its_ranks else self.predict(rows, nnz_c=0).remote_b
+        return not stats.b.splits_inner or may_repay(remote * busiest / total)
 
     def _allowed(self, estimates: list[CostEstimate], cost_of: Callable[[CostEstimate], float]) -> Layout:
         """The cheapest layout that keeps the result reproducible, unless there is none."""
@@ -237,6 +303,11 @@ class Planner:
         coarsest = coarsest_grids(request, self._most, (self.stats.a.nnz, self.stats.b.nnz), estimate)
         best = self._allowed(within_limits(request, coarsest), lambda cost: cost.pairs)
         return self._grouped(best.algorithm, best.grid)
+
+
+def _choices(keys: int, most: Triple) -> list[Triple]:
+    """The grids of so many keys that are compared."""
+    return thinned(factorisations(keys, most), max(_LEAST_COMPARED, _KEYS_COMPARED // keys))
 
 
 def _handicapped_seconds(cost: CostEstimate) -> float:

@@ -14,6 +14,9 @@ from mrmul.runtime.budget import Share
 from mrmul.runtime.cuts import balanced_cuts
 from mrmul_kernels.csr.matrix import Csr
 
+EDGES_A_BAND, LEAST_EDGES = 32, 1024
+"""How many places the ranks offer for cuts of A's rows."""
+
 
 class Distribution(NamedTuple):
     """An operand's size, and how it is spread over the ranks."""
@@ -34,10 +37,26 @@ class RowCounts(NamedTuple):
     entries: np.ndarray
     nnz_bound: np.ndarray
     """An upper bound on nnz(C)."""
+    likely_entries: np.ndarray
+    """A rough estimate of nnz(C) before any filter."""
 
     def flops_before(self, rows: np.ndarray) -> np.ndarray:
         """The running flops at any rows, interpolated between the edges."""
         return np.interp(rows, self.edges, self.flops)
+
+
+class BandCounts(NamedTuple):
+    """Counts for each band in which A is stored. The arrays are of entries of B."""
+
+    totals: RowCounts
+    needed: np.ndarray
+    """An upper bound on those that the band meets."""
+    remote: np.ndarray
+    """Those that it meets on other ranks."""
+    reach: np.ndarray
+    """Those on its own rank, from the first row that it meets to the last."""
+    longest_row: int
+    """The most flops of any row."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +117,15 @@ class Statistics(Protocol):
 
     extent: Triple
     entry_bytes: int
+    is_on_its_ranks: bool
+    """False if the plan is for another number of ranks than hold the operands."""
+
+    @property
+    def by_band(self) -> BandCounts: ...
+
+    @property
+    def bytes_on_the_wire(self) -> list[float]:
+        """What an entry of A, and of B, takes in a message."""
 
     @property
     def rows(self) -> RowCounts: ...

@@ -55,7 +55,8 @@ class Agreement:
         self.next_look = 0.0
         self._is_raising = False
         self._alarms: list[Request] = []
-        self._votes = array("i", [0])
+        self._votes = array("q", [0, 0])
+        """The state of the ranks, and the flags that they raise."""
         Agreement.live.append(self)
 
     @staticmethod
@@ -71,12 +72,12 @@ class Agreement:
             self.comm.Free()
 
     @contextmanager
-    def collective(self) -> Iterator[None]:
-        """Wrap MPI calls that every rank makes. If a rank has failed, its exception is raised instead."""
-        self._vote(_WORKING).Wait()
+    def collective(self, flags: int = 0) -> Iterator[int]:
+        """See `Group.collective`."""
+        self._vote(_WORKING, flags).Wait()
         if self._votes[0] != _WORKING:
             raise self._exchange(None)
-        yield
+        yield self._votes[1]
         self.is_broken = False
 
     @contextmanager
@@ -98,12 +99,12 @@ class Agreement:
         finally:
             _thread.agreement = outer
 
-    def _vote(self, state: int) -> Request:
+    def _vote(self, state: int, flags: int = 0) -> Request:
         from mpi4py import MPI
 
         if self.is_broken:
             raise OSError("an earlier call was cut short on this rank, so the ranks are out of step")
-        self._votes[0], self.is_broken, self._is_raising = state, True, False
+        self._votes[0], self._votes[1], self.is_broken, self._is_raising = state, flags, True, False
         return self.comm.Iallreduce(MPI.IN_PLACE, self._votes, MPI.BOR)
 
     def _fail(self, error: BaseException) -> BaseException:

@@ -6,6 +6,7 @@ Each public call runs inside `together`, its one failure boundary, so code below
 from __future__ import annotations
 
 import os
+import pickle
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _NOTHING_TO_AGREE = nullcontext()
+_VOTE_BYTES = 16
+_DIGEST_BITS = 2**31 - 1
+# Open MPI counts in 32 bits.
+_BYTES_AT_ONCE = 2**30
 
 
 class Group:
@@ -32,6 +37,8 @@ class Group:
         self.rank = 0 if comm is None else comm.rank
         self.size = 1 if comm is None else comm.size
         self.ranks_on_node = 1
+        self.control_bytes = 0
+        """What this rank has sent so far to keep the ranks in step: votes, counts and the headers of messages."""
         self._core_share: int | None = None
         self._agreement: Agreement | None = None
         if comm is not None:
@@ -74,9 +81,21 @@ class Group:
         """An exception in the block, on any rank, is raised on all. Blocks may nest, and hold collectives."""
         return _NOTHING_TO_AGREE if self._agreement is None else self._agreement.together()
 
-    def collective(self) -> AbstractContextManager[None]:
-        """Wrap MPI calls that every rank makes. If a rank has failed, its exception is raised instead."""
-        return _NOTHING_TO_AGREE if self._agreement is None else self._agreement.collective()
+    def collective(self, flags: int = 0) -> AbstractContextManager[int]:
+        """Wrap MPI calls that every rank makes. If a rank has failed, its exception is raised instead.
+
+        It gives the bits that are set in any rank's `flags`.
+        """
+        if self._agreement is None:
+            return nullcontext(flags)
+        self.control_bytes += _VOTE_BYTES * (self.size - 1).bit_length()
+        return self._agreement.collective(flags)
+
+    def is_same(self, digest: int) -> bool:
+        """Whether every rank has this digest, of which 31 bits count."""
+        bits = (digest & _DIGEST_BITS) << 31 | ~digest & _DIGEST_BITS
+        with self.collective(bits) as of_all:
+            return of_all == bits
 
     def barrier(self) -> None:
         """Wait for all ranks."""
@@ -87,15 +106,32 @@ class Group:
         """Every rank's small value, in rank order."""
         if self.comm is None:
             return [value]
+        pickled = pickle.dumps(value)
+        self.control_bytes += (len(pickled) + _VOTE_BYTES) * (self.size - 1)
         with self.collective():
-            return self.comm.allgather(value)
+            gathered = self.comm.allgather(pickled)
+        return list(map(pickle.loads, gathered))
 
-    def alltoall(self, values: list[T]) -> list[T]:
-        """Give `values[r]`, a small value, to rank r, and return what each rank gave this one."""
+    def alltoall(self, numbers: np.ndarray) -> np.ndarray:
+        """Give rank r the row `numbers[r]`, and return the row that each rank gave this one."""
         if self.comm is None:
-            return values
+            return numbers
+        self.control_bytes += numbers.nbytes // self.size * (self.size - 1)
         with self.collective():
-            return self.comm.alltoall(values)
+            self.comm.Alltoall(numbers, given := np.empty_like(numbers))
+        return given
+
+    def fill_in(self, whole: np.ndarray, starts: np.ndarray) -> None:
+        """Give every rank the rows starts[r]..starts[r + 1] of a contiguous array that rank r has written."""
+        if self.comm is None or not whole.size:
+            return
+        from mpi4py import MPI
+
+        flat, cuts = whole.reshape(-1).view(np.uint8), starts * (whole.nbytes // len(whole))
+        with self.collective():
+            for start in range(0, flat.size, _BYTES_AT_ONCE):
+                edges = (cuts - start).clip(0, _BYTES_AT_ONCE)
+                self.comm.Allgatherv(MPI.IN_PLACE, (flat[start:], (np.diff(edges).tolist(), edges[:-1].tolist())))
 
     def on_first(self, work: Callable[[], T]) -> T:
         """Do something on rank 0 alone, and give every rank its small result or its exception."""
@@ -109,9 +145,12 @@ class Group:
         """The element-wise sum of an array over the ranks."""
         if self.comm is None:
             return counts
-        counts, total = np.ascontiguousarray(counts), np.empty(counts.shape, counts.dtype)
+        own, total = np.ravel(counts), np.empty(counts.shape, counts.dtype)
+        step = _BYTES_AT_ONCE // own.itemsize
+        self.control_bytes += 2 * own.nbytes * (self.size - 1) // self.size
         with self.collective():
-            self.comm.Allreduce(counts, total)
+            for start in range(0, own.size, step):
+                self.comm.Allreduce(own[start : start + step], total.reshape(-1)[start : start + step])
         return total
 
 

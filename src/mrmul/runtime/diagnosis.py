@@ -173,7 +173,7 @@ def _check_bandwidth(workspace: Workspace, resources: list[_Resources]) -> Check
     if group.size == 1:
         return Check("Alltoallv", "not measured: run mrmul doctor under mpiexec or srun")
     each = min(_PROBE_BYTES, *(rank.memory // 4 for rank in resources)) // (group.size - 1)
-    outbox = [[Message((), (np.ones(each, np.uint8),))]] * group.size
+    outbox = dict.fromkeys(range(group.size), (Message((), (np.ones(each, np.uint8),)),))
     timings = []
     for _ in range(3):
         began = time.perf_counter()

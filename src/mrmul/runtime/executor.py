@@ -15,6 +15,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Generic, TypeVar
 
+from mrmul.runtime.alltoallv import Meanwhile
 from mrmul.runtime.budget import Share
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.progress import Progress
@@ -54,6 +55,8 @@ class Pass(Generic[Input, Output]):
     """Turns a partition's input back into messages, by map task, for a backup task on another rank."""
     mailbox: Sequence[Share] = (Share.MESSAGES, Share.OPERANDS)
     """The shares in which messages may wait, before they wait on disk."""
+    head_start: Meanwhile | None = None
+    """Reducers' work that needs no message. It may be called whenever the shuffle keeps this rank waiting."""
 
 
 def execute(plan: Pass[Input, Output], sink: Sink[Output], phase: Phase, meter: Meter) -> None:
@@ -135,21 +138,18 @@ def _map_and_shuffle(
     """The messages of this rank's partitions that have tasks left. It maps and sends in turns, within the budget."""
     group, budget, store = workspace.group, workspace.budget, workspace.store(*plan.mailbox)
     inbox: dict[int, list[StoredMessage]] = defaultdict(list)
-    outbox: Mail = [[] for _ in range(group.size)]
+    outbox: Mail = defaultdict(list)
 
     def fill(emitted: Iterator[Message]) -> bool:
         """Map until the outbox is full, and say whether there may be more."""
-        held = sum(buffer_bytes(message.buffers) for messages in outbox for message in messages)
+        held = sum(buffer_bytes(message.buffers) for messages in outbox.values() for message in messages)
         while budget.fits(held, Share.SENDING):
             if (message := next(emitted, None)) is None:
                 return False
-            (partition, task), size = message.label, buffer_bytes(message.buffers)
+            partition, size = message.label[0], buffer_bytes(message.buffers)
             if not tasks[partition]:
                 continue
             owner = plan.owners[partition]
-            if owner == group.rank and task in plan.mapper.views:
-                inbox[partition].append(StoredMessage(task, size, partial(tuple, message.buffers)))
-                continue
             outbox[owner].append(message)
             held += size
             if owner != group.rank:
@@ -171,8 +171,8 @@ def _map_and_shuffle(
             with meter.phase("map"):
                 has_more = fill(emitted)
             with meter.phase("shuffle"):
-                arrived, goes_on = shuffle_some(group, outbox, room, has_more, budget.negligible)
-                deliver([message for messages in arrived for message in messages])
+                arrived, goes_on = shuffle_some(group, outbox, room, has_more, None if has_more else plan.head_start)
+                deliver([message for messages in arrived.values() for message in messages])
                 del arrived
     return inbox
 

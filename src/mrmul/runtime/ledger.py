@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from mrmul_kernels.clock import seconds_compiling
 
 FORMAT = 1
 PHASES = ("map", "shuffle", "reduce")
+# Every rank holds the ledger, so it must not have an item for each pair of ranks.
+_MOST_RECEIVERS = 64
 
 
 @dataclass
@@ -24,7 +26,7 @@ class RankRecord:
 
     work: int
     sent: list[list[int]]
-    """[rank, bytes] for each rank that it sent to."""
+    """[rank, bytes] for each rank that it sent to, or for the 64 that it sent most."""
     timeline: list[list[Any]]
     """[phase, start, end], in seconds from the start of the run."""
 
@@ -95,23 +97,26 @@ class Ledger:
     passes: list[PassRecord] = field(default_factory=list)
     assembly_bytes: int = 0
     planning_bytes: int = 0
-    """The counts and samples that the planner exchanged."""
+    """All other traffic: the counts, samples and requests of planning, and what keeps the ranks in step."""
     bounds: Bounds = field(default_factory=Bounds)
     cost: Cost = field(default_factory=Cost)
     tasks: TaskCounts = field(default_factory=TaskCounts)
     compile_seconds: float = 0.0
     """The longest that a rank spent compiling kernels or loading them. No other time includes it."""
 
-    def record(self, workspace: Workspace, passes: Sequence[Meter], assembly: Meter | None = None) -> None:
+    def record(
+        self, workspace: Workspace, passes: Sequence[Meter], assembly: Meter | None = None, planning_bytes: int = 0
+    ) -> None:
         """Start afresh from this rank's meters: one a pass, and one for the traffic outside. Collective."""
         group, compiling = workspace.group, seconds_compiling() - workspace.compiled_before
-        *by_pass, outside, compiled = zip(
-            *group.allgather((*passes, assembly or Meter(), compiling)), strict=True
-        )
+        planning_bytes += group.control_bytes - workspace.control_bytes_before
+        traffic = [*(meter.sent.total() for meter in passes), assembly.sent.total() if assembly else 0, planning_bytes]
+        own = [replace(meter, sent=Counter(dict(meter.sent.most_common(_MOST_RECEIVERS)))) for meter in passes]
+        *by_pass, by_rank, compiled = zip(*group.allgather((*own, traffic, compiling)), strict=True)
         began = min((span[1] for meters in by_pass for m in meters for span in m.timeline), default=0.0)
         vars(self).update(vars(Ledger(group.size, compile_seconds=max(compiled))))
-        self.passes = [_merge(meters, began) for meters in by_pass]
-        self.assembly_bytes = sum(meter.sent.total() for meter in outside)
+        *wire, self.assembly_bytes, self.planning_bytes = map(sum, zip(*by_rank, strict=True))
+        self.passes = [_merge(meters, size, began) for meters, size in zip(by_pass, wire, strict=True)]
         self.cost.communication = (
             self.passes[0].map_input
             + 2 * sum(record.map_output for record in self.passes)
@@ -148,10 +153,12 @@ class Ledger:
             raise ValueError(f"{path} is not a readable ledger: {error}") from None
 
 
-def _merge(meters: Sequence[Meter], began: float) -> PassRecord:
+def _merge(meters: Sequence[Meter], wire_bytes: int, began: float) -> PassRecord:
     read = sum(meter.map_input for meter in meters)
     emitted = sum(meter.map_output for meter in meters)
-    load: Counter[int] = sum((meter.load for meter in meters), Counter())
+    load: Counter[int] = Counter()
+    for meter in meters:
+        load.update(meter.load)
     return PassRecord(
         reducers=sum(meter.reducers for meter in meters),
         map_input=read,
@@ -160,7 +167,7 @@ def _merge(meters: Sequence[Meter], began: float) -> PassRecord:
         q=max(meter.q for meter in meters),
         w=max(meter.w for meter in meters),
         w_merge=max(meter.w_merge for meter in meters),
-        wire_bytes=sum(meter.sent.total() for meter in meters),
+        wire_bytes=wire_bytes,
         seconds={phase: max(meter.seconds(phase) for meter in meters) for phase in PHASES},
         reduce_output=sum(meter.reduce_output for meter in meters),
         combiner_saved=sum(meter.combined for meter in meters),

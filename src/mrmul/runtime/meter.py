@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -81,9 +81,9 @@ class Meter:
             least = np.ceil((2 ** (step / _LOAD_BINS_PER_DOUBLING) - 1) / 2)
             self.load[int(least)] += int(keys_by_step[step])
 
-    def count_sent(self, outbox: Sequence[Sequence[Message]], own_rank: int) -> None:
+    def count_sent(self, outbox: Mapping[int, Sequence[Message]], own_rank: int) -> None:
         """Record the bytes of an outbox that are for other ranks."""
-        for rank, messages in enumerate(outbox):
+        for rank, messages in outbox.items():
             if messages and rank != own_rank:
                 self.sent[rank] += sum(buffer_bytes(message.buffers) for message in messages)
 
@@ -95,6 +95,10 @@ class Meter:
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.load.update(other.load)
         self.sums.update(other.sums)
+
+    def __reduce__(self) -> tuple[type[Meter], tuple[object, ...]]:
+        """Without the names of the fields, since every rank gets every rank's meter."""
+        return Meter, tuple(vars(self).values())
 
     def to_record(self) -> Record:
         """The counts that describe tasks, for a checkpoint. The others describe one run's ranks."""

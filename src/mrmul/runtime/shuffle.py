@@ -1,22 +1,23 @@
-"""The shuffle: typed buffers between ranks, by Alltoallv in bounded rounds."""
+"""The shuffle: typed buffers between ranks, by Alltoallv in bounded rounds.
+
+A rank works only for the peers that it has messages for or from. To any other it sends a few numbers.
+"""
 
 from __future__ import annotations
 
-import math
 import os
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
-from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+import pickle
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
+from mrmul.runtime.alltoallv import Meanwhile, Round, run_rounds
 from mrmul.runtime.comm import Group
 from mrmul.runtime.memory import parse_size
 from mrmul_kernels.memory import empty
-
-if TYPE_CHECKING:
-    from mpi4py.MPI import Datatype
 
 Buffers = tuple[np.ndarray, ...]
 """One-dimensional arrays that travel together. The runtime never looks into them."""
@@ -24,6 +25,10 @@ Buffers = tuple[np.ndarray, ...]
 # Counts and offsets are in units of this many bytes, which keeps every array aligned and lets 32-bit
 # offsets reach 128 GiB.
 _UNIT = 64
+_ROUND_BYTES_A_PEER, _MOST_ROUND_BYTES, _MOST_PARTS_OF_A_ROUND = 2**20, 2**26, 16
+_HAS_MORE, _LACKS_ROOM, _HAS_OTHER_WORK = 1, 2, 4
+_UNITS, _FIRST_UNITS, _ROUNDS = range(3)
+"""An offer: the size of the messages for one rank, that of the first, and the rounds that the sender needs."""
 
 
 class Message(NamedTuple):
@@ -33,127 +38,133 @@ class Message(NamedTuple):
     buffers: Buffers
 
 
-Mail = list[list[Message]]
-"""The messages for each rank, or from each."""
+Mail = dict[int, list[Message]]
+"""Messages by the rank that they are for, or from."""
 
 
-class _Offer(NamedTuple):
-    """What a receiver learns of a message before it travels."""
+class _Frame(NamedTuple):
+    """A message as it travels: a header with its label and the shapes of its arrays, and then those."""
 
-    label: tuple[int, ...]
-    shapes: list[tuple[str, int]]
-    """The type and length of each array."""
+    arrays: list[np.ndarray]
     units: int
 
 
 def buffer_bytes(buffers: Buffers) -> int:
     """The size of the arrays' contents."""
-    return sum(array.nbytes for array in buffers)
+    return sum([array.nbytes for array in buffers])
 
 
-def shuffle(group: Group, outbox: Sequence[Sequence[Message]]) -> Mail:
-    """Send the messages in `outbox[r]` to rank r, and return those from each rank. Collective."""
-    return shuffle_some(group, list(map(list, outbox)), lambda offered: offered, False, math.inf)[0]
+def shuffle(group: Group, outbox: Mapping[int, Sequence[Message]]) -> Mail:
+    """Send the messages in `outbox[r]` to rank r, and return those from each rank, in rank order. Collective."""
+    return shuffle_some(group, {rank: list(messages) for rank, messages in outbox.items()})[0]
 
 
 def shuffle_some(
-    group: Group, outbox: Mail, room: Callable[[int], int], has_more: bool, least_room: float = 0
+    group: Group,
+    outbox: Mail,
+    room: Callable[[int], float] | None = None,
+    has_more: bool = False,
+    meanwhile: Meanwhile | None = None,
 ) -> tuple[Mail, bool]:
     """Like `shuffle`, but each rank accepts only the bytes that it has `room` for, or else one message. Collective.
 
-    `room` is given the bytes on offer. It is not asked if all the traffic is within every rank's `least_room`.
-    What was not accepted stays in `outbox`. It also returns whether any rank has messages left, or `has_more`.
+    `room` is given the bytes on offer. What was not accepted stays in `outbox`. It also returns whether any rank has
+    messages left, or `has_more`. `meanwhile` is work to do if the messages are slow to travel.
     """
-    own, outbox[group.rank] = outbox[group.rank], []  # these are not copied
+    inbox = {group.rank: own} if (own := outbox.pop(group.rank, None)) else {}  # these are not copied
     if group.size == 1:
-        return [own], has_more
-    own_offers = [[_offer(message) for message in messages] for messages in outbox]
-    sending = _units_in(own_offers)
-    state = int(sending.sum()), int(sending.max()), np.count_nonzero(sending), has_more, least_room
-    offers, totals, longest, peers, unfinished, rooms = zip(
-        *group.alltoall([(made, *state) for made in own_offers]), strict=True
-    )
-    accepted, counts = list(offers), tuple(map(len, outbox))
-    if sum(totals) * _UNIT > min(rooms):
-        accepted = _accept(offers, room(int(_units_in(offers).sum()) * _UNIT) / _UNIT, group.rank)
-        grant = int(_units_in(accepted).max()), has_more or accepted != list(offers)
-        counts, longest, unfinished = zip(
-            *group.alltoall([(len(taken), *grant) for taken in accepted]), strict=True
-        )
-    receiving = _units_in(accepted)
+        return inbox, has_more
+    frames = {rank: list(map(_frame, messages)) for rank, messages in outbox.items() if messages}
+    offers = _offer(group, frames)
+    offered = int(offers[:, _UNITS].sum()) * _UNIT
+    limit = offered if room is None else room(offered)
+    own_flags = has_more * _HAS_MORE | (offered > limit) * _LACKS_ROOM | bool(meanwhile) * _HAS_OTHER_WORK
+    with group.collective(own_flags) as flags:
+        pass
+    if flags & _LACKS_ROOM:
+        grants = group.alltoall(_grant(offers, limit / _UNIT, group.rank))
+        for rank, own_frames in frames.items():
+            del own_frames[bisect_right(list(accumulate(frame.units for frame in own_frames)), grants[rank]) :]
+        offers = _offer(group, frames := {rank: granted for rank, granted in frames.items() if granted})
+    for rank, sent in frames.items():
+        padded = sum([frame.units for frame in sent]) * _UNIT
+        group.control_bytes += padded - sum([buffer_bytes(message.buffers) for message in outbox[rank][: len(sent)]])
+        del outbox[rank][: len(sent)]
 
-    streams = []
-    for messages, count in zip(outbox, counts, strict=True):
-        streams.append([array for message in messages[:count] for array in message.buffers])
-        del messages[:count]
-    arrived = empty(int(receiving.sum()) * _UNIT, np.uint8)
-    _run_rounds(group, streams, arrived, receiving, max(longest), max(*peers, 1))
-    arrays = _unpack(arrived, [shape for taken in accepted for offer in taken for shape in offer.shapes])
-    inbox = [
-        [Message(label, tuple(islice(arrays, len(shapes)))) for label, shapes, _ in taken]
-        for taken in accepted
-    ]
-    inbox[group.rank] = own
-    return inbox, any(unfinished)
+    senders = np.flatnonzero(offers[:, _UNITS])
+    receiving = dict(zip(senders.tolist(), offers[senders, _UNITS].tolist(), strict=True))
+    arrived, start = empty(sum(receiving.values()) * _UNIT, np.uint8), 0
+    if rounds := int(offers[:, _ROUNDS].max()):
+        steps = _rounds(frames, receiving, arrived, rounds)
+        run_rounds(group, steps, _UNIT, bool(flags & _HAS_OTHER_WORK), meanwhile)
+    for sender, units in receiving.items():
+        inbox[sender] = list(_unpack(arrived, start, start := start + units * _UNIT))
+    return dict(sorted(inbox.items())), bool(flags & (_HAS_MORE | _LACKS_ROOM))
 
 
-def _offer(message: Message) -> _Offer:
-    shapes = [(array.dtype.str, array.size) for array in message.buffers]
-    return _Offer(message.label, shapes, sum(_units(array.nbytes) for array in message.buffers))
+def _frame(message: Message) -> _Frame:
+    header = pickle.dumps((message.label, [(array.dtype.str, array.size) for array in message.buffers]))
+    arrays = [np.frombuffer(len(header).to_bytes(4) + header, np.uint8), *message.buffers]
+    return _Frame(arrays, sum([_units(array.nbytes) for array in arrays]))
 
 
-def _units_in(offers: Sequence[list[_Offer]]) -> np.ndarray:
-    return np.array([sum(offer.units for offer in of_rank) for of_rank in offers])
+def _round_units(peers: int) -> int:
+    """The most that a rank with so many peers sends in a round."""
+    chosen = os.environ.get("MRMUL_ROUND_BYTES")
+    return _units(parse_size(chosen) if chosen else min(_ROUND_BYTES_A_PEER * peers, _MOST_ROUND_BYTES))
 
 
-def _accept(offers: Sequence[list[_Offer]], room: float, rank: int) -> list[list[_Offer]]:
-    """The first messages of each sender, up to `room` units. Receivers start with different senders."""
-    accepted: list[list[_Offer]] = [[] for _ in offers]
-    taken = 0
-    for sender in (*range(rank, len(offers)), *range(rank)):
-        for offer in offers[sender]:
-            if taken and taken + offer.units > room:
-                break
-            accepted[sender].append(offer)
-            taken += offer.units
-    return accepted
+def _offer(group: Group, frames: dict[int, list[_Frame]]) -> np.ndarray:
+    """Tell each rank what this one has for it, and return each one's offer."""
+    offers, total = np.zeros((group.size, 3), np.int32), 0
+    for rank, own in frames.items():
+        offers[rank, _UNITS], offers[rank, _FIRST_UNITS] = (units := sum([one.units for one in own])), own[0].units
+        total += units
+    if total:
+        offers[:, _ROUNDS] = -(-total // _round_units(len(frames)))
+    return group.alltoall(offers)
 
 
-def _run_rounds(
-    group: Group,
-    streams: list[list[np.ndarray]],
-    inbox: np.ndarray,
-    receiving: np.ndarray,
-    longest: int,
-    peers: int,
-) -> None:
-    """Move the streams through a small staging area, which stays in the cache. No rank sends to over `peers`."""
-    assert group.comm is not None
-    round_bytes = parse_size(os.environ.get("MRMUL_ROUND_BYTES") or min(2**20 * peers, 2**26))
-    step = max(1, min(longest, round_bytes // _UNIT // peers))
-    staging = empty(step * _UNIT * peers, np.uint8)
-    has_bytes = np.array([any(array.size for array in stream) for stream in streams])
-    slots = (step * (has_bytes.cumsum() - 1) * has_bytes).tolist()
+def _grant(offers: np.ndarray, room: float, rank: int) -> np.ndarray:
+    """The units that each rank may send, up to `room` in all. Receivers start with different senders."""
+    grants, taken = np.zeros(len(offers), np.int32), 0
+    senders = np.flatnonzero(offers[:, _UNITS])
+    for sender in np.roll(senders, -int(senders.searchsorted(rank))).tolist():
+        units, first, _ = offers[sender].tolist()
+        if not taken or taken + first <= room:
+            grants[sender] = granted = max(first, min(units, int(room - taken)))
+            taken += granted
+    return grants
+
+
+def _rounds(
+    frames: dict[int, list[_Frame]], receiving: dict[int, int], arrived: np.ndarray, rounds: int
+) -> Iterator[Round]:
+    """Move an equal part of each stream in each round, through a small staging area that stays in the cache."""
+    least = _round_units(1) // _MOST_PARTS_OF_A_ROUND
+
+    def step(units: int) -> int:
+        return min(units, max(least, -(-units // rounds)))
+
+    steps = [step(sum([frame.units for frame in own])) for own in frames.values()]
+    staging, slots = empty(sum(steps) * _UNIT, np.uint8), list(accumulate(steps, initial=0))
     packers = [
-        _pack(stream, staging[slot * _UNIT : (slot + step) * _UNIT])
-        for stream, slot in zip(streams, slots, strict=True)
+        (rank, slot, _pack(own, staging[slot * _UNIT : end * _UNIT]))
+        for (rank, own), slot, end in zip(frames.items(), slots, slots[1:], strict=False)
     ]
-    starts = np.cumsum(receiving) - receiving
-    with group.collective():
-        for done in range(0, longest, step):
-            packed = [next(packer, 0) for packer in packers]
-            arrived = np.minimum(receiving, done)
-            expected = np.minimum(receiving - arrived, step)
-            group.comm.Alltoallv(
-                (staging, (packed, slots), _unit_type()),
-                (inbox, (expected.tolist(), (starts + arrived).tolist()), _unit_type()),
-            )
+    starts = list(accumulate(receiving.values(), initial=0))
+    for number in range(rounds):
+        sent, expected = {rank: (slot, next(packer, 0)) for rank, slot, packer in packers}, {}
+        for (rank, units), start in zip(receiving.items(), starts, strict=False):
+            done = min(units, number * step(units))
+            expected[rank] = start + done, min(units - done, step(units))
+        yield Round(staging, sent, arrived, expected)
 
 
-def _pack(arrays: list[np.ndarray], slot: np.ndarray) -> Iterator[int]:
-    """Copy the arrays through `slot`, yielding the units that it holds each time it must be sent."""
+def _pack(frames: list[_Frame], slot: np.ndarray) -> Iterator[int]:
+    """Copy the frames through `slot`, yielding the units that it holds each time it must be sent."""
     filled = 0
-    for array in arrays:
+    for array in (array for frame in frames for array in frame.arrays):
         rest = np.ascontiguousarray(array).view(np.uint8)
         while rest.size:
             piece, rest = rest[: slot.size - filled], rest[slot.size - filled :]
@@ -165,20 +176,17 @@ def _pack(arrays: list[np.ndarray], slot: np.ndarray) -> Iterator[int]:
     yield filled // _UNIT
 
 
-def _unpack(inbox: np.ndarray, shapes: list[tuple[str, int]]) -> Iterator[np.ndarray]:
-    offset = 0
-    for dtype, size in shapes:
-        array = np.frombuffer(inbox.data, dtype, size, offset)
-        offset += _units(array.nbytes) * _UNIT
-        yield array
+def _unpack(arrived: np.ndarray, offset: int, end: int) -> Iterator[Message]:
+    data = arrived.data
+    while offset < end:
+        length = 4 + int.from_bytes(data[offset : offset + 4])
+        (label, shapes), arrays = pickle.loads(data[offset + 4 : offset + length]), []
+        offset += _units(length) * _UNIT
+        for dtype, size in shapes:
+            arrays.append(array := np.frombuffer(data, dtype, size, offset))
+            offset += _units(array.nbytes) * _UNIT
+        yield Message(label, tuple(arrays))
 
 
 def _units(size: int) -> int:
     return -(-size // _UNIT)
-
-
-@cache
-def _unit_type() -> Datatype:
-    from mpi4py import MPI
-
-    return MPI.BYTE.Create_contiguous(_UNIT).Commit()

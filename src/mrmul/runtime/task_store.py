@@ -38,8 +38,6 @@ class Mapper(NamedTuple):
     tasks: Sequence[int]
     run: Callable[[Task], Iterable[Addressed]]
     """It must not change buffers once it has yielded them."""
-    views: frozenset[int] = frozenset()
-    """The tasks that send their own rank only views of an input in memory, which take no room."""
     saved_for: Callable[[int], list[StoredMessage]] | None = None
     """A partition's messages, if they lie in a checkpoint, where a backup task on any rank can read them."""
 

@@ -38,8 +38,8 @@ class Workspace:
             raise OSError(f"the scratch folder {self.scratch} does not exist or is not writable")
 
     def begin_run(self) -> None:
-        """From now on, compiling is booked to this workspace's run."""
-        self.compiled_before = seconds_compiling()
+        """From now on, compiling and the ranks' control messages are booked to this workspace's run."""
+        self.compiled_before, self.control_bytes_before = seconds_compiling(), self.group.control_bytes
 
     @cached_property
     def threads(self) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 
 from mrmul.io.write import bytes_per_entry
 from mrmul.matrix.row_bands import Band
-from mrmul.matrix.row_block import RowBlock
+from mrmul.matrix.numbering import Numbering
 from mrmul.model.planner import Planner
 from mrmul.model.request import Request
 from mrmul.model.statistics import Sample
@@ -69,13 +69,10 @@ class OperandStatistics(OperandCounts):
         return NnzEstimate(min(round(total), self.nnz_bound), total - _STANDARD_ERRORS * variance**0.5)
 
     def _lengths_of(self, rows: np.ndarray) -> np.ndarray:
-        problem, group = self.problem, self.workspace.group
-
-        def pick(first: int, csr: Csr) -> RowBlock:
-            return RowBlock.of_rows(csr, first, rows[(first <= rows) & (rows < first + csr.rows)] - first)
+        problem, group, chosen = self.problem, self.workspace.group, Numbering.listing(rows)
 
         def sampled(side: int, operand: Operand) -> Operand:
-            csr = gathered(self, side, pick, rows)[1]
+            csr = gathered(self, side, lambda block: block.only(chosen), chosen)[1]
             own = [Band(0, csr.rows, csr.nnz, lambda: csr)] if group.rank == 0 else []
             starts = np.minimum(np.arange(group.size + 1), 1) * csr.rows
             return Operand(group, (csr.rows, csr.columns), csr.nnz, operand.dtype, False, own, starts, True)

@@ -9,15 +9,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mrmul.matrix.csr import (
-    distinct,
-    is_mostly_unused,
-    no_entries,
-    renumbered,
-    stored_columns,
-    transpose,
-    without_zeros,
-)
+from mrmul.matrix.csr import distinct, no_entries, stored_columns, transpose, without_zeros
+from mrmul.matrix.coo import index_type
+from mrmul.matrix.directory import places_among_all
+from mrmul.matrix.numbering import Numbering, is_mostly_unused
+from mrmul.matrix.row_block import RowBlock
 from mrmul.matrix.row_bands import Band, RowBands
 from mrmul.matrix.validate import Matrix, as_block, dense_as_block, from_sparse
 from mrmul.runtime.comm import Group
@@ -31,7 +27,7 @@ Rows = TypeVar("Rows")
 class Operand(NamedTuple):
     """A matrix whose stored rows are spread over a group. Methods that use the group are collective.
 
-    A transpose is never shuffled for its own sake: each stored band turns into a band of all the rows and a run of the
+    A transpose is never shuffled for its own sake: each stored band turns into a block of a run of the
     columns, and goes to its reducers like any other.
     """
 
@@ -90,16 +86,19 @@ class Operand(NamedTuple):
         """This rank's stored bands, loaded one at a time."""
         return (band.load() for band in self.stored)
 
-    def bands(self) -> list[Band[Csr]]:
-        """This rank's part of the operand itself. A transpose in memory is made once for each such list."""
-        if not self.transposed:
-            return self.stored
-        rows, columns = self.shape
-        turned = [
-            _changed(band, partial(transpose, first_row=band.first_row, all_rows=columns), now=False)
-            for band in self.stored
-        ]
-        return [Band(0, rows, band.nnz, cache(band.load) if self.in_memory else band.load) for band in turned]
+    def blocks(self) -> list[Band[RowBlock]]:
+        """This rank's stored bands, each loading as its part of the operand itself.
+
+        A transpose in memory is made once for each such list.
+        """
+
+        def block_of(band: Band[Csr]) -> RowBlock:
+            if self.transposed:
+                return RowBlock.transposing(band.load(), band.first_row, self.shape[1])
+            return RowBlock(band.first_row, None, band.load())
+
+        keep = cache if self.transposed and self.in_memory else lambda load: load
+        return [Band(*band[:3], keep(partial(block_of, band))) for band in self.stored if band.rows]
 
     def whole(self) -> Csr:
         """The operand as one matrix, where it is at most one band of one process."""
@@ -137,10 +136,13 @@ def without_unused_inner(a: Operand, b: Operand) -> tuple[Operand, Operand]:
     if a.transposed or not b.transposed or not is_mostly_unused(a.shape[1], a.nnz + b.nnz):
         return a, b
     own = [distinct(stored_columns(csr)) for side in (a, b) for csr in side.stored_rows()]
-    used = distinct(
-        np.concatenate(
-            [np.empty(0, np.int32), *(part for theirs in a.group.allgather(own) for part in theirs)]
-        )
-    )
-    a, b = (side.mapped(partial(renumbered, kept=used)) for side in (a, b))
-    return a._replace(shape=(a.shape[0], used.size)), b._replace(shape=(used.size, b.shape[1]))
+    used = Numbering.listing(distinct(np.concatenate([np.empty(0, np.int32), *own])))
+    places, size = places_among_all(a.group, used.indices(), a.shape[1])
+    numbers = Numbering.listing(places)
+
+    def renumbered(csr: Csr) -> Csr:
+        csr = used.applied(csr)
+        return csr._replace(indices=numbers.restored(csr.indices, index_type(size)), columns=size)
+
+    a, b = a.mapped(renumbered), b.mapped(renumbered)
+    return a._replace(shape=(a.shape[0], size)), b._replace(shape=(size, b.shape[1]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,10 +23,20 @@ from mrmul.spgemm.local.choice import LocalProduct
 from mrmul.spgemm.mapreduce import count_keys
 from mrmul.spgemm.mapreduce.assembly import assembler
 from mrmul.spgemm.mapreduce.mapper import GridMapper, input_of
-from mrmul.spgemm.mapreduce.reducer import Blocks, by_inner_band, receive
+from mrmul.spgemm.mapreduce.reducer import Blocks, arrived, by_inner_band, of_run, own_rows_of_b, receive
+from mrmul.matrix.csr import no_entries
+from mrmul.matrix.local_rows import LocalRows
+from mrmul.matrix.numbering import Numbering
+from mrmul.runtime.alltoallv import Meanwhile
+from mrmul.runtime.stopping import stop_if_asked
+from mrmul.spgemm.mapreduce.carried_sums import CarriedProduct, InnerSteps
+from mrmul.spgemm.mapreduce.interior import SplitProduct, whole
+from mrmul.spgemm.mapreduce.needed_rows import B
+from mrmul_kernels.csr.matrix import Csr
+from mrmul_kernels.spgemm.flops import sum_flops
 from mrmul.spgemm.plan import ProductPlan
 from mrmul.spgemm.problem import Problem
-from mrmul.spgemm.sinks import RowSink
+from mrmul.spgemm.sinks import RowSink, ToMemory
 
 
 def execute_plan(
@@ -51,15 +61,14 @@ def execute_plan(
     if ledger is None:
         return
     count_keys.settle(problem, first.meter, assembly_meter)
+    planning = stats.meter.sent.total()
     if layout.passes == 2:  # an assembly that sums is a pass of the model
-        ledger.record(problem.workspace, [first.meter, assembly_meter])
+        ledger.record(problem.workspace, [first.meter, assembly_meter], None, planning)
     else:
-        ledger.record(problem.workspace, [first.meter], assembly_meter)
+        ledger.record(problem.workspace, [first.meter], assembly_meter, planning)
     nnz = problem.a.nnz, problem.b.nnz
     count_keys.describe(ledger, layout.algorithm, layout.mapping, layout.grid.bands, problem.shape, nnz)
-    own = np.array([first.blocks_made, stats.meter.sent.total()])
-    blocks_made, ledger.planning_bytes = problem.workspace.group.sum(own).tolist()
-    ledger.tasks = store.count_tasks(blocks_made)
+    ledger.tasks = store.count_tasks(problem.workspace.group.sum(np.array([first.blocks_made])).item())
 
 
 def _basis(plan: ProductPlan, problem: Problem) -> str:
@@ -72,12 +81,11 @@ def _basis(plan: ProductPlan, problem: Problem) -> str:
 class _Partition:
     """A partition at its reducer."""
 
-    blocks: Blocks
+    blocks: list[Blocks]
+    """Those of all its rows, or of an interior and then its boundary. None are held if it has `steps`."""
+    steps: InnerSteps | None = None
     product: LocalProduct | None = None
     """Its tasks share one, so that B is looked at and packed only once."""
-
-    def lend(self) -> dict[int, Buffers]:
-        return self.blocks.as_messages()
 
 
 @dataclass
@@ -93,6 +101,8 @@ class FirstPass:
     counts: bool
     meter: Meter
     blocks_made: int = 0
+    interior: Csr | None = None
+    """The result of this rank's interior, if that was made while the shuffle ran."""
 
     def for_executor(self, stats: OperandCounts, phase: Phase) -> Pass[_Partition, RowBlock]:
         """The pass that does the missing tasks of `phase`. Collective."""
@@ -101,33 +111,66 @@ class FirstPass:
         # Keys are counted in the partitions that were planned, so those stay whole until all have been.
         is_counted = len(counted) == plan.layout.partitions.keys
         layout = plan.layout_for_resume(phase.missing, group.size, may_cut=is_counted)
-        if plan.scatter is None:
-            grid_mapper = GridMapper(problem, stats.bands, layout, self.meter)
-            mapper = Mapper(grid_mapper.tasks, grid_mapper)
-        else:
-            mapper = plan.scatter.mapper(problem)
+        grid_mapper = None if plan.scatter else GridMapper(stats, layout, self.meter)
+        local_rows = stats.local_rows if layout.keeps_rows else None
+        stats.local_rows = stats.requests = None
 
         def open_partition(partition: int, messages: list[StoredMessage]) -> _Partition:
-            keys = layout.partition(partition)
-            if plan.scatter is None:
-                blocks = receive(problem, keys, messages)
+            keys, is_own = layout.partition(partition), layout.owners[partition] == group.rank
+            if plan.scatter is not None:
+                opened = _Partition(plan.scatter.receive(problem, partition, messages))
             else:
-                blocks = plan.scatter.receive(problem, partition, messages)
-            is_new = not is_counted and partition not in counted
-            if self.counts and is_new and layout.owners[partition] == group.rank:  # and not borrowed
-                own = count_keys.count_partition(problem, partition, keys, layout.mapping, blocks)
+                assert grid_mapper is not None
+                sides = arrived(problem, messages, grid_mapper.in_place(partition))
+                if layout.inner_steps is not None:
+                    opened = _Partition([], InnerSteps(problem, sides, layout.inner_steps))
+                else:  # a checkpoint's tasks cut the rows in their own way
+                    may_split = keys.keys == 1 and plan.task_cuts is None
+                    known = local_rows if is_own else None
+                    opened = _Partition(receive(problem, keys, layout.mapping, sides, may_split, known))
+            if self.counts and not is_counted and partition not in counted and is_own:
+                steps = opened.steps and opened.steps.blocks(Numbering(keys.rows.item(0), keys.rows.item(-1)))
+                parts = ([step] for step in steps) if steps else [opened.blocks]
+                own = count_keys.count_partition(problem, partition, keys, layout.mapping, parts)
                 self.meter.absorb(own)
                 self.store.save(f"{self._counts_name}{partition}", own.to_record())
-            return _Partition(blocks)
+            return opened
+
+        def lend(opened: _Partition) -> dict[int, Buffers]:
+            return opened.blocks[0].as_messages(problem.extent[2])
 
         mailbox = [Share.RECEIVING]  # the partition that is being reduced needs the room
-        if layout.partitions.keys <= layout.ranks:  # the messages become that partition
-            views = frozenset(task for task in mapper.tasks if problem.inputs[input_of(task)].in_memory)
-            mapper, mailbox = mapper._replace(views=views), [Share.MESSAGES, Share.REDUCER]
-        owners, tasks = layout.owners.tolist(), plan.tasks_by_partition(layout)
+        if layout.partitions.keys <= layout.ranks and layout.inner_steps is None:
+            mailbox = [Share.MESSAGES, Share.REDUCER]  # the messages become that partition
         return Pass(
-            "multiplying", mapper, owners, open_partition, self.reduce, tasks, _Partition.lend, mailbox
+            "multiplying",
+            plan.scatter.mapper(problem) if plan.scatter else Mapper(grid_mapper.tasks, grid_mapper),
+            layout.owners.tolist(),
+            open_partition,
+            self.reduce,
+            plan.tasks_by_partition(layout),
+            lend if layout.inner_steps is None else None,
+            mailbox,
+            grid_mapper and local_rows and self._head_start(local_rows, grid_mapper),
         )
+
+    def _head_start(self, rows: LocalRows, mapper: GridMapper) -> Meanwhile | None:
+        """Multiplying the interior of this rank's only partition, if its result may wait in memory."""
+        problem, (interior, boundary, above) = self.problem, rows
+        if not (interior and boundary and isinstance(self.sink, ToMemory) and problem.mask is None):
+            return None
+
+        def run(has_arrived: Callable[[], bool]) -> None:
+            own = own_rows_of_b(problem, arrived(problem, [], mapper.in_place(problem.workspace.group.rank))[B])
+            if self.interior is None and own is not None and boundary.flops is not None:
+                product = of_run(0, interior, own.load().csr, None).multiply(problem)
+                pacing = self.sink.pacing(lambda _: stop_if_asked(), product.nnz_bound)
+                bounds = boundary.flops.clip(0, problem.filters.top_k or product.nnz_bound)
+                spare = sum_flops(bounds[:above]), sum_flops(bounds[above:])
+                pacing = pacing._replace(is_hurried=lambda: not has_arrived())
+                self.interior = whole(product, pacing, 0, 0, spare if sum(spare) <= product.nnz_bound else (0, 0))
+
+        return run
 
     @cached_property
     def _counts_name(self) -> str:
@@ -143,12 +186,15 @@ class FirstPass:
     def reduce(self, own: _Partition, task: Task) -> Iterator[RowBlock]:
         """A task's rows of the product, or of its partial sums."""
         planned_partition, first, stop = self.plan.locate(task.number)  # a resume may have cut it since
-        keys, share = self.plan.layout.partition(planned_partition), 1 / max(own.blocks.a.nnz, 1)
+        keys = self.plan.layout.partition(planned_partition)
+        if own.blocks and keys.inner.size > 2:
+            keys = keys._replace(inner=own.blocks[0].inner.local_cuts(keys.inner))
         for rows, blocks, product in self._products(own, first, stop, keys.inner):
-            made, part = 0, 1.0 if keys.inner.size == 2 else rows.csr.nnz * share
+            made, part = 0, 1.0 if keys.inner.size == 2 else rows.csr.nnz / max(own.blocks[0].a.nnz, 1)
             for at, csr in product.row_blocks(self.sink.pacing(task.advance, product.nnz_bound, part)):
                 made, self.blocks_made = made + csr.nnz, self.blocks_made + 1
-                yield rows.run(at, at + csr.rows)._replace(csr=csr)
+                listed = None if rows.listed is None else rows.listed[at : at + csr.rows]
+                yield RowBlock(rows.first_row + at, listed, csr)
                 del csr
                 task.heartbeat()
             if self.counts:
@@ -158,9 +204,17 @@ class FirstPass:
 
     def _products(
         self, own: _Partition, first: int, stop: int, inner: np.ndarray
-    ) -> Iterator[tuple[RowBlock, Blocks, LocalProduct]]:
-        """The local products of rows first..stop, each with its rows of A and its blocks."""
-        layout, blocks = self.plan.layout, own.blocks
+    ) -> Iterator[tuple[RowBlock, Blocks | None, LocalProduct | SplitProduct | CarriedProduct]]:
+        """The local products of rows first..stop, each with its rows of A and its blocks where keys need those."""
+        layout, unread_rows = self.plan.layout, RowBlock(first, None, no_entries(0, 0, bool))
+        if own.steps is not None:
+            yield unread_rows, None, CarriedProduct(own.steps, Numbering(first, stop))
+            return
+        if len(own.blocks) == 2:
+            split, self.interior = SplitProduct(self.problem, own.blocks[0], own.blocks[1], self.interior), None
+            yield unread_rows, None, split
+            return
+        (blocks,) = own.blocks
         if inner.size > 2:
             for rows, part in by_inner_band(blocks, first, stop, inner):
                 yield rows, part, part.multiply(self.problem, is_partial=True)
@@ -178,4 +232,4 @@ class FirstPass:
             )
         product = own.product if end - start == blocks.a.rows else own.product.of_rows(start, end)
         a, mask = blocks.a.view_rows(start, end), blocks.mask and blocks.mask.view_rows(start, end)
-        yield RowBlock(first, None, a), Blocks(first, a, blocks.b, mask), product
+        yield RowBlock(first, None, a), Blocks(first, a, blocks.b, mask, blocks.inner), product

@@ -43,7 +43,8 @@ class ProductPlan:
 
     def locate(self, task: int) -> tuple[int, int, int]:
         """A task's partition, its first row, and the row after its last."""
-        z, block, y = map(int, np.unravel_index(task, self.numbers.shape))
+        _, height, width = self.numbers.shape
+        z, block, y = task // width // height, task // width % height, task % width
         first, stop = self.cuts[block : block + 2].tolist()
         x = (
             block
@@ -95,11 +96,10 @@ class ProductPlan:
             planned.grid._replace(rows=np.union1d(planned.grid.rows, rows)),
             planned.partitions._replace(rows=rows),
         )
-        layout = Layout(planned.algorithm, planned.mapping, grid, partitions, ranks)
+        layout = Layout(planned.algorithm, planned.mapping, grid, partitions, ranks, inner_steps=planned.inner_steps)
         left = [is_missing.ravel()[tasks].sum() for tasks in self.tasks_by_partition(layout)]
         # In place of the usual owners, so that the ranks have about equal numbers of tasks left.
-        vars(layout)["owners"] = contiguous_owners(np.array(left), ranks)
-        return layout
+        return replace(layout, chosen_owners=contiguous_owners(np.array(left), ranks))
 
     def to_record(self) -> Record:
         """The plan as a checkpoint keeps it. Format 1 calls partitions boxes, and the tasks' cuts slices."""
@@ -111,13 +111,15 @@ class ProductPlan:
             "grid": list(map(_plain_cuts, layout.grid)),
             "boxes": list(map(_plain_cuts, layout.partitions)),
             "slices": self.cuts.tolist(),
+            **({} if layout.inner_steps is None else {"inner steps": layout.inner_steps.tolist()}),
         }
 
     @staticmethod
     def from_record(record: Record, extent: Triple) -> ProductPlan:
         """The inverse of `to_record`."""
         grid, partitions = (Grid(*map(_cuts_from, record[name], extent)) for name in ("grid", "boxes"))
-        layout = Layout(record["algorithm"], record["mapping"], grid, partitions, record["ranks"])
+        steps = np.array(record["inner steps"]) if "inner steps" in record else None
+        layout = Layout(record["algorithm"], record["mapping"], grid, partitions, record["ranks"], inner_steps=steps)
         return ProductPlan(layout, np.array(record["slices"]))
 
 

@@ -70,7 +70,7 @@ def request_of(options: Options) -> Request:
     return _AUTOMATIC if is_default else Request.of(*planning)
 
 
-def check_shapes(a: Matrix, b: Matrix) -> None:
+def check_shapes(a: Matrix, b: Matrix, ranks: int) -> None:
     """Refuse operands that cannot be multiplied."""
     (m, n), (rows, p) = a.shape, b.shape
     if n != rows:
@@ -78,13 +78,13 @@ def check_shapes(a: Matrix, b: Matrix) -> None:
             f"the shapes do not match: A is {m} x {n} and B is {rows} x {p}, but A must have as many columns "
             "as B has rows"
         )
-    if m > MOST_ROWS:
-        raise ValueError(f"the product would have {m:,} rows, and the limit is {MOST_ROWS:,}")
+    if m > MOST_ROWS * ranks:
+        raise ValueError(f"the product would have {m:,} rows, and the limit is {MOST_ROWS:,} a rank")
 
 
 def validate(a: Matrix, b: Matrix, options: Options, workspace: Workspace) -> Problem:
     """Check two matrices and the options. A matrix that is passed twice is checked once. Collective."""
-    check_shapes(a, b)
+    check_shapes(a, b, workspace.group.size)
     left = Operand.of("A", a, workspace.group, workspace.threads)
     right = left if b is a else Operand.of("B", b, workspace.group, workspace.threads)
     checked = left if options.mask is a else right if options.mask is b else None

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mrmul.io.write import check_output, writing
+from mrmul.matrix.numbering import Numbering
 from mrmul.matrix.row_bands import RowBands
 from mrmul.matrix.validate import Matrix
 from mrmul.model.planner import Planner
@@ -95,7 +96,7 @@ def keep_plan(problem: Problem) -> KeptPlan:
         if not is_reusable:
             return _NOTHING_KEPT
         check_room(problem, None, stats.nnz_bound, lambda: stats.nnz_estimate)
-        (scatter := ScatterPlan(problem, None)).in_place(problem).multiply(problem)  # the symbolic phase
+        (scatter := ScatterPlan(problem, None)).receive(problem, 0, [])[0].multiply(problem)  # the symbolic phase
         return KeptPlan(scatter=scatter)
     layout = Planner(stats, problem.request, stats.ranks).choose()
     return KeptPlan(ProductPlan(layout), stats, ScatterPlan(problem, layout) if is_reusable else None)
@@ -165,9 +166,10 @@ def _execute_in_place(
     """The one shortcut: the only reducer takes the operands where they lie, with no statistics and no shuffle."""
     a, b, mask, began = problem.a, problem.b, problem.mask, working_time()
     if scatter is None:
-        blocks = Blocks(0, left := a.whole(), left if b is a else b.whole(), mask and mask.whole())
+        left = a.whole()
+        blocks = Blocks(0, left, left if b is a else b.whole(), mask and mask.whole(), Numbering(0, left.columns))
     else:
-        blocks = scatter.in_place(problem)
+        (blocks,) = scatter.receive(problem, 0, [])
     product, made = blocks.multiply(problem, may_halve=sink.takes_at_once), []
     check_room(problem, out, product.nnz_bound, lambda: OperandStatistics(problem).nnz_estimate)
     with problem.workspace.progress("multiplying", 1) as progress:
@@ -182,8 +184,8 @@ def _execute_in_place(
 def check_rows(problem: Problem) -> None:
     """Refuse a product whose rows alone, however empty, are more than the budget."""
     a, b, budget, ranks = problem.a, problem.b, problem.workspace.budget, problem.workspace.group.size
-    # Each row has its flops and its place in the result. A transpose has all its rows on every rank.
-    size = a.shape[0] * (12 if a.transposed else 8 / ranks * a.in_memory) + b.shape[0] * 4 * b.transposed
+    # Each row has its flops and its place in the result. Those of a transpose have a length too.
+    size = (a.shape[0] * (12 if a.transposed else 8 * a.in_memory) + b.shape[0] * 4 * b.transposed) / ranks
     if size > _SLACK_FOR_ROWS and not budget.fits(size - _SLACK_FOR_ROWS):
         raise MemoryError(
             f"the rows of A and B would take {format_size(size)} a rank even if they were empty, but the memory budget "

@@ -27,7 +27,9 @@ def check_same_arguments(group: Group, **arguments: object) -> None:
     """Raise on every rank if an argument differs between them. Matrices count by content. Collective."""
     if group.size == 1:
         return
-    first, *others = group.allgather(_summaries(arguments))
+    if group.is_same(crc32(repr(own := _summaries(arguments)).encode())):
+        return
+    first, *others = group.allgather(own)
     for rank, theirs in enumerate(others, 1):
         for name in first | theirs:
             if first.get(name) != theirs.get(name):

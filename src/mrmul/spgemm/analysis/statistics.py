@@ -12,35 +12,38 @@ import numpy as np
 
 from mrmul.matrix.coo import index_type
 from mrmul.matrix.csr import row_of_each_entry, stored_columns
-from mrmul.matrix.redistribute import EDGES_PER_RANK
-from mrmul.matrix.row_bands import Band
+from mrmul.matrix.directory import Directory
+from mrmul.matrix.local_rows import LocalRows
+from mrmul.matrix.row_block import shortened
+from mrmul.model.balance import likely_entries
 from mrmul.model.grid import Grid
 from mrmul.model.key_loads import band_of
-from mrmul.model.statistics import Distribution, RowCounts
+from mrmul.model.statistics import EDGES_A_BAND, LEAST_EDGES, BandCounts, Distribution, RowCounts
 from mrmul.runtime.budget import Share
-from mrmul.runtime.cuts import equal_part, weighted_cuts
+from mrmul.runtime.cuts import equal_cuts, weighted_cuts
 from mrmul.runtime.meter import Meter
-from mrmul.runtime.shuffle import Buffers, Message, shuffle
-from mrmul.spgemm.local.multiply import count_flops
+from mrmul.spgemm.analysis.index_sets import IndexSets
+from mrmul.spgemm.analysis.row_lengths import RowLengths, inner_starts
 from mrmul.spgemm.operand import Operand
 from mrmul.spgemm.problem import Problem
-from mrmul_kernels.csr.matrix import Csr
-from mrmul_kernels.memory import empty, zeros
-from mrmul_kernels.spgemm.flops import cut_chunks, most_chunks, sum_flops
+from mrmul_kernels.csr.counting_sort import lengths_to_starts
+from mrmul_kernels.spgemm.flops import cut_chunks, sum_flops
 
 # While a partition of whole rows is reduced, nothing else waits but its output.
 _FREE_FOR_WHOLE_ROWS = 1 - Share.BATCH.fraction - Share.WRITING.fraction
-_INNER_BYTES = 12
 _MASK_ENTRY_BYTES = 5
-_SUMMED_AT_ONCE = 2**22
+_CHUNKS_A_BAND = 512
+_FLOPS_ALWAYS_SORTED = 32
 
 
 class _RowFlops(NamedTuple):
-    """Consecutive rows of A, and the flops of each."""
+    """Consecutive rows of A, the flops of each, and the figures of a band in `BandCounts`."""
 
     first_row: int
     flops: np.ndarray
     indptr: np.ndarray
+    total: int
+    of_b: tuple[int, int, int]
 
 
 class OperandCounts:
@@ -53,11 +56,16 @@ class OperandCounts:
         """
         self.problem, self.workspace, self._group = problem, problem.workspace, problem.workspace.group
         self.ranks, self._any_values = ranks or self._group.size, any_values
+        self.is_on_its_ranks = self.ranks == self._group.size
         self.extent, self.entry_bytes = problem.extent, problem.entry_bytes
-        self.bands = [operand.bands() for operand in problem.inputs]
+        self.bands = [operand.blocks() for operand in problem.inputs]
         """This rank's part of each input. The mappers share it, so that a transpose is made once."""
         self.meter = Meter()
         """The traffic of planning."""
+        self.requests: IndexSets | None = None
+        """The rows of B that other ranks' bands of A need of this one, once they are counted."""
+        self.local_rows: LocalRows | None = None
+        """This rank's rows as they were counted, if they are one band in memory. Its reducer may take them."""
         self._own_rows: list[_RowFlops] | None = None
 
     def with_values(self, problem: Problem) -> Self:
@@ -82,8 +90,9 @@ class OperandCounts:
         in_memory = {id(side): side.nnz * (1 + side.transposed) for side in operands if side.in_memory}
         held = sum(in_memory.values()) * self.entry_bytes / self.ranks
         threads = max(self._group.allgather(self.workspace.threads))
-        by_index = _INNER_BYTES * self.extent[2] + (self.entry_bytes + 1) * self.extent[1] * threads
-        share = _FREE_FOR_WHOLE_ROWS - (held + by_index) / self.memory
+        has_spa = self.by_band.longest_row > _FLOPS_ALWAYS_SORTED
+        by_column = (self.entry_bytes + 1) * self.extent[1] * threads * has_spa
+        share = _FREE_FOR_WHOLE_ROWS - (held + by_column) / self.memory
         # The blocks of a transpose share rows, so all are held until they are joined.
         return max(Share.REDUCER.fraction, share / (1 + any(side.transposed for side in operands)))
 
@@ -105,81 +114,116 @@ class OperandCounts:
 
     def _distribution(self, operand: Operand, splits_inner: bool) -> Distribution:
         starts = operand.starts
-        if starts is None or starts.size != self.ranks + 1:  # as if a file had been read on those ranks
-            indptr = self._pointers(operand, operand.stored, operand.shape[operand.transposed], shared=False)
-            starts = weighted_cuts(indptr, self.ranks)
+        if self.ranks == 1:
+            starts = np.array([0, operand.shape[operand.transposed]])
+        elif starts is None or not self.is_on_its_ranks:  # as if a file had been read on those ranks
+            own = [np.zeros((2, 1), np.int64)]
+            for csr in operand.stored_rows():
+                parts = -(-self.ranks // self._group.size) * EDGES_A_BAND
+                cuts = weighted_cuts(csr.indptr, parts) if parts < csr.rows else np.arange(csr.rows + 1)
+                own.append(np.diff([cuts, csr.indptr[cuts]]))
+            rows, entries = np.hstack(self._group.allgather(np.hstack(own))).cumsum(axis=1)
+            starts = rows[weighted_cuts(entries, self.ranks)]
         return Distribution(operand.nnz, splits_inner, starts, operand.in_memory)
 
-    def everywhere(self, messages: list[Buffers]) -> Iterator[Buffers]:
-        """Every rank's messages, in rank order."""
-        outbox = [[Message((), buffers) for buffers in messages]] * self._group.size
-        self.meter.count_sent(outbox, self._group.rank)
-        return (message.buffers for messages in shuffle(self._group, outbox) for message in messages)
+    @cached_property
+    def bytes_on_the_wire(self) -> list[float]:
+        """What an entry of A, and of B, takes in a message, with its share of a row's number and length."""
+        sides = self.problem.a, self.problem.b
+        own = [all(shortened(csr.trimmed().values).size < 2 for csr in side.stored_rows()) for side in sides]
+        is_uniform, value = np.all(self._group.allgather(own), axis=0), self.problem.types.semiring.dtype.itemsize
+        return [
+            self.entry_bytes - value * sends_none + 6 * min(1, side.shape[0] / max(side.nnz, 1))
+            for side, sends_none in zip(sides, is_uniform.tolist(), strict=True)
+        ]
 
-    def _pointers(self, operand: Operand, bands: list[Band[Csr]], rows: int, shared: bool) -> np.ndarray:
-        """The `indptr` of a whole matrix. Its bands may have `shared` rows."""
-        if self._group.size == 1 and len(bands) == 1:
-            return bands[0].load().indptr
-        indptr = zeros(rows + 1, index_type(operand.nnz))
-        if shared:
-            for band in bands:
-                indptr += band.load().indptr
-            return self._group.sum(indptr)
-        row = 0
-        parts: Iterable[Buffers] = ((band.load().indptr,) for band in bands)
-        for (part,) in self.everywhere(list(parts)) if self._group.size > 1 else parts:
-            np.add(part[1:], indptr[row], indptr[row + 1 : row + part.size])
-            row += part.size - 1
-        return indptr
+    def directory(self) -> Directory:
+        """The ranks that answer for the inner indices."""
+        return Directory(self._group, inner_starts(self.problem), self.meter)
+
+    def index_sets(self, directory: Directory) -> IndexSets:
+        """An empty store for the sets that reach this rank, with a band for each that it has of B."""
+        own, bands = directory.own, self.bands[1]
+        if self.problem.b.transposed:
+            return IndexSets(self.workspace, own.first + equal_cuts(own.size, max(len(bands), 1)))
+        return IndexSets(self.workspace, np.array([own.first, *(band.first_row for band in bands[1:]), own.stop]))
 
     @cached_property
-    def b_indptr(self) -> np.ndarray:
-        """The `indptr` of the whole of B, on every rank."""
-        b = self.problem.b
-        return self._pointers(b, self.bands[1], b.shape[0], shared=b.transposed)
+    def row_lengths(self) -> RowLengths:
+        """Those of the rows of B that this rank answers for."""
+        return RowLengths(self.problem, self.bands[1], self.directory())
 
     def own_rows(self) -> Iterable[_RowFlops]:
-        """Runs of A's rows which, over the ranks, cover it. Those of an A on disk are counted afresh each time."""
-        if self._own_rows is None and self.problem.a.in_memory:
+        """Runs of A's rows which, over the ranks, cover it. Those of an A on disk are counted afresh each time.
+
+        Every rank must go through all of its own.
+        """
+        if self._own_rows is None and (self.problem.a.in_memory or self.problem.a.transposed):
             self._own_rows = list(self._count_rows())
         return self._count_rows() if self._own_rows is None else self._own_rows
 
-    def _count_rows(self) -> Iterable[_RowFlops]:
-        a, b_indptr, threads = self.problem.a, self.b_indptr, self.workspace.threads
+    def _count_rows(self) -> Iterator[_RowFlops]:
+        a, lengths, directory = self.problem.a, self.row_lengths, self.directory()
+        requests = self.index_sets(directory)
+        if a.transposed:  # several ranks have entries of a row, so one adds up their counts
+            by_row = Directory(self._group, equal_cuts(a.shape[0], self._group.size), self.meter)
+            flops, indptr = by_row.zeros(index_type(self.problem.b.nnz)), by_row.zeros(index_type(a.nnz))
+        for band in directory.in_turns(self.bands[0]):
+            block, notes = band and band.load(), []
+            counted, asked = lengths.count(block, directory)
+            if block and counted:
+                rows = counted.rows
+                row_flops = rows.in_order(rows.interior and rows.interior.flops, rows.boundary and rows.boundary.flops)
+                if a.transposed:
+                    notes = by_row.notes(0, block.row_set(), row_flops, np.diff(block.csr.indptr))
+                else:
+                    self.local_rows = rows if a.in_memory and len(self.bands[0]) == 1 else None
+                    yield _RowFlops(block.first_row, row_flops, block.csr.indptr, counted.flops, counted[2:])
+            if a.transposed:
+                by_row.add([flops, indptr], notes)
+            elif self.requests is None:
+                requests.add(asked)
+        if a.transposed:
+            lengths_to_starts(indptr)
+            needed = min(total := sum_flops(flops), self.problem.b.nnz)
+            yield _RowFlops(by_row.own.first, flops[:-1], indptr, total, (needed, needed, self.problem.b.nnz))
+        else:
+            self.requests = self.requests or requests
 
-        def run(band: Band[Csr]) -> _RowFlops:
-            csr = band.load()
-            return _RowFlops(band.first_row, count_flops(csr, b_indptr, threads)[0], csr.indptr)
+    @cached_property
+    def _chunks(self) -> list[tuple[np.ndarray, list[int]]]:
+        """For each of this rank's runs: its own `RowCounts`, at chunks of about equal flops, and its other figures."""
+        count, runs = max(_CHUNKS_A_BAND, 2 * EDGES_A_BAND * self.ranks // self._group.size), []
+        for _, flops, indptr, total, of_b in self.own_rows():
+            if flops.size:
+                target = 1 if self.problem.request.limits else max(1, (total + 4 * flops.size) // count)
+                cuts, bound, done = cut_chunks(flops, total, self._longest_result_row, target)
+                entries, likely = indptr[cuts] - indptr[0], likely_entries(cuts, done, self.extent[1])
+                runs.append((np.array([cuts, done, entries, bound, likely]), [*of_b, int(flops.max())]))
+        return runs
 
-        if not a.transposed:
-            return map(run, self.bands[0])
-        flops, indptr = zeros(a.shape[0], b_indptr.dtype), zeros(a.shape[0] + 1, index_type(a.nnz))
-        for _, band_flops, band_indptr in map(run, self.bands[0]):
-            flops += band_flops
-            indptr += band_indptr
-            del band_flops, band_indptr
-        for counts in (flops, indptr):
-            for part in np.array_split(counts, counts.size // _SUMMED_AT_ONCE + 1):
-                part[:] = self._group.sum(part)
-        own = equal_part(a.shape[0], self._group.rank, self._group.size)
-        return [_RowFlops(own.start, flops[own.start : own.stop], indptr[own.start : own.stop + 1])]
+    @cached_property
+    def by_band(self) -> BandCounts:
+        """A few numbers for each stored band of A, which is all that most plans need."""
+        own = [[*before[:, -1].tolist(), *figures] for before, figures in self._chunks]
+        figures = np.array([[0] * 9, *(band for bands in self._group.allgather(own) for band in bands)]).T
+        needed, remote, reach, longest = figures[5:, 1:]
+        return BandCounts(_running(figures[:5]), needed, remote, reach, int(longest.max(initial=0)))
 
     @cached_property
     def rows(self) -> RowCounts:
         """Running totals over A's rows, at edges with about equal flops between them."""
-        edges = max(EDGES_PER_RANK, 64 * self.ranks // self._group.size)
-        own = []
-        for _, flops, indptr in self.own_rows():
-            total = sum_flops(flops)
-            target = 1 if self.problem.request.limits else max(1, (total + 4 * flops.size) // edges)
-            cuts, bound = (empty(most_chunks(flops.size, total, target) + 1, np.int64) for _ in range(2))
-            count = cut_chunks(flops, self._longest_result_row, target, cuts, bound) + 1
-            cuts, bound = cuts[:count], bound[:count]
-            done = np.add.reduceat(flops, cuts[:-1], dtype=np.int64) if flops.size else cuts[:0]
-            own.append(np.stack([np.diff(cuts), done, np.diff(indptr[cuts]), np.diff(bound)]))
-        steps = [np.zeros((4, 1), np.int64), *(run for runs in self._group.allgather(own) for run in runs)]
-        totals = np.concatenate(steps, axis=1).cumsum(axis=1)
-        return RowCounts(*(totals if totals.shape[1] > 1 else totals[:, [0, 0]]))
+        totals, own = self.by_band.totals, [np.zeros((5, 0), np.int64)]
+        edges = max(LEAST_EDGES, EDGES_A_BAND * max(totals.edges.size, self.ranks))
+        for before, _ in self._chunks:
+            share = (before[1, -1] + 4 * before[0, -1]) / (totals.flops[-1] + 4 * totals.edges[-1])
+            chunks = before.shape[1] - 1
+            if self._group.size > 1 and not self.problem.request.limits:
+                before = before[:, equal_cuts(chunks, min(chunks, int(share * edges) + 1))]
+            own.append(np.diff(before))
+        steps = np.hstack(own)
+        gathered = self._group.allgather(steps.astype(index_type(steps.max(initial=0))))
+        return _running(np.hstack([np.zeros((5, 1), np.int64), *gathered]))
 
     @property
     def _longest_result_row(self) -> int:
@@ -188,16 +232,18 @@ class OperandCounts:
     @property
     def nnz_bound(self) -> int:
         """An upper bound on the result's size."""
-        mask, bound = self.problem.mask, int(self.rows.nnz_bound[-1])
+        mask, bound = self.problem.mask, self.by_band.totals.nnz_bound.item(-1)
         return bound if mask is None or self.problem.filters.complement else min(bound, mask.nnz)
 
     def share_b_of(self, other: OperandCounts) -> None:
         """Take what is known of B from the counts of another product with the same B."""
-        self.bands[1], self.b_indptr = other.bands[1], other.b_indptr
+        self.bands[1] = other.bands[1]
+        if not self.problem.b.transposed:  # or the ranks that answer for its rows would depend on A
+            self.row_lengths = other.row_lengths
 
     def forget_rows(self) -> None:
         """Let go of the counts for each row, once the planning is over."""
-        vars(self).pop("b_indptr", None)
+        vars(self).pop("row_lengths", None)
         self._own_rows = None
 
     def largest_blocks(self, grid: Grid) -> tuple[int, int]:
@@ -216,11 +262,11 @@ class OperandCounts:
     def _block_sizes(self, side: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         sizes = np.zeros((rows.size - 1, columns.size - 1), np.int64)
         for band in self.bands[side]:
-            csr = band.load()
-            for first, stop in pairwise([*range(0, csr.rows, 2**16), csr.rows]):
-                part = csr.view_rows(first, stop)
-                x = band_of(rows, np.arange(first, stop) + band.first_row)[row_of_each_entry(part)]
-                np.add.at(sizes.ravel(), x * sizes.shape[1] + band_of(columns, stored_columns(part)), 1)
+            block = band.load()
+            for first, stop in pairwise([*range(0, block.csr.rows, 2**16), block.csr.rows]):
+                part = block.run(first, stop)
+                x = band_of(rows, part.row_numbers())[row_of_each_entry(part.csr)]
+                np.add.at(sizes.ravel(), x * sizes.shape[1] + band_of(columns, stored_columns(part.csr)), 1)
         return self._group.sum(sizes)
 
     def is_exact(self) -> bool:
@@ -235,3 +281,9 @@ class OperandCounts:
             return False
         largest = a.largest_magnitude() * b.largest_magnitude() * a.longest_row()
         return largest <= 2 ** (np.finfo(types.dtype).nmant + 1)
+
+
+def _running(steps: np.ndarray) -> RowCounts:
+    """The running totals of some steps, of which the first is zero."""
+    totals = steps.cumsum(axis=1)
+    return RowCounts(*(totals if totals.shape[1] > 1 else totals[:, [0, 0]]))

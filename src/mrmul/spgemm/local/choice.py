@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from mrmul.spgemm.local import syrk
 from mrmul.spgemm.local.multiply import GustavsonProduct
 from mrmul.spgemm.local.select import Filters
@@ -23,13 +25,14 @@ def local_product(
     threads: int,
     may_round: bool,
     may_halve: Callable[[int], bool] | None,
+    row_flops: np.ndarray | None = None,
 ) -> LocalProduct:
     """A·B by the best method, ready to run.
 
     `may_round` allows sums in any order. `may_halve` says whether so many entries may come in one row block, as
     those of SYRK do.
     """
-    product = GustavsonProduct(semiring, a, b, filters, threads)
+    product = GustavsonProduct(semiring, a, b, filters, threads, row_flops)
     if product.total_flops < _FLOPS_WORTH_A_CHOICE or filters.drop_anything or not semiring.is_builtin:
         return product
     is_full = product.total_flops == a.nnz * b.columns and not ((b.indptr - b.indptr[0]) % b.columns).any()

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mrmul.matrix.coo import index_type
-from mrmul.matrix.csr import by_row_blocks, distinct, is_mostly_unused, renumbered, stored_columns
+from mrmul.matrix.csr import by_row_blocks, distinct, stored_columns
+from mrmul.matrix.numbering import Numbering, is_mostly_unused
 from mrmul.runtime.cuts import weighted_cuts
 from mrmul.spgemm.local import choose_accumulator
 from mrmul.spgemm.local.pacing import AT_ONCE, Pacing
@@ -20,7 +21,7 @@ from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import Growable, empty, unread
 from mrmul_kernels.spgemm import driver
-from mrmul_kernels.spgemm.flops import WINDOW, count_row_flops, cut_chunks, most_chunks, sum_flops
+from mrmul_kernels.spgemm.flops import WINDOW, count_row_flops, cut_chunks, sum_flops
 from mrmul_kernels.spgemm.hybrid import SLACK
 from mrmul_kernels.spgemm.numeric import ProductMap
 from mrmul_kernels.spgemm.numeric_groups import GroupPrograms
@@ -29,6 +30,8 @@ from mrmul_kernels.threads import on_threads
 
 # The first batch takes under a second in the slowest semirings. Later ones are sized by the clock.
 _FIRST_BATCH_FLOPS_PER_THREAD, _SECONDS_A_BATCH = 2**25, 0.3
+_HURRIED_FLOPS_PER_THREAD = 2**19
+_COLUMNS_NEVER_RENUMBERED = 2**16
 _FLOPS_PER_THREAD = 100_000
 _CHUNKS_PER_THREAD = 16
 _CHUNKS_STAGED = 6
@@ -48,6 +51,23 @@ def count_flops(a: Csr, b_indptr: np.ndarray, threads: int = 1) -> tuple[np.ndar
     return row_flops, sum(by_row_blocks(a.indptr, threads, count))
 
 
+def _columns_in_use(b: Csr) -> Numbering | None:
+    """Local numbers for B's columns, where that makes the accumulators' workspace much smaller."""
+    if b.columns <= max(_COLUMNS_NEVER_RENUMBERED, b.nnz // 2) and not is_mostly_unused(b.columns, b.nnz):
+        return None
+    span = Numbering.spanning(indices := stored_columns(b))
+    if is_mostly_unused(span.size, b.nnz):
+        return Numbering.of(indices, span)
+    return span if 2 * span.size <= b.columns or indices.dtype != np.int32 else None
+
+
+def _with_columns_restored(block: Csr, used: Numbering) -> Csr:
+    own = used.restored(stored_columns(block), index_type(block.columns), in_place=True)
+    if own.dtype == block.indices.dtype:
+        return block
+    return block.trimmed()._replace(indices=own)
+
+
 class _ThreadState(NamedTuple):
     """The workspace that one thread keeps from batch to batch."""
 
@@ -62,22 +82,24 @@ class GustavsonProduct:
     """A·B, with its flops counted and its rows cut into chunks, ready to run whole or in batches of chunks."""
 
     def __init__(
-        self, semiring: TypedSemiring, a: Csr, b: Csr, filters: Filters = KEEP_ALL, threads: int = 1
+        self, semiring: TypedSemiring, a: Csr, b: Csr, filters: Filters = KEEP_ALL, threads: int = 1,
+        row_flops: np.ndarray | None = None,
     ) -> None:
-        self.columns = b.columns
-        self._used_columns = None
+        """`row_flops` spares counting them."""
+        self.columns, self._used_columns = b.columns, _columns_in_use(b)
         self._bounds_are_exact: list[bool] = []
         """Not empty while every chunk is known to reach its nnz bound. Copies share it."""
-        if is_mostly_unused(b.columns, b.nnz):
-            self._used_columns = distinct(stored_columns(b))
-            b = renumbered(b, self._used_columns)
+        if self._used_columns is not None:
+            b = self._used_columns.applied(b)
             if filters.mask is not None:
-                filters = filters._replace(mask=renumbered(filters.mask, self._used_columns))
+                filters = filters._replace(mask=self._used_columns.selected(filters.mask))
         self.semiring, self.a, self.b, self.filters = semiring, a, b, filters
         mask = None if filters.complement else filters.mask
         self.skips_flops = mask is not None
-        if mask is None:
+        if mask is None and row_flops is None:
             row_flops, total = count_flops(a, b.indptr, threads)
+        elif mask is None and row_flops is not None:
+            total = sum_flops(row_flops)
         else:  # the mask bounds each row, so the total is only estimated, and a run fills in `row_flops`
             row_flops, total = empty(a.rows, index_type(b.nnz)), a.nnz * (4 + b.nnz // max(b.rows, 1))
         self.row_flops, self.total_flops = row_flops, total
@@ -99,10 +121,7 @@ class GustavsonProduct:
         self.updates = self.total_flops / choice.fill
         if self.threads > 1:
             chunk_flops = min(chunk_flops, self.total_flops // (self.threads * _CHUNKS_PER_THREAD))
-        size = most_chunks(self.a.rows, self.total_flops, chunk_flops) + 1
-        cuts, bounds = np.empty(size, np.int64), np.empty(size, np.int64)
-        count = cut_chunks(self.row_flops, self.b.columns, chunk_flops, cuts, bounds)
-        self._cuts, self._bounds = cuts[: count + 1], bounds[: count + 1]
+        self._cuts, self._bounds, _ = cut_chunks(self.row_flops, self.total_flops, self.b.columns, chunk_flops)
 
     def with_values(self, a: Csr, b: Csr) -> GustavsonProduct:
         """The same product on the values of other blocks, which have the same patterns."""
@@ -150,10 +169,11 @@ class GustavsonProduct:
         ends = empty(self.a.rows + 1, np.int32)
         ends[0] = stop = 0
         # Chunks have about equal flops, so their number bounds a batch's time.
-        batch_chunks = count * _FIRST_BATCH_FLOPS_PER_THREAD * self.threads / max(self.total_flops, 1)
+        chunks_a_flop = count * self.threads / max(self.total_flops, 1)
+        batch_chunks = _FIRST_BATCH_FLOPS_PER_THREAD * chunks_a_flop
         while True:
             first = stop
-            block = _GrowingBlock(self.semiring, ends)
+            block = _GrowingBlock(self.semiring, ends, pacing.spare)
             while stop < count and (entries is None or 2 * block.entries < entries):
                 allowed = reserved if entries is None else min(reserved, entries - block.entries)
                 start, stop, began = stop, count, working_time()
@@ -161,6 +181,8 @@ class GustavsonProduct:
                     stop = max(
                         start + 1, int(self._bounds.searchsorted(self._bounds[start] + allowed, "right")) - 1
                     )
+                if pacing.is_hurried():
+                    batch_chunks = _HURRIED_FLOPS_PER_THREAD * chunks_a_flop
                 if stop - start > batch_chunks:
                     stop = min(stop, start + max(self.threads, math.ceil(batch_chunks)))
                 self._run_batch(start, stop, block, workers)
@@ -169,7 +191,7 @@ class GustavsonProduct:
                     pacing.advance((stop - start) / count, block.entries)
             result = block.finish(self.columns)
             if self._used_columns is not None:
-                result = result._replace(indices=self._used_columns[result.indices])
+                result = _with_columns_restored(result, self._used_columns)
             yield self._cuts.item(first), result
             if stop == count:
                 return
@@ -224,17 +246,19 @@ def count_products(a: Csr, b: Csr, mask: Csr | None, threads: int = 1) -> Csr:
 class _GrowingBlock:
     """A row block of the result, which grows a batch at a time."""
 
-    def __init__(self, semiring: TypedSemiring, ends: np.ndarray) -> None:
+    def __init__(self, semiring: TypedSemiring, ends: np.ndarray, spare: tuple[int, int]) -> None:
         self.entries = 0
-        self._ends = ends
+        self._ends, (self._before, self._after) = ends, spare
         self._indptrs: list[np.ndarray] = []
         self._indices, self._values = Growable(np.int32), Growable(semiring.dtype)
 
     def reserve(self, entries: int) -> Csr:
         """The arrays for a batch. Their `indptr` covers all the product's rows, and counts from the batch's start."""
-        self._indices.resize(self.entries + entries + SLACK)
-        self._values.resize(self.entries + entries + SLACK)
-        return Csr(self._ends, self._indices.array[self.entries :], self._values.array[self.entries :], 0)
+        start = self._before + self.entries
+        self._indices.resize(start + entries + self._after + SLACK)
+        self._values.resize(start + entries + self._after + SLACK)
+        stop = start + entries + SLACK
+        return Csr(self._ends, self._indices.array[start:stop], self._values.array[start:stop], 0)
 
     def accept(self, first: int, stop: int) -> None:
         """Take in the batch of rows first..stop."""
@@ -245,4 +269,7 @@ class _GrowingBlock:
 
     def finish(self, columns: int) -> Csr:
         indptr = np.concatenate([self._ends[:1], *self._indptrs]) if self._indptrs else self._ends
-        return Csr(indptr, self._indices.finish(self.entries), self._values.finish(self.entries), columns)
+        size = self._before + self.entries + self._after
+        if self._before:
+            indptr = indptr + index_type(size)(self._before)
+        return Csr(indptr, self._indices.finish(size), self._values.finish(size), columns)

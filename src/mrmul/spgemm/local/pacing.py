@@ -17,6 +17,10 @@ class Pacing(NamedTuple):
     """The most entries for which a batch may reserve memory, unless one row needs more."""
     advance: Callable[[float, int], None] = lambda _share, _entries: None
     """Between batches, hears the last one's share of the flops and the row block's entries. It may raise."""
+    spare: tuple[int, int] = (0, 0)
+    """Room to leave in a row block's arrays, for entries before and after its own."""
+    is_hurried: Callable[[], bool] = bool
+    """Asked before each batch. While it says so, batches are very short."""
 
 
 AT_ONCE = Pacing()

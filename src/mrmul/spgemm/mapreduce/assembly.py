@@ -9,6 +9,8 @@ from mrmul.matrix.redistribute import Combine, joining
 from mrmul.matrix.row_block import RowBlock, join
 from mrmul.runtime.meter import Meter
 from mrmul.spgemm.local.multiply import GustavsonProduct, count_products
+from mrmul.matrix.numbering import Numbering
+from mrmul.spgemm.local.select import Filters
 from mrmul.spgemm.problem import Problem
 from mrmul_kernels.csr.counting_sort import count_values
 from mrmul_kernels.csr.matrix import Csr
@@ -17,23 +19,33 @@ from mrmul_kernels.memory import zeros
 
 def assembler(problem: Problem, is_second_pass: bool, counts_keys: bool) -> Combine:
     """After one pass, blocks share no position, and only a top k must be chosen again."""
-    columns, semiring, threads = problem.shape[1], problem.types.summing_semiring, problem.workspace.threads
+    columns, dtype = problem.shape[1], problem.types.semiring.dtype
     if not is_second_pass and problem.filters.top_k is None:
-        return joining(columns, semiring.dtype)
+        return joining(columns, dtype)
 
     def sum_by_key(blocks: list[RowBlock], first: int, stop: int, meter: Meter) -> Csr:
-        """The key is a position (i, k). Its values add up in the product of a 0/1 matrix and the blocks stacked."""
         if not blocks:
-            return join(blocks, first, stop, columns, semiring.dtype)
-        stacked = stack([block.csr for block in blocks]).trimmed()
-        rows = np.concatenate([block.row_numbers() for block in blocks]) - np.int32(first)
-        steps = np.arange(rows.size + 1, dtype=np.int32)
-        selector = transpose(Csr(steps, rows, zeros(rows.size, semiring.dtype), stop - first))
-        if is_second_pass and counts_keys:
-            keys_by_size = np.zeros(np.diff(selector.indptr).max() + 1, np.int64)
-            count_values(count_products(selector, stacked, None, threads).values, keys_by_size)
-            sizes = np.flatnonzero(keys_by_size)
-            meter.count_keys(sizes, sizes, alike=keys_by_size[sizes])
-        return GustavsonProduct(semiring, selector, stacked, problem.filters, threads).run()
+            return join(blocks, first, stop, columns, dtype)
+        return summed(problem, blocks, first, stop, problem.filters, meter if is_second_pass and counts_keys else None)
 
     return sum_by_key
+
+
+def summed(
+    problem: Problem, blocks: list[RowBlock], first: int, stop: int, filters: Filters, meter: Meter | None = None
+) -> Csr:
+    """Rows first..stop of the sum of some blocks, in their order: the product of a 0/1 matrix and the blocks stacked.
+
+    Each position (i, k) is counted as a key on the `meter`.
+    """
+    semiring, threads = problem.types.summing_semiring, problem.workspace.threads
+    stacked = stack([block.csr for block in blocks]).trimmed()
+    rows = Numbering(first, stop).local(np.concatenate([block.row_numbers() for block in blocks]))
+    steps = np.arange(rows.size + 1, dtype=np.int32)
+    selector = transpose(Csr(steps, rows, zeros(rows.size, semiring.dtype), stop - first))
+    if meter is not None:
+        keys_by_size = np.zeros(np.diff(selector.indptr).max() + 1, np.int64)
+        count_values(count_products(selector, stacked, None, threads).values, keys_by_size)
+        sizes = np.flatnonzero(keys_by_size)
+        meter.count_keys(sizes, sizes, alike=keys_by_size[sizes])
+    return GustavsonProduct(semiring, selector, stacked, filters, threads).run()

@@ -27,7 +27,7 @@ from mrmul.spgemm.local.multiply import count_products
 from mrmul.spgemm.mapreduce.reducer import Blocks
 from mrmul.spgemm.problem import Problem
 from mrmul_kernels.csr.matrix import Csr
-from mrmul_kernels.csr.rearrange import mark_values
+from mrmul_kernels.csr.indices import mark_values
 from mrmul_kernels.memory import zeros
 from mrmul_kernels.spgemm.flops import sum_flops
 from mrmul_kernels.spgemm.key_loads import count_named_rows, count_unmatched
@@ -42,10 +42,13 @@ def _tasks_count_flops(problem: Problem, keys: Grid) -> bool:
     return keys.keys == 1 or (problem.mask is not None and not problem.filters.complement)
 
 
-def count_partition(problem: Problem, partition: int, keys: Grid, mapping: str, blocks: Blocks) -> Meter:
-    """What a partition's keys receive. It gets each entry once and hands it on, so their pairs are counted here."""
+def count_partition(problem: Problem, partition: int, keys: Grid, mapping: str, steps: Iterable[list[Blocks]]) -> Meter:
+    """What a partition's keys receive. It gets each entry once and hands it on, so their pairs are counted here.
+
+    Only a lone key has several `steps`, which are bands of the inner index, or an interior and a boundary in one.
+    """
     meter, by_tasks = Meter(), _tasks_count_flops(problem, keys)
-    for loads in _loads(keys, mapping, blocks.a, blocks.b, problem.workspace.threads):
+    for loads in _loads(keys, mapping, steps, problem.workspace.threads):
         meter.count_keys(loads.from_a + loads.from_b, () if by_tasks else loads.flops, loads.w_merge)
         meter.sums[_FROM_A, partition] += int(loads.from_a.sum())
         meter.sums[_FROM_B, partition] += int(loads.from_b.sum())
@@ -53,23 +56,37 @@ def count_partition(problem: Problem, partition: int, keys: Grid, mapping: str, 
     return meter
 
 
-def _loads(keys: Grid, mapping: str, a: Csr, b: Csr, threads: int) -> Iterable[KeyLoads]:
+def _loads(keys: Grid, mapping: str, steps: Iterable[list[Blocks]], threads: int) -> Iterable[KeyLoads]:
     if keys.keys == 1:  # the usual case, which must cost little beside the product
-        sizes = entries_with_partners(a, b, threads) if mapping == "aware" else (a.nnz, b.nnz)
-        (from_a, from_b), nothing = np.array(sizes, np.float64), np.zeros(1)
-        w_merge = np.ptp(keys.columns) * from_a + np.ptp(keys.rows) * from_b
-        return [KeyLoads(from_a, from_b, nothing, w_merge, nothing, nothing)]
-    inner_bands = band_of(keys.inner, np.arange(b.rows)) if keys.bands[2] > 1 else None
+        sizes = [
+            _with_partners(parts, threads) if mapping == "aware" else (parts[0].a.nnz, parts[0].b.nnz) for parts in steps
+        ]
+        (from_a, from_b), nothing = np.array(sizes, np.float64).sum(axis=0), np.zeros(1)
+        width, height = (cuts.item(-1) - cuts.item(0) for cuts in (keys.columns, keys.rows))
+        return [KeyLoads(from_a, from_b, nothing, width * from_a + height * from_b, nothing, nothing)]
+    (((_, a, b, _, inner, *_),),) = steps
+    inner_bands = band_of(inner.local_cuts(keys.inner), np.arange(b.rows)) if keys.bands[2] > 1 else None
     return key_loads(
         BandedOperands(a.indices, a.indptr[keys.rows - keys.rows[0]], b, inner_bands), keys, mapping
     )
 
 
-def entries_with_partners(a: Csr, b: Csr, threads: int) -> tuple[int, int]:
+def _with_partners(parts: list[Blocks], threads: int) -> tuple[int, int]:
+    if len(parts) == 1:
+        return entries_with_partners(parts[0].a, parts[0].b, threads)
+    interior, boundary = parts  # both name some of this rank's rows of B, which count once
+    named = boundary.inner.restored(numbers := stored_columns(boundary.a), np.int64)
+    is_own = interior.inner.has(named)
+    from_a, from_b = entries_with_partners(interior.a, interior.b, threads, interior.inner.local(named[is_own]))
+    lengths = np.diff(boundary.b.indptr)
+    return from_a + int(np.count_nonzero(lengths[numbers])), from_b + int(lengths[distinct(numbers[~is_own])].sum())
+
+
+def entries_with_partners(a: Csr, b: Csr, threads: int, also_named: np.ndarray | None = None) -> tuple[int, int]:
     """How many entries of A, and of B, take part in A·B: what an aware mapper sends to a lone key."""
 
     def named_by(first: int, stop: int) -> np.ndarray:
-        mark_values(stored_columns(a.view_rows(first, stop)), marks := zeros(b.rows, np.uint8))
+        mark_values(stored_columns(a.view_rows(first, stop)), 0, marks := zeros(b.rows, np.uint8))
         return marks  # each thread has its own, since cores that write to one cache line take turns
 
     def count_named(first: int, stop: int) -> tuple[int, int]:
@@ -81,6 +98,8 @@ def entries_with_partners(a: Csr, b: Csr, threads: int) -> tuple[int, int]:
         return count_unmatched(stored_columns(a.view_rows(first, stop)), b.indptr)
 
     named = by_row_blocks(a.indptr, threads, named_by, cost=0.5)
+    if also_named is not None:
+        mark_values(also_named, 0, named[0])
     from_b, named_empty = zip(*by_row_blocks(b.indptr, threads, count_named, cost=0.05), strict=True)
     unmatched = sum(by_row_blocks(a.indptr, threads, count_alone)) if any(named_empty) else 0
     return a.nnz - unmatched, sum(from_b)
@@ -92,7 +111,7 @@ def count_rows(
     partition: int,
     keys: Grid,
     rows: RowBlock,
-    blocks: Blocks,
+    blocks: Blocks | None,
     flops: np.ndarray,
     made: int,
 ) -> None:
@@ -102,7 +121,7 @@ def count_rows(
     work = meter.work + (total := sum_flops(flops))
     if keys.keys == 1:
         meter.sums[_FLOPS, partition * MOST_REDUCERS] += total
-    elif blocks.mask is not None and _tasks_count_flops(problem, keys):
+    elif blocks is not None and blocks.mask is not None and _tasks_count_flops(problem, keys):
         chunks = weighted_cuts(blocks.mask.indptr, blocks.mask.nnz // _CHUNK + 1)
         for first, stop in pairwise(np.union1d(chunks, np.arange(0, flops.size, _CHUNK)).tolist()):
             chunk = blocks._replace(mask=blocks.mask.view_rows(first, stop))
@@ -163,8 +182,8 @@ def record_one_key(
     ledger: Ledger, problem: Problem, blocks: Blocks, flops: np.ndarray, made: list[int], seconds: float
 ) -> None:
     """Fill the ledger of a product that went straight to one reducer, and `made` row blocks of these sizes."""
-    keys, now = Grid.equal(problem.extent, (1, 1, 1)), time.time()
-    meter = count_partition(problem, 0, keys, "aware", blocks)
+    keys, now = Grid.whole(problem.extent), time.time()
+    meter = count_partition(problem, 0, keys, "aware", [[blocks]])
     meter.longest_reduce, meter.timeline = seconds, [("reduce", now - seconds, now)]
     count_rows(meter, problem, 0, keys, RowBlock(0, None, blocks.a), blocks, flops, sum(made))
     settle(problem, meter, Meter())

@@ -1,142 +1,113 @@
-"""What the `aware` mapping must learn first: the inner indices at which each band has entries."""
+"""What the `aware` mapping must learn first: the inner indices at which each band of the grid has entries.
+
+Each set goes to the ranks that answer for its indices. Those hold B if it is stored by rows. Otherwise they relay
+what they have learnt to the ranks that do hold entries there. Everything here is collective.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
-from mrmul.matrix.csr import column_positions, stored_columns
+from mrmul.matrix.csr import column_positions, pointers, stack, stored_columns, transpose
+from mrmul.matrix.directory import Directory
+from mrmul.matrix.numbering import Numbering
 from mrmul.matrix.row_bands import Band
-from mrmul.matrix.row_block import bands_meeting
+from mrmul.matrix.row_block import RowBlock, bands_meeting
 from mrmul.model.grid import Layout
-from mrmul.runtime.meter import Meter
-from mrmul.runtime.shuffle import Mail, Message, shuffle
-from mrmul.spgemm.operand import Operand
-from mrmul.spgemm.problem import Problem
+from mrmul.runtime.budget import Share
+from mrmul.runtime.shuffle import Mail, Message
+from mrmul.runtime.spill import Loader
+from mrmul.spgemm.analysis.index_sets import IndexSets
+from mrmul.spgemm.analysis.statistics import OperandCounts
 from mrmul_kernels.csr.matrix import Csr
-from mrmul_kernels.csr.rearrange import mark_values
-from mrmul_kernels.memory import zeros
+from mrmul_kernels.memory import unread
 
-A, B = range(2)
-_LISTED, _MISSING, _BITS = range(3)
-
-
-class IndexSet(NamedTuple):
-    """Some of the indices start..stop, in the shortest of three forms."""
-
-    start: int
-    stop: int
-    form: int
-    code: np.ndarray
-
-    @staticmethod
-    def of(start: int, marks: np.ndarray) -> IndexSet:
-        """The indices from `start` on that are marked."""
-        count, stop = np.count_nonzero(marks), start + marks.size
-        if 32 * count < marks.size:
-            return IndexSet(start, stop, _LISTED, np.flatnonzero(marks).astype(np.int32))
-        if 32 * (marks.size - count) < marks.size:
-            return IndexSet(start, stop, _MISSING, np.flatnonzero(~marks).astype(np.int32))
-        return IndexSet(start, stop, _BITS, np.packbits(marks))
-
-    def marks(self, first: int, stop: int) -> np.ndarray:
-        """For each of the indices first..stop, which lie within its own, whether the set has it."""
-        first, stop = first - self.start, stop - self.start
-        if self.form == _BITS:
-            return np.unpackbits(self.code[first // 8 : -(-stop // 8)]).view(bool)[first % 8 :][
-                : stop - first
-            ]
-        marks = np.full(stop - first, self.form == _MISSING)
-        low, high = self.code.searchsorted(np.array([first, stop], np.int32))
-        marks[self.code[low:high] - first] = self.form == _LISTED
-        return marks
+A, B, MASK = range(3)
+Partners = Callable[[int], list[tuple[int, Numbering]]]
+"""For one of this rank's bands, by its place: the bands of the grid that it has partners in, and at which indices."""
+_Tagged = Callable[[RowBlock], Iterable[tuple[int, Numbering]]]
 
 
-class NeededRows:
-    """For each row band of partitions, the rows of B that A's entries name; for each column band, those that B fills.
+def rows_needed_of_b(stats: OperandCounts, layout: Layout, reads_own_b: bool) -> Partners:
+    """The rows that each row band of partitions needs. A reducer that `reads_own_b` in place need not ask for that."""
+    cuts, directory = layout.partitions.rows, stats.directory()
 
-    A rank learns only what its own mappers can use. The bytes count on the meter. Making one is collective.
-    """
+    def by_row_band(block: RowBlock) -> Iterator[tuple[int, Numbering]]:
+        for _, first, stop in bands_meeting(cuts, *block.extent()):
+            yield first, Numbering.of(stored_columns(block.between(first, stop).csr))
 
-    def __init__(
-        self,
-        problem: Problem,
-        a_bands: list[Band[Csr]],
-        b_bands: list[Band[Csr]],
-        layout: Layout,
-        meter: Meter,
-    ) -> None:
-        a, b, group, grid = problem.a, problem.b, problem.workspace.group, layout.partitions
-        self._sets: dict[tuple[int, int], list[IndexSet]] = {}
-        outbox: Mail = [[] for _ in range(group.size)]
-        with meter.phase("map"):
-            for x, marks in _columns_by_row_band(a_bands, grid.rows, a.shape[1]):
-                for rank, (start, stop) in enumerate(_inner_held(b, b.transposed)):
-                    _post(outbox[rank], A, x, start, marks[start:stop])
-            senders = [rank for rank in range(group.size) if _sends_rows_away(a, rank, layout)]
-            held = _inner_held(a, not a.transposed)
-            for first_row, y, marks in _rows_by_column_band(b_bands if senders else [], grid.columns):
-                for rank in senders:
-                    start, stop = (min(max(end - first_row, 0), marks.size) for end in held[rank])
-                    _post(outbox[rank], B, y, first_row + start, marks[start:stop])
-        with meter.phase("shuffle"):
-            meter.count_sent(outbox, group.rank)
-            for messages in shuffle(group, outbox):
-                for (side, band, start, stop, form), (code,) in messages:
-                    self._sets.setdefault((side, band), []).append(IndexSet(start, stop, form, code))
-
-    def marks(self, side: int, band: int, first: int, stop: int) -> np.ndarray:
-        """For each inner index first..stop, whether that band of A or of B has it."""
-        marks = zeros(stop - first, bool)
-        for known in self._sets.get((side, band), []):
-            start, end = max(first, known.start), min(stop, known.stop)
-            if start < end:
-                marks[start - first : end - first] |= known.marks(start, end)
-        return marks
+    if stats.problem.b.transposed:
+        sets = _collected(stats, directory, stats.bands[A], by_row_band)
+        return _relayed(stats, directory, sets, cuts, stats.bands[B], RowBlock.row_set)
+    if stats.requests is not None and layout.keeps_rows and reads_own_b:  # planning has asked already
+        sets = stats.requests
+    else:
+        sets = _collected(stats, directory, stats.bands[A], by_row_band)
+    return lambda band: sets.by_tag(band, cuts)
 
 
-def _post(messages: list[Message], side: int, band: int, start: int, marks: np.ndarray) -> None:
-    if marks.any():
-        known = IndexSet.of(start, marks)
-        messages.append(Message((side, band, known.start, known.stop, known.form), (known.code,)))
+def columns_needed_of_a(stats: OperandCounts, layout: Layout) -> Partners:
+    """The inner indices at which each column band of B has entries."""
+    cuts, directory = layout.partitions.columns, stats.directory()
+
+    def by_column_band(block: RowBlock) -> Iterator[tuple[int, Numbering]]:
+        rows, positions = block.row_numbers(), (column_positions(block.csr, cut) for cut in cuts.tolist())
+        for first, (starts, stops) in zip(cuts.tolist(), pairwise(positions), strict=False):
+            yield first, Numbering.listing(rows[starts < stops])
+
+    sets = _collected(stats, directory, stats.bands[B], by_column_band)
+    return _relayed(stats, directory, sets, cuts, stats.bands[A], lambda block: Numbering.of(stored_columns(block.csr)))
 
 
-def _inner_held(operand: Operand, by_outer: bool) -> list[tuple[int, int]]:
-    """For each rank, the run of inner indices that its entries of an operand lie in."""
-    if by_outer or operand.starts is None:
-        return [(0, max(operand.shape))] * operand.group.size
-    return list(pairwise(operand.starts.tolist()))
+def _collected(stats: OperandCounts, directory: Directory, bands: list[Band[RowBlock]], sets_of: _Tagged) -> IndexSets:
+    sets = stats.index_sets(directory)
+    for band in directory.in_turns(bands):
+        tagged = sets_of(band.load()) if band else ()
+        sets.add(directory.post(note for tag, indices in tagged for note in directory.notes(tag, indices)))
+    return sets
 
 
-def _sends_rows_away(a: Operand, rank: int, layout: Layout) -> bool:
-    """Whether any of a rank's entries of A may be for another rank. Only those are worth sifting."""
-    if a.starts is None or a.group.size == 1:
-        return False
-    rows, columns, depth = layout.partitions.bands
-    owners, axis = layout.owners.reshape(depth, rows, columns), 2 if a.transposed else 0
-    bands = [
-        band for band, _, _ in bands_meeting(layout.partitions[axis], *a.starts[rank : rank + 2].tolist())
-    ]
-    return bool(((owners[bands] if a.transposed else owners[:, bands]) != rank).any())
+def _relayed(
+    stats: OperandCounts,
+    directory: Directory,
+    sets: IndexSets,
+    cuts: np.ndarray,
+    holders: list[Band[RowBlock]],
+    held_by: Callable[[RowBlock], Numbering],
+) -> Partners:
+    """The sets as a pattern, with a row for each index and a column for each band, whose rows the holders fetch."""
+    places, store = iter(range(len(holders))), stats.workspace.store(Share.MESSAGES)
+    held = _collected(stats, directory, holders, lambda block: [(next(places), held_by(block))])
+    fetched: defaultdict[int, list[Loader]] = defaultdict(list)
+    for band in directory.in_turns(range(sets.cuts.size - 1)):
+        outbox: Mail = defaultdict(list)
+        if band is not None and (by_band := sets.by_tag(band, cuts)):
+            pattern = _as_pattern(by_band, Numbering(*sets.cuts[band : band + 2].tolist()), cuts.size - 1)
+            for note in held.notes(band):
+                if (rows := pattern.only(note.indices)).csr.nnz:
+                    outbox[note.rank].append(Message((note.tag,), rows.compacted().pack(shortens=True)))
+        for (place,), buffers in (message for theirs in directory.send(outbox).values() for message in theirs):
+            fetched[place] += store.put([buffers])
+
+    def partners(place: int) -> list[tuple[int, Numbering]]:
+        blocks = sorted((RowBlock.unpack(load(), cuts.size - 1) for load in fetched[place]), key=RowBlock.extent)
+        if not blocks:
+            return []
+        by_band = transpose(stack([block.csr for block in blocks]))
+        indices = np.concatenate([block.row_numbers() for block in blocks])[by_band.indices]
+        runs = enumerate(pairwise(by_band.indptr.tolist()))
+        return [(band, Numbering.listing(indices[start:stop])) for band, (start, stop) in runs if start < stop]
+
+    return partners
 
 
-def _columns_by_row_band(
-    bands: list[Band[Csr]], cuts: np.ndarray, inner: int
-) -> Iterator[tuple[int, np.ndarray]]:
-    for band in bands:
-        csr, first = band.load(), band.first_row
-        for x, start, stop in bands_meeting(cuts, first, first + band.rows):
-            marks = zeros(inner, bool)
-            mark_values(stored_columns(csr.view_rows(start - first, stop - first)), marks.view(np.uint8))
-            yield x, marks
-
-
-def _rows_by_column_band(bands: list[Band[Csr]], cuts: np.ndarray) -> Iterator[tuple[int, int, np.ndarray]]:
-    for band in bands:
-        csr = band.load()
-        positions = (column_positions(csr, cut) for cut in cuts.tolist())
-        for y, (starts, stops) in enumerate(pairwise(positions)):
-            yield band.first_row, y, starts < stops
+def _as_pattern(by_band: list[tuple[int, Numbering]], indices: Numbering, bands: int) -> RowBlock:
+    sizes = np.zeros(bands, np.int64)
+    sizes[[band for band, _ in by_band]] = [own.size for _, own in by_band]
+    members = indices.local(np.concatenate([own.indices() for _, own in by_band]))
+    pattern = Csr(pointers(sizes), members, unread(members.size, np.uint8), indices.size)
+    return RowBlock(indices.first, None, transpose(pattern))

@@ -1,15 +1,20 @@
-"""The reducer of the first pass: all the keys of a partition, as one local product."""
+"""The reducer of the first pass: it joins a partition's blocks, with the inner index in local numbers."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from mrmul.matrix.csr import row_of_each_entry, stack_in_turn, take_rows
+from mrmul.matrix.coo import index_type
+from mrmul.matrix.csr import row_of_each_entry, stack, stack_in_turn, take_rows
+from mrmul.matrix.local_rows import LocalRows, Run
+from mrmul.matrix.numbering import Numbering
 from mrmul.matrix.row_block import RowBlock, in_runs, join
+from mrmul.matrix.validate import MOST_ROWS
 from mrmul.model.grid import Grid
 from mrmul.model.key_loads import band_of
 from mrmul.runtime.shuffle import Buffers
@@ -17,22 +22,27 @@ from mrmul.runtime.task_store import StoredMessage
 from mrmul.spgemm.local.choice import LocalProduct, local_product
 from mrmul.spgemm.local.select import Filters
 from mrmul.spgemm.local.symbolic import SymbolicProduct
-from mrmul.spgemm.mapreduce.mapper import MASK, input_of, map_task
-from mrmul.spgemm.mapreduce.needed_rows import A, B
-from mrmul.spgemm.operand import Operand
+from mrmul.spgemm.mapreduce.mapper import InputBlock, input_of, map_task
+from mrmul.spgemm.mapreduce.needed_rows import MASK, A, B
 from mrmul.spgemm.problem import Problem
 from mrmul_kernels.csr.matrix import Csr
 
 _MASK_ENTRIES_AT_ONCE = 2**22
+# Copying a band whole is quicker than picking out this share of its rows.
+_SHARE_WORTH_COPYING_WHOLE = 0.5
 
 
 class Blocks(NamedTuple):
-    """What a partition received. A and the mask start at `first_row`; other indices are the matrices' own."""
+    """What a partition received. A and the mask start at `first_row`, and B's columns are the matrix's own."""
 
     first_row: int
     a: Csr
     b: Csr
     mask: Csr | None
+    inner: Numbering
+    """The inner indices that A's columns and B's rows stand for."""
+    flops: np.ndarray | None = None
+    """Each row's, if planning has counted them."""
     symbolic: SymbolicProduct | None = None
     """What `prepare` has kept of their product."""
 
@@ -49,36 +59,96 @@ class Blocks(NamedTuple):
         semiring, threads = problem.types.semiring, problem.workspace.threads
         if self.symbolic is not None:
             return self.symbolic.product(semiring, self.a, self.b, filters)
-        return local_product(semiring, self.a, self.b, filters, threads, problem.may_round, may_halve)
+        return local_product(semiring, self.a, self.b, filters, threads, problem.may_round, may_halve, self.flops)
 
-    def as_messages(self) -> dict[int, Buffers]:
+    def as_messages(self, inner_size: int) -> dict[int, Buffers]:
         """What `receive` would make these blocks from, by map task."""
-        placed = {A: (self.first_row, self.a), B: (0, self.b), MASK: (self.first_row, self.mask)}
-        return {
-            map_task(side): RowBlock(first, None, csr).pack()
-            for side, (first, csr) in placed.items()
-            if csr and csr.nnz
-        }
+        a = self.a.trimmed()
+        a = a._replace(indices=self.inner.restored(a.indices, index_type(inner_size)))
+        placed = {A: RowBlock(self.first_row, None, a), B: RowBlock(self.inner.first, self.inner.listed, self.b)}
+        if self.mask is not None:
+            placed[MASK] = RowBlock(self.first_row, None, self.mask)
+        return {map_task(side): block.pack() for side, block in placed.items() if block.csr.nnz}
 
 
-def receive(problem: Problem, keys: Grid, messages: list[StoredMessage]) -> Blocks:
-    """Join the row blocks that were sent to a partition's keys, and let go of each as soon as it is copied.
+def arrived(problem: Problem, messages: list[StoredMessage], in_place: list[InputBlock]) -> list[list[InputBlock]]:
+    """A partition's blocks of A, of B and of the mask, each in order of map task. The messages are used up."""
+    sides: list[list[InputBlock]] = [[], [], []]
+    for task, size, load in messages:
+        side = input_of(task)
+        unpack = partial(_unpacked, load, problem.inputs[side].shape[1])
+        sides[side].append(InputBlock(task, size // problem.entry_bytes, unpack))
+    messages.clear()
+    for block in in_place:
+        sides[input_of(block.map_task)].append(block)
+    return [sorted(blocks, key=lambda block: block.map_task) for blocks in sides]
 
-    The messages are in order of map task, so those of A come first, then B's, then the mask's.
+
+def _unpacked(load: Callable[[], Buffers], columns: int) -> RowBlock:
+    return RowBlock.unpack(load(), columns)
+
+
+def joined(problem: Problem, side: int, blocks: list[InputBlock], rows: Numbering, needed: Numbering | None = None) -> Csr:
+    """Some rows of an input, of which only the `needed` must be filled. Each block is dropped once it is copied."""
+    operand = problem.inputs[side]
+    width, dtype = operand.shape[1], np.dtype(np.uint8) if side == MASK else problem.types.semiring.dtype
+    if rows.size > MOST_ROWS:
+        raise ValueError(f"a reducer would get {rows.size:,} rows, and the limit is {MOST_ROWS:,}: use a finer grid")
+    blocks[:] = [block for block in blocks if block.rows is None or (needed or rows).between(*block.rows[:2]).size]
+    count, guess = len(blocks), sum([block.nnz for block in blocks])
+
+    def loaded() -> Iterator[RowBlock]:
+        while blocks:
+            _, _, load, own = blocks.pop(0)
+            block = load()
+            if own is not None and needed is not None and count > 1 and rows.listed is None:
+                wanted = needed.between(own.first, own.stop)
+                block = block.only(wanted.rounded(_SHARE_WORTH_COPYING_WHOLE) if operand.in_memory else wanted.rounded())
+            if (block := block.renumbered(rows)).csr.nnz:
+                yield block
+            del load, block
+
+    if count < 2 or operand.transposed:
+        return join(list(loaded()), 0, rows.size, width, dtype)
+    return stack_in_turn(in_runs(loaded(), 0, rows.size, width, dtype), rows.size, guess)
+
+
+def own_rows_of_b(problem: Problem, blocks: list[InputBlock]) -> InputBlock | None:
+    """The block of B that lies on this rank as one run of rows in memory, if there is one."""
+    own = [block for block in blocks if block.rows is not None]
+    return own[0] if len(own) == 1 and problem.b.in_memory and not problem.b.transposed else None
+
+
+def receive(
+    problem: Problem, keys: Grid, mapping: str, sides: list[list[InputBlock]], may_split: bool, counted: LocalRows | None = None
+) -> list[Blocks]:
+    """A partition's blocks: for all its rows, or if it `may_split`, perhaps for an interior and then its boundary.
+
+    `counted` is its part of A as planning left it.
     """
+    rows, own = Numbering(keys.rows.item(0), keys.rows.item(-1)), own_rows_of_b(problem, sides[B])
+    if counted is not None and counted.interior is not None and (own is None or (counted.boundary and not may_split)):
+        counted = None
+    if mapping == "oblivious":  # the keys get all of B's block, needed or not
+        inner = Numbering(keys.inner.item(0), keys.inner.item(-1))
+        counted = LocalRows(None, Run(inner.applied(joined(problem, A, sides[A], rows)), inner, inner))
+    interior, boundary, above = counted or LocalRows.of(joined(problem, A, sides[A], rows), own and own.rows, may_split)
+    mask, parts = problem.mask and joined(problem, MASK, sides[MASK], rows), []
+    if interior is not None:
+        assert own is not None
+        below = above + interior.csr.rows
+        parts.append(of_run(rows.first + above, interior, own.load().csr, mask and mask.view_rows(above, below)))
+        if mask is not None and boundary is not None:
+            mask = stack([mask.view_rows(0, above), mask.view_rows(below, mask.rows)])
+    if boundary is not None:
+        b = joined(problem, B, sides[B], boundary.inner, boundary.needed)
+        parts.append(of_run(rows.first, boundary, b, mask))
+    return parts
 
-    def joined(side: int, operand: Operand, first: int, stop: int, dtype: np.dtype) -> Csr:
-        own, width = [message for message in messages if input_of(message.map_task) == side], operand.shape[1]
-        del messages[: len(own)]
-        blocks = (RowBlock.unpack(own.pop(0).load(), width) for _ in range(len(own)))
-        if len(own) < 2 or operand.transposed:
-            return join(list(blocks), first, stop, width, dtype)
-        nnz_bound = sum(message.size for message in own) // (4 + dtype.itemsize)
-        return stack_in_turn(in_runs(blocks, first, stop, width, dtype), stop - first, nnz_bound)
 
-    first, stop, dtype = keys.rows.item(0), keys.rows.item(-1), problem.types.semiring.dtype
-    a, b = joined(A, problem.a, first, stop, dtype), joined(B, problem.b, 0, problem.b.shape[0], dtype)
-    return Blocks(first, a, b, problem.mask and joined(MASK, problem.mask, first, stop, np.dtype(np.uint8)))
+def of_run(first_row: int, run: Run, b: Csr, mask: Csr | None) -> Blocks:
+    """The blocks for a run of A's rows."""
+    return Blocks(first_row, run.csr, b, mask, run.inner, run.flops)
 
 
 def by_inner_band(
@@ -94,13 +164,13 @@ def by_inner_band(
     starts = np.flatnonzero(np.diff(rows, prepend=-1) | np.diff(band_of(inner, a.indices), prepend=-1))
     rows = rows[starts] + first
     split = RowBlock(
-        0, rows.astype(np.int32), a._replace(indptr=np.append(starts, a.nnz).astype(a.indptr.dtype))
+        0, rows.astype(index_type(stop)), a._replace(indptr=np.append(starts, a.nnz).astype(a.indptr.dtype))
     )
     if blocks.mask is None:
-        yield split, Blocks(0, split.csr, blocks.b, None)
+        yield split, Blocks(0, split.csr, blocks.b, None, blocks.inner)
         return
     # Each of those rows needs its row of the mask, and the copies must stay few.
     chunks = np.cumsum(np.diff(blocks.mask.indptr)[rows - top]) // _MASK_ENTRIES_AT_ONCE
     for start, end in pairwise([0, *(np.flatnonzero(np.diff(chunks)) + 1).tolist(), rows.size]):
         part = split.run(start, end)
-        yield part, Blocks(0, part.csr, blocks.b, take_rows(blocks.mask, rows[start:end] - top))
+        yield part, Blocks(0, part.csr, blocks.b, take_rows(blocks.mask, rows[start:end] - top), blocks.inner)
