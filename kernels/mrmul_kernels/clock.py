@@ -1,10 +1,12 @@
-"""The time that this process has spent compiling kernels and loading them, so that a ledger can book it apart."""
+"""The time that this process spends on compiling kernels: a ledger books it apart, and a long wait is announced."""
 
 from __future__ import annotations
 
+import sys
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from threading import Timer
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -21,6 +23,50 @@ def working_time() -> float:
     return time.perf_counter() - _seconds
 
 
+class _Notice:
+    """Says once, on standard error, that compiling has taken over a second. Loading from the cache does not count."""
+
+    def __init__(self) -> None:
+        self.is_wanted: Callable[[], bool] = lambda: True
+        """Whether this process is the one that speaks for its run."""
+        self.seconds_left = 1.0
+        self._timer: Timer | None = None
+        self._began, self._is_said = 0.0, False
+
+    def begin(self) -> None:
+        """A kernel is not in the cache. It may compile for many seconds, so a timer speaks meanwhile."""
+        if self._timer is None and not self._is_said and self.is_wanted():
+            self._timer, self._began = Timer(self.seconds_left, self._say), time.perf_counter()
+            with suppress(RuntimeError):  # the system allows no more threads
+                self._timer.start()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """End any wait that begins in the block."""
+        outer = self._timer
+        try:
+            yield
+        finally:
+            if outer is None and (timer := self._timer) is not None:
+                self._timer = None
+                timer.cancel()
+                if timer.is_alive():
+                    timer.join()
+                self.seconds_left -= time.perf_counter() - self._began
+                if self.seconds_left <= 0:
+                    self._say()
+
+    def _say(self) -> None:
+        was_said, self._is_said = self._is_said, True
+        if not was_said and sys.stderr is not None:
+            with suppress(OSError, ValueError):  # it is closed
+                sys.stderr.write("mrmul: compiling kernels; `mrmul warm` does that ahead of a run\n")
+                sys.stderr.flush()
+
+
+NOTICE = _Notice()
+
+
 def timed(
     compile_kernel: Callable[[object], T], lock: AbstractContextManager[object]
 ) -> Callable[[object], T]:
@@ -28,7 +74,7 @@ def timed(
 
     def call(signature: object) -> T:
         global _seconds
-        with lock:
+        with lock, NOTICE.watching():
             began = working_time()
             try:
                 return compile_kernel(signature)

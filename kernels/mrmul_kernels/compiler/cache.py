@@ -26,6 +26,8 @@ from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
+from mrmul_kernels.clock import NOTICE
+
 # Types built from a user's functions carry this in their name: the code behind them can change unseen.
 UNCACHEABLE = "Uncacheable"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -44,12 +46,6 @@ def _sources_digest(module: str) -> str:
     """A hash of the whole kernel package, and of a kernel's own file if it lies elsewhere."""
     sources = sorted({*Path(__file__).parents[1].rglob("*.py"), Path(module)})
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
-
-
-@cache
-def _announce_compiling() -> None:
-    if sys.stderr is not None and sys.stderr.isatty():
-        print("mrmul: compiling kernels; later runs reuse them", file=sys.stderr)
 
 
 class KernelCache(NullCache):
@@ -78,7 +74,7 @@ class KernelCache(NullCache):
                 # Machine code needs only Numba's runtime. Its compiler's tables would take 0.3 s to load.
                 rtsys.initialize(target_context)
                 return CompileResult._rebuild(target_context, *pickle.loads(code))
-        _announce_compiling()
+        NOTICE.begin()
         return None
 
     def save_overload(self, sig: object, cres: CompileResult) -> None:

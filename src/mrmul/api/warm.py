@@ -1,36 +1,72 @@
-"""Compiling the product's kernels ahead of a run."""
+"""Compiling the product's kernels ahead of a run, in steps that separate processes can take."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from mrmul.api.matmul import matmul
 from mrmul.api.plan import plan
+from mrmul.api.prepare import prepare
 from mrmul.matrix import generate
 from mrmul.runtime.ledger import Ledger
 from mrmul.spgemm.dtypes import value_type_named
 
+# Each takes another accumulator: a SPA or a compressed one, with pattern reuse or without.
+_STRUCTURES: dict[str, Callable[[], csr_array]] = {
+    "scattered": lambda: generate.uniform(600, 600, 4),
+    "clustered": lambda: generate.uniform(150, 150, 100),
+    "stencil": lambda: generate.stencil((80, 80)),
+    "clustered stencil": lambda: generate.stencil((20, 5, 40), 27),
+}
 
-def warm(dtype: str = "float64", semiring: Any = "plus_times", filters: bool = False) -> None:
-    """Multiply a small matrix of each structure, so that its kernels are in the disk cache."""
+
+def steps(dtype: str, semiring: str, filters: bool) -> Iterator[Callable[[], None]]:
+    """Small products that, between them, put every kernel for a type and a built-in semiring in the disk cache."""
     kind = value_type_named(dtype)
-    structures = [generate.uniform(600, 600, 4), generate.uniform(150, 150, 100)]
-    structures += [generate.stencil((80, 80)), generate.stencil((20, 5, 40), 27), generate.dense(128, 128)]
-    for matrix in structures:
-        matrix.data = np.ones(matrix.nnz, kind)
-        options: list[dict[str, Any]] = [{}]
+    yield partial(_other_methods, kind, semiring)
+    # A threshold shares the code of top-k.
+    for top_k in (None, 3) if filters and kind.kind != "c" else (None,):
+        square = partial(_square, kind, semiring, top_k)
+        yield from (partial(square, structure) for structure in _STRUCTURES)
         if filters:
-            options += [
-                {"mask": matrix},
-                {"mask": matrix, "complement": True},
-                *[{"top_k": 3}] * (kind.kind != "c"),
-            ]
-        for chosen in options:
-            matmul(matrix, matrix, semiring=semiring, **chosen)
-    small = structures[0]
-    matmul(small.T, small.T, semiring=semiring, ledger=Ledger())  # with empty rows, which are counted apart
-    for grid in ((2, 2), (2, 2, 2)):
-        matmul(small, small.T, semiring=semiring, grid=grid, mapping="aware", ledger=Ledger())
-    plan(small, small, semiring=semiring, ranks=4)
+            yield from (partial(square, structure, masked=True, complement=True) for structure in _STRUCTURES)
+            yield partial(square, "scattered", masked=True)
+
+
+def _ones(pattern: csr_array, kind: np.dtype) -> csr_array:
+    return csr_array((np.ones(pattern.nnz, kind), pattern.indices, pattern.indptr), pattern.shape)
+
+
+def _square(
+    kind: np.dtype,
+    semiring: Any,
+    top_k: int | None,
+    structure: str,
+    masked: bool = False,
+    complement: bool = False,
+) -> None:
+    a = _ones(_STRUCTURES[structure](), kind)
+    options: dict[str, Any] = {"mask": a if masked else None, "complement": complement, "top_k": top_k}
+    matmul(a, a, semiring=semiring, **options)
+    if structure == "scattered":
+        matmul(
+            a.T, a.T, semiring=semiring, ledger=Ledger(), **options
+        )  # with empty rows, which are counted apart
+        for grid in ((2, 2), (2, 2, 2)):
+            matmul(a, a.T, semiring=semiring, grid=grid, mapping="aware", ledger=Ledger(), **options)
+        plan(a, a, semiring=semiring, ranks=4, **options)
+
+
+def _other_methods(kind: np.dtype, semiring: Any) -> None:
+    """SpMM, SYRK and the two numeric phases of `prepare`."""
+    full, wide = _ones(generate.dense(128, 128), kind), _ones(generate.uniform(100, 40_000, 4000), kind)
+    for a, b in ((full, full), (full, full.toarray()), (wide, wide.T)):
+        matmul(a, b, semiring=semiring)
+    for pattern in (_STRUCTURES["scattered"](), _STRUCTURES["clustered stencil"]()):
+        a = _ones(pattern, kind)
+        prepare(a, a, semiring=semiring)(a, a)
