@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
+
+from mrmul_kernels.threads import on_threads
 
 BLOCK_BYTES = 2**21
 _LARGEST_PAGE = 2**16  # on some ARM machines
@@ -26,6 +29,12 @@ def write_at(descriptor: int, data: Bytes, offset: int) -> None:
     while rest.size:
         written = os.pwrite(descriptor, rest.data, offset)
         rest, offset = rest[written:], offset + written
+
+
+def share_out(tasks: Sequence[Callable[[], object]], threads: int) -> None:
+    """Run a few reads or writes. This thread takes part, which spares waking another and being woken."""
+    left = iter(tasks)
+    on_threads(max(1, min(threads, len(tasks))), lambda _: [task() for task in left])
 
 
 class OutputFile:

@@ -125,21 +125,24 @@ def _verify_checksums(source: Source, group: Group) -> None:
 
 def _own_bands(source: RowSource, workspace: Workspace) -> list[Band[csr_array]]:
     """This rank's rows. Those that stay on disk are read once now, so that a fault shows before the work."""
-    store, group, height = BandStore(workspace, source.shape, source.dtype), workspace.group, source.shape[0]
+    store, group = BandStore(workspace, source.shape, source.dtype), workspace.group
 
     def size_before(row: int) -> int:
         return store.size(row, source.entries_before(row))
 
-    store.check_rows(source.path, source.entries_before(height))
-    first, stop = (weighted_cut(size_before, range(height), group.rank + k, group.size) for k in (0, 1))
-    size = size_before(stop) - size_before(first)
+    store.check_rows(source.path, source.most_entries)
+    own, read = (
+        source.take_share(store.size, group.rank, group.size),
+        partial(source.rows, threads=workspace.threads),
+    )
+    size = size_before(own.stop) - size_before(own.start)
     if store.fits(size):
-        return [store.keep(first, source.rows(first, stop), in_memory=True)] if first < stop else []
+        return [store.keep(own.start, read(own.start, own.stop), in_memory=True)] if own else []
     count, bands = size // store.band_bytes + 1, []
-    cuts = {weighted_cut(size_before, range(first, stop), k, count) for k in range(count + 1)}
-    with workspace.progress(f"reading {source.path.name}", stop - first) as progress:
+    cuts = {weighted_cut(size_before, own, k, count) for k in range(count + 1)}
+    with workspace.progress(f"reading {source.path.name}", len(own)) as progress:
         for start, end in pairwise(sorted(cuts)):
-            load = partial(source.rows, start, end)
+            load = partial(read, start, end)
             if source.seeks_quickly:
                 bands.append(Band(start, end - start, load().nnz, load))
             else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
@@ -19,7 +20,7 @@ from mrmul.matrix.coo import (
     is_stored,
     narrowed,
 )
-from mrmul.runtime.cuts import equal_part
+from mrmul.runtime.cuts import equal_part, weighted_cut
 
 CHUNK_ENTRIES = 2**17
 Refuse = Callable[[int, str], ValueError]
@@ -73,8 +74,18 @@ class RowSource(_OpenMatrix, ABC):
         """Count the entries in the rows above `row`."""
 
     @abstractmethod
-    def rows(self, first: int, stop: int) -> csr_array:
+    def rows(self, first: int, stop: int, threads: int) -> csr_array:
         """Read the row block [first, stop), checked and in canonical form."""
+
+    @property
+    def most_entries(self) -> int:
+        """An upper bound on the entries of all the rows."""
+        return self.entries_before(self.shape[0])
+
+    def take_share(self, size: Callable[[int, int], int], rank: int, ranks: int) -> range:
+        """Choose a rank's rows, of an equal share of `size(rows, entries)`. No others are asked for afterwards."""
+        cut = partial(weighted_cut, lambda row: size(row, self.entries_before(row)), range(self.shape[0]))
+        return range(cut(rank, ranks), cut(rank + 1, ranks))
 
 
 class EntrySource(_OpenMatrix, ABC):
@@ -148,7 +159,13 @@ def dense_entries(
     if triangle is None:
         columns, rows = np.divmod(places, max(1, shape[0]))
     else:
-        ends = np.cumsum(np.arange(triangle, 0, -1))
-        columns = np.searchsorted(ends, places, "right")
-        rows = shape[0] - (ends[columns] - places)
+        first = bisect_right(range(1, triangle + 1), start, key=partial(_in_first_columns, triangle))
+        ends = np.cumsum(np.arange(triangle - first, max(0, triangle - first - values.size), -1))
+        ends += _in_first_columns(triangle, first)
+        later = np.searchsorted(ends, places, "right")
+        rows, columns = shape[0] - (ends[later] - places), first + later
     return Entries(narrowed(rows, max(shape)), narrowed(columns, max(shape)), values[kept])
+
+
+def _in_first_columns(triangle: int, columns: int) -> int:
+    return columns * triangle - columns * (columns - 1) // 2

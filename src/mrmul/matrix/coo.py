@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mrmul_kernels.csr.checksum import sum_entry_hashes
+
 Shape = tuple[int, int]
 MOST_ROWS, MOST_COLUMNS = 2**40, 2**62
-_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Entries(NamedTuple):
@@ -25,14 +26,10 @@ class Entries(NamedTuple):
 
     def checksum(self) -> int:
         """Sum a 64-bit hash of each entry. Modulo 2^64, the sum depends on neither order nor grouping."""
-        parts = (self.values.real, self.values.imag) if self.values.dtype.kind == "c" else (self.values,)
-        hashes = np.ones(self.rows.size, np.uint64)
-        bits = [part.view(f"u{part.itemsize}") for part in parts]
-        for words in (self.rows, self.columns, *bits, np.zeros(1, int)):  # The last round only mixes.
-            np.add(hashes, words, out=hashes, dtype=np.uint64, casting="unsafe")
-            hashes *= _GOLDEN_RATIO
-            hashes ^= hashes >> np.uint64(32)
-        return int(hashes.sum())
+        ids, values = np.result_type(self.rows, self.columns, np.int32), np.ascontiguousarray(self.values)
+        words = values.view(f"u{values.real.itemsize}")
+        rows, columns = (np.require(array, ids, "CAW") for array in (self.rows, self.columns))
+        return int(sum_entry_hashes(rows, columns, np.require(words, np.uint64, "CAW")))
 
     @staticmethod
     def joined(parts: Sequence[Entries]) -> Entries:

@@ -7,6 +7,8 @@ import math
 import os
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 
@@ -17,7 +19,10 @@ from mrmul.io.damage import refusing
 from mrmul_kernels.memory import empty
 
 HEADER_BYTES = 128
+SUMMED_BYTES = 2**22
+"""The size of a block with a checksum of its own. Threads take whole blocks, so that none is verified twice."""
 _LONGEST_HEADER = 2**12
+_CAST_AT_ONCE = 2**16  # few enough to stay in the cache
 
 
 class ByteSource(ABC):
@@ -72,6 +77,26 @@ class StoredArray:
         items = empty((self.size if stop is None else stop) - start, self.dtype)
         self._source.fill(items.view(np.uint8), self._start + start * self.dtype.itemsize)
         return items.astype(self.dtype.newbyteorder("="), copy=False)
+
+    def copy_tasks(
+        self, start: int, out: np.ndarray, check: Callable[[np.ndarray], None] | None = None
+    ) -> Iterator[Callable[[], None]]:
+        """Tasks that fill `out` with the items from `start` on. Items that must be cast first pass `check`."""
+
+        def copy(first: int, stop: int) -> None:
+            if out.dtype == self.dtype:
+                part = out[first - start : stop - start]
+                self._source.fill(part.view(np.uint8), self._start + first * out.itemsize)
+                return
+            for at in range(first, stop, _CAST_AT_ONCE):
+                items = self.read(at, min(stop, at + _CAST_AT_ONCE))
+                if check:
+                    check(items)
+                out[at - start :][: items.size] = items
+
+        step, end = SUMMED_BYTES // self.dtype.itemsize, start + out.size
+        for edge in range(start - start % step, end, step):
+            yield partial(copy, max(start, edge), min(end, edge + step))
 
 
 def npy_header(dtype: np.typing.DTypeLike, shape: tuple[int, ...]) -> bytes:

@@ -21,14 +21,12 @@ from mrmul.io.commit import HIDDEN, FolderFormat, settle, sync
 from mrmul.io.damage import Digest, refusing
 from mrmul.io.formats.arrays import HEADER_BYTES, OpenFile, StoredArray, npy_header
 from mrmul.io.formats.checksums import BlockSums, VerifiedFile
-from mrmul.io.formats.stored_csr import StoredCsr
-from mrmul.io.output_file import BLOCK_BYTES, OutputFile
+from mrmul.io.formats.stored_csr import StoredCsr, read_rows
+from mrmul.io.output_file import BLOCK_BYTES, OutputFile, share_out
 from mrmul.io.sinks import FileSink, Target
 from mrmul.io.sources import RowSource
 from mrmul.matrix.coo import Shape, checked_shape, index_type, value_type
-from mrmul.matrix.scipy_csr import stacked
 from mrmul.runtime.records import Record, record_checksum
-from mrmul_kernels.threads import run_all
 
 KIND, VERSION, MANIFEST = "mrmul.bands", 1, "manifest.json"
 _ARRAYS = ("indptr", "indices", "data")
@@ -126,17 +124,15 @@ class BandsSource(RowSource):
         inside = int(self._open(self._bands[number]).offsets(within, within)[0]) if within else 0
         return self._entry_starts[number] + inside
 
-    def rows(self, first: int, stop: int) -> csr_array:
+    def rows(self, first: int, stop: int, threads: int) -> csr_array:
         numbers = range(bisect_right(self._row_starts, first) - 1, bisect_right(self._row_starts, stop - 1))
-        blocks = (self._rows_of(number, first, stop) for number in numbers)
-        if len(numbers) == 1:
-            return next(blocks)
-        nnz = self.entries_before(stop) - self.entries_before(first)
-        return stacked(blocks, (stop - first, self.shape[1]), nnz, self.dtype)
+        parts = (self._part(number, first, stop) for number in numbers)
+        shape, nnz = (stop - first, self.shape[1]), self.entries_before(stop) - self.entries_before(first)
+        return read_rows(self.path, parts, shape, nnz, self.dtype, "sum", threads)
 
-    def _rows_of(self, number: int, first: int, stop: int) -> csr_array:
+    def _part(self, number: int, first: int, stop: int) -> tuple[StoredCsr, np.ndarray]:
         band, start = self._open(self._bands[number]), self._row_starts[number]
-        return band.rows(band.offsets(max(first - start, 0), min(stop - start, band.shape[0])), "sum")
+        return band, band.offsets(max(first - start, 0), min(stop - start, band.shape[0]))
 
 
 class BandWriter:
@@ -163,7 +159,7 @@ class BandWriter:
         arrays = {array: np.ascontiguousarray(items, self._types[array]) for array, items in given.items()}
         writes = [partial(self._append, *item) for item in arrays.items()]
         sums = [partial(self._sums[array].append, items) for array, items in arrays.items()]
-        run_all([*writes, *sums], self._threads if rows.data.nbytes > BLOCK_BYTES else 1)
+        share_out([*writes, *sums], self._threads if rows.data.nbytes > BLOCK_BYTES else 1)
 
     def _append(self, array: str, items: np.ndarray) -> None:
         self._files[array].write_at(items, HEADER_BYTES + self._counts[array] * items.itemsize)

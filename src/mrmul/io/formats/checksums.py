@@ -12,9 +12,8 @@ import numpy as np
 from isal.isal_zlib import crc32
 
 from mrmul.io.damage import Digest
-from mrmul.io.formats.arrays import HEADER_BYTES, OpenFile
+from mrmul.io.formats.arrays import HEADER_BYTES, SUMMED_BYTES, OpenFile
 
-_BLOCK_BYTES = 2**22
 _STEP_BYTES = 2**18  # small enough to be summed while it is in the cache
 
 
@@ -28,9 +27,9 @@ class BlockSums:
         """Add the next items to the checksums."""
         rest = items.view(np.uint8)
         while rest.size:
-            if len(self.blocks) == 1 or self.blocks[-1].size == _BLOCK_BYTES:
+            if len(self.blocks) == 1 or self.blocks[-1].size == SUMMED_BYTES:
                 self.blocks.append(Digest())
-            room = _BLOCK_BYTES - self.blocks[-1].size
+            room = SUMMED_BYTES - self.blocks[-1].size
             self.blocks[-1], rest = self.blocks[-1].extended(rest[:room]), rest[room:]
 
     def finish(self, header: bytes) -> list[int]:
@@ -44,14 +43,14 @@ class VerifiedFile(OpenFile):
 
     def __init__(self, path: Path, checksums: Sequence[int]) -> None:
         super().__init__(path)
-        self._edges = [0, *range(HEADER_BYTES, self.size, _BLOCK_BYTES), self.size]
+        self._edges = [0, *range(HEADER_BYTES, self.size, SUMMED_BYTES), self.size]
         self._unverified = dict(enumerate(checksums))
         if len(checksums) != len(self._edges) - 1:
             raise ValueError(f"{path}: the file is damaged or cut short: it has {self.size:,} bytes")
 
     def fill(self, buffer: np.ndarray, offset: int) -> None:
         while buffer.size:
-            block = (offset - HEADER_BYTES) // _BLOCK_BYTES + 1
+            block = (offset - HEADER_BYTES) // SUMMED_BYTES + 1
             start, stop = self._edges[block : block + 2]
             part, buffer = buffer[: stop - offset], buffer[stop - offset :]
             if (expected := self._unverified.get(block)) is None:

@@ -41,7 +41,7 @@ class _ByRows(_Dense, RowSource):
     def entries_before(self, row: int) -> int:
         return row * self.shape[1]
 
-    def rows(self, first: int, stop: int) -> csr_array:
+    def rows(self, first: int, stop: int, threads: int) -> csr_array:
         block = self._values(self.entries_before(first), self.entries_before(stop))
         return from_dense(block.reshape(stop - first, self.shape[1]), self._keep_zeros)
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,12 +15,13 @@ from scipy.sparse import csr_array
 from mrmul.io.damage import Digest
 from mrmul.io.formats.archive import Archive, Member, directory, member_header
 from mrmul.io.formats.arrays import HEADER_BYTES, StoredArray, npy_header
-from mrmul.io.formats.stored_csr import StoredCsr, check_index_array
+from mrmul.io.formats.stored_csr import RowFinder, StoredCsr, Window, check_index_array, read_rows
 from mrmul.io.options import ReadOptions
 from mrmul.io.sinks import FileSink, Spool, Target
 from mrmul.io.sources import CHUNK_ENTRIES, Chunk, EntrySource, RowSource, Source, even_chunks
 from mrmul.matrix.coo import Entries, Shape, checked_shape, index_type, narrowed, value_type
-from mrmul.matrix.scipy_csr import check_indices, owners
+from mrmul.matrix.scipy_csr import check_indices
+from mrmul.runtime.cuts import equal_part
 
 _LONGEST_LABEL = 64
 _CSR_ARRAYS = ("data", "indices", "indptr")
@@ -36,7 +39,8 @@ def open_npz(path: Path, options: ReadOptions) -> Source:
     if layout not in _LAYOUTS:
         raise ValueError(f"{path}: the format {layout!r} is not one of {', '.join(_LAYOUTS)}")
     # A vector is saved as one row, which is the CSC form of one column.
-    source = _LAYOUTS["csc" if layout == "csr" and sizes.size == 1 else layout](archive, shape)
+    kind = _LAYOUTS["csc" if layout == "csr" and sizes.size == 1 else layout]
+    source = (_CompressedCsr if kind is _Csr and archive.is_compressed else kind)(archive, shape)
     source.description = f"SciPy .npz, {layout.upper()}" + ", compressed" * archive.is_compressed
     source.path, source.unverified = path, archive.plain_members
     source.duplicates = options.duplicates or "sum"
@@ -52,17 +56,49 @@ class _Csr(RowSource):
 
     def __init__(self, archive: Archive, shape: Shape) -> None:
         self._stored = _stored_csr(archive, shape, archive.array("data"))
-        self.shape, self.dtype, self.seeks_quickly = shape, self._stored.dtype, not archive.is_compressed
+        self.shape, self.dtype = shape, self._stored.dtype
 
     def _offsets(self, first: int, stop: int) -> np.ndarray:
-        stored = self._stored
-        return stored.offsets(first, stop) if self.seeks_quickly else stored.all_offsets[first : stop + 1]
+        return self._stored.offsets(first, stop)
 
     def entries_before(self, row: int) -> int:
-        return int(self._offsets(row, row)[0])
+        return self._offsets(row, row).item()
 
-    def rows(self, first: int, stop: int) -> csr_array:
-        return self._stored.rows(self._offsets(first, stop), self.duplicates)
+    def rows(self, first: int, stop: int, threads: int) -> csr_array:
+        offsets, threads = self._offsets(first, stop), threads if self.seeks_quickly else 1
+        shape, nnz = (stop - first, self.shape[1]), offsets.item(-1) - offsets.item(0)
+        return read_rows(
+            self.path, [(self._stored, offsets)], shape, nnz, self.dtype, self.duplicates, threads
+        )
+
+
+class _CompressedCsr(_Csr):
+    """A seek inflates all that it passes, so a rank goes through indptr once, and keeps its own part."""
+
+    seeks_quickly = False
+
+    @property
+    def most_entries(self) -> int:
+        return self._stored.indices.size
+
+    def take_share(self, size: Callable[[int, int], int], rank: int, ranks: int) -> range:
+        # The last rank reads to the end, where the CRC is checked.
+        share = equal_part(size(self.shape[0], self.most_entries), rank, ranks)
+        first_own, starts = 0, []
+        for first, offsets in self._stored.windows():
+            low, high = (
+                bisect_left(range(offsets.size - 1), edge, key=lambda k: size(first + k, offsets.item(k)))
+                for edge in (share.start, share.stop)
+            )
+            first_own += low
+            starts.append(offsets[low:high].copy())
+            if high < offsets.size - 1:
+                break
+        self._own = Window(first_own, np.concatenate([*starts, offsets[high : high + 1]]))
+        return range(first_own, first_own + self._own.offsets.size - 1)
+
+    def _offsets(self, first: int, stop: int) -> np.ndarray:
+        return self._own.offsets[first - self._own.first_row :][: stop - first + 1]
 
 
 class _Scattered(EntrySource):
@@ -83,11 +119,11 @@ class _Scattered(EntrySource):
     def _entries(self, start: int, values: np.ndarray) -> Entries:
         """Give positions to the `values` that the data array holds from `start` on."""
 
-    def _count(self) -> int:
-        return self._data.size
-
     def chunks(self, rank: int, ranks: int) -> Iterator[Chunk]:
-        return even_chunks(self._read, self._count(), CHUNK_ENTRIES, rank, ranks)
+        # Whole blocks or diagonals, so that no chunk steps back for the position of one that another began.
+        unit = max(1, math.prod(self._data.shape[1:]))
+        step = CHUNK_ENTRIES // unit * unit or CHUNK_ENTRIES
+        return even_chunks(self._read, self._data.size, step, rank, ranks)
 
     def _read(self, start: int, stop: int) -> Entries:
         rows, columns, values = self._entries(start, self._data.read(start, stop))
@@ -98,18 +134,24 @@ class _Scattered(EntrySource):
         )
 
 
-class _Csc(_Scattered):
+class _WithIndptr(_Scattered):
+    _finder: RowFinder
+
+    def chunks(self, rank: int, ranks: int) -> Iterator[Chunk]:
+        yield from super().chunks(rank, ranks)
+        if rank == ranks - 1:
+            self._finder.check_rest()
+
+
+class _Csc(_WithIndptr):
     def _open(self, archive: Archive) -> None:
         self._stored = _stored_csr(archive, self.shape[::-1], self._data)
-
-    def _count(self) -> int:
-        return int(self._stored.all_offsets[-1])
+        self._finder = RowFinder(self._stored)
 
     def _entries(self, start: int, values: np.ndarray) -> Entries:
         stop = start + values.size
-        return Entries(
-            self._stored.indices.read(start, stop), owners(self._stored.all_offsets, start, stop), values
-        )
+        entries = Entries(self._stored.indices.read(start, stop), self._finder.rows_of(start, stop), values)
+        return entries if entries.columns[-1] >= 0 else entries.take(entries.columns >= 0)
 
 
 class _Coo(_Scattered):
@@ -131,41 +173,53 @@ class _Coo(_Scattered):
         return Entries(axes[0], axes[1] if len(axes) > 1 else np.zeros_like(axes[0]), values)
 
 
-class _Bsr(_Scattered):
+class _Bsr(_WithIndptr):
     def _open(self, archive: Archive) -> None:
         self._block = block = self._data.shape[1:]
         if len(block) != 2 or 0 in block or self.shape[0] % block[0] or self.shape[1] % block[1]:
             raise ValueError(f"{archive.path}: blocks of shape {block} do not tile its shape {self.shape}")
         self._blocks = self.shape[0] // block[0], self.shape[1] // block[1]
         self._stored = _stored_csr(archive, self._blocks, self._data, block[0] * block[1])
-        self._indices = self._stored.indices.read()
-        check_indices(archive.path, self._indices, self._blocks[1], "block column")
+        self._finder = RowFinder(self._stored)
 
     def _entries(self, start: int, values: np.ndarray) -> Entries:
-        indptr = self._stored.all_offsets
         block, row, column = _coordinates(self._data, start, values.size)
-        rows = (np.searchsorted(indptr, block.astype(indptr.dtype), "right") - 1) * self._block[0] + row
-        columns = self._indices[block].astype(np.int64) * self._block[1] + column
-        return Entries(rows, columns, values).take(block < indptr[-1])
+        block_rows, block_columns = (
+            _looked_up(self._finder.rows_of, block),
+            _looked_up(self._stored.indices.read, block),
+        )
+        check_indices(self.path, block_columns, self._blocks[1], "block column")
+        rows, columns = (
+            block_rows * self._block[0] + row,
+            block_columns.astype(np.int64) * self._block[1] + column,
+        )
+        return Entries(rows, columns, values).take(block_rows >= 0)
 
 
 class _Dia(_Scattered):
     def _open(self, archive: Archive) -> None:
         if len(self._data.shape) != 2:
             raise ValueError(f"{archive.path}: its data must have a row for each diagonal")
-        offsets = archive.array("offsets")
-        check_index_array(archive.path, "offsets", offsets, self._data.shape[0])
-        self._offsets = offsets.read().astype(np.int64)
+        self._offsets = archive.array("offsets")
+        check_index_array(archive.path, "offsets", self._offsets, self._data.shape[0])
 
     def _entries(self, start: int, values: np.ndarray) -> Entries:
         diagonals, columns = _coordinates(self._data, start, values.size)
-        rows = columns - self._offsets[diagonals]
+        rows = columns - _looked_up(self._offsets.read, diagonals).astype(np.int64, copy=False)
         inside = (rows >= 0) & (rows < self.shape[0]) & (columns < self.shape[1])
         return Entries(rows, columns, values).take(inside & (values != 0))  # Zeros are padding, as in SciPy.
 
 
 def _coordinates(array: StoredArray, start: int, count: int) -> tuple[np.ndarray, ...]:
     return np.unravel_index(np.arange(start, start + count), array.shape, "F" if array.fortran_order else "C")
+
+
+def _looked_up(read: Callable[[int, int], np.ndarray], places: np.ndarray) -> np.ndarray:
+    """The items at the `places` that a chunk has along its array's first axis. No more than as many are read."""
+    low, high = int(places.min()), int(places.max()) + 1
+    if high - low > places.size:  # in Fortran order, they wrap around
+        return np.concatenate([_looked_up(read, run) for run in np.split(places, [places.argmin()])])
+    return read(low, high)[places - low]
 
 
 _LAYOUTS: dict[str, type[_Csr | _Scattered]] = {

@@ -10,7 +10,7 @@ import numpy as np
 from mrmul.io.options import ReadOptions
 from mrmul.io.sources import EntrySource, Refuse
 from mrmul.io.text.statements import Statement
-from mrmul.matrix.coo import MOST_COLUMNS, MOST_ROWS, Entries, checked_shape, first_outside, narrowed
+from mrmul.matrix.coo import MOST_COLUMNS, MOST_ROWS, Entries, checked_shape, first_outside, index_type
 
 GRAPH_KINDS = ("directed", "undirected")
 
@@ -54,9 +54,9 @@ class TripletSource(EntrySource):
                 faults.append((k, f"the {axis} id {written[k]} is out of range: {rule}"))
         if faults:
             raise refuse(*min(faults))
-        rows, columns = (written.astype(np.int64, copy=False) - base for written in ids)
-        greatest = max(rows.max(initial=0), columns.max(initial=0))
-        return Entries(narrowed(rows, greatest), narrowed(columns, greatest), values)
+        kind = index_type(max(base, *(int(written.max(initial=0)) for written in ids)))
+        rows, columns = (np.subtract(written, base, dtype=kind, casting="unsafe") for written in ids)
+        return Entries(rows, columns, values)
 
     def check_kinds(self, are_undirected: Sequence[bool], refuse: Refuse) -> None:
         """Refuse a mixture of directed and undirected edges in a column like Gephi's Type."""
