@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import errno
-import glob
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -45,12 +44,15 @@ def check_replaceable(path: Path) -> None:
         raise PermissionError(errno.EACCES, "it is not a writable file", str(path))
 
 
-def link_or_copy(source: Path, target: Path) -> None:
-    """Give a file a second name, which takes a copy only on another file system."""
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
+def link_durably(sources: dict[Path, Path]) -> None:
+    """Make each new path a second name of its source, or a copy on another file system, and wait for the disk."""
+    for target, source in sources.items():
+        try:
+            os.link(source, target)
+        except OSError:
+            shutil.copyfile(source, target)
+    for target in sources:  # afterwards, so that one commit of the file system's journal serves them all
+        sync(target)
 
 
 def _prefix(final: Path) -> str:
@@ -60,9 +62,11 @@ def _prefix(final: Path) -> str:
 def _remove_abandoned(final: Path) -> None:
     """Remove the drafts of an output whose process is known to have ended."""
     for home, prefix in ((final.parent, _prefix(final)), (final, HIDDEN)):
-        for draft in home.glob(f"{glob.escape(prefix)}*.partial"):
-            if (owner := owner_of(draft)) and owner[1].is_alive() is False:
-                shutil.rmtree(draft, ignore_errors=True)
+        with suppress(OSError):  # no folder, or one that may not be read
+            for name in os.listdir(home):  # noqa: PTH208 (a glob would compile a pattern for each output)
+                is_draft = name.startswith(prefix) and name.endswith(".partial")
+                if is_draft and (owner := owner_of(home / name)) and owner[1].is_alive() is False:
+                    shutil.rmtree(home / name, ignore_errors=True)
 
 
 class Draft:
@@ -81,7 +85,8 @@ class Draft:
         self.is_durable = token is not None or self.final.exists()
         """Whether a checkpoint or an earlier output will go, so that each rank must `sync` what it writes."""
         _remove_abandoned(self.final)
-        self.discard()
+        if token is not None:
+            self.discard()
         try:
             self.folder.mkdir(0o700)
             owner_mark(self.folder).touch()
@@ -96,7 +101,10 @@ class Draft:
         layout = self._layout
         is_durable = self.is_durable or nfs.exists(self.final)
         if is_durable:
-            for path in [*(self.whole.iterdir() if layout else ()), self.whole]:
+            unsynced: Iterable[Path] = self.whole.iterdir() if layout else ()
+            if layout and layout.marker_lists_files and self.is_durable:  # Their ranks have synced those.
+                unsynced = [self.whole / layout.marker]
+            for path in [*unsynced, self.whole]:
                 sync(path)
         if layout is None:
             with suppress(OSError):
@@ -107,7 +115,6 @@ class Draft:
         if is_durable:
             with suppress(PermissionError):  # a folder that may be written to, but not read
                 sync(self.final.parent)
-        self.discard()
 
     def discard(self) -> None:
         """Remove whatever was not published."""
@@ -136,7 +143,8 @@ def drafting(
     draft = group.on_first(start)
     try:
         with group.together():
-            nfs.refresh(draft.folder)
+            if group.rank > 0:
+                nfs.refresh(draft.folder)
             if not draft.folder.is_dir():
                 raise OSError(f"{path}: its folder is not shared by all ranks: write to a shared file system")
             group.barrier()
@@ -145,7 +153,8 @@ def drafting(
         draft.discard()
         raise
     group.on_first(draft.discard)
-    nfs.refresh(path)
+    if group.rank > 0:  # A node sees its own changes at once.
+        nfs.refresh(path)
 
 
 @contextmanager

@@ -14,7 +14,9 @@ import shutil
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from threading import Thread
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
@@ -40,8 +42,13 @@ class FolderFormat(NamedTuple):
 
 def start_sync(path: Path) -> None:
     """Have Linux begin to write a file to disk, so that a later `sync` need not wait for it all."""
-    with path.open("rb", buffering=0) as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def advise() -> None:
+        with suppress(OSError), path.open("rb", buffering=0) as file:  # a beaten attempt's file may be gone
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    with suppress(RuntimeError):  # The system may allow no more threads, and this is only a hint.
+        Thread(target=advise, name="mrmul", daemon=True).start()  # Queueing the writes takes a while.
 
 
 def sync(path: Path) -> None:
@@ -58,7 +65,12 @@ def sync(path: Path) -> None:
 
 def owner_mark(draft: Path) -> Path:
     """The file that marks a draft as this process's. Renaming it hands the draft over."""
-    return draft / (_OWNER + "+".join(quote(str(fact), safe="") for fact in Process.current()))
+    return draft / _mark_name(os.getpid())
+
+
+@cache
+def _mark_name(_pid: int) -> str:
+    return _OWNER + "+".join(quote(str(fact), safe="") for fact in Process.current())
 
 
 def owner_of(draft: Path) -> tuple[Path, Process] | None:

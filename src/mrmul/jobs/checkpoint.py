@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from mrmul.io.atomic import link_or_copy
-from mrmul.io.commit import settle, sync
+from mrmul.io.atomic import link_durably
+from mrmul.io.commit import settle
 from mrmul.jobs.columns import to_objects
 from mrmul.jobs.folder import check_free, part_name, staging
 from mrmul.jobs.inputs import Binary
@@ -116,8 +116,6 @@ class PartsInCheckpoint:
             return
         parts, group = self._checkpoint.phases[-1], self._group
         with staging(group, self._settings.output, self._overwrite, self._checkpoint.token) as draft:
-            for task in parts.own:
-                if part := parts.file(task, _PART):
-                    link_or_copy(part, draft.whole / part_name(task))
-                    sync(draft.whole / part_name(task))
+            own = {draft.whole / part_name(task): parts.file(task, _PART) for task in parts.own}
+            link_durably({target: part for target, part in own.items() if part})
             group.on_first(lambda: self._checkpoint.save("publishing", self._publishing))

@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
 
-from mrmul.io.atomic import link_or_copy
-from mrmul.io.commit import HIDDEN, FolderFormat, settle, sync
+from mrmul.io.atomic import link_durably
+from mrmul.io.commit import HIDDEN, FolderFormat, settle
 from mrmul.io.damage import Digest, refusing
 from mrmul.io.formats.arrays import HEADER_BYTES, OpenFile, StoredArray, npy_header
 from mrmul.io.formats.checksums import BlockSums, VerifiedFile
@@ -204,9 +204,7 @@ def write_manifest(folder: Path, shape: Shape, dtype: np.dtype, bands: Sequence[
 
 def link_band(band: Record, source: Path, target: Path) -> None:
     """Link or copy a band's files into the folder `target`, and wait until they are on disk."""
-    for name in (Path(band[array]).name for array in _ARRAYS):
-        link_or_copy(source / name, target / name)
-        sync(target / name)
+    link_durably({target / name: source / name for name in (Path(band[array]).name for array in _ARRAYS)})
 
 
 class BandsSink(FileSink[Record, None]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import zlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -74,6 +74,9 @@ class ParquetSource(TripletSource):
         chosen = choose_columns(path, names, len(names), options.columns, stated.kind in GRAPH_KINDS)
         self._names = [names[k] for k in chosen]
         self._checksum = footer.get(_CHECKSUM_KEY) if self._names == names else None
+        if self._checksum:  # It covers all that the pages' do, which would double the time of decoding.
+            with _refusing_damage(path):
+                self._file = ParquetReader(path, verifies_pages=False)
         parts = [self._column_type(schema.field(name)) for name in self._names][2:]
         self.dtype = np.result_type(*parts, np.complex64) if len(parts) == 2 else (*parts, np.dtype(float))[0]
 
@@ -114,6 +117,10 @@ class ParquetSource(TripletSource):
 
     def _entries(self, batch: pa.RecordBatch, start: int) -> Entries:
         def refuse(k: int, cause: str) -> ValueError:
+            if self._checksum:  # Damage is the likelier cause, and the pages' checksums can tell.
+                with _refusing_damage(self.path):
+                    groups = range(self._file.footer.num_row_groups)
+                    deque(ParquetReader(self.path).batches(CHUNK_ENTRIES, groups), maxlen=0)
             return self._error(start + k, cause)
 
         if self._kind_names:

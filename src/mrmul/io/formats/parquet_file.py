@@ -19,11 +19,11 @@ class RowGroup(NamedTuple):
 class ParquetReader:
     """A Parquet file that is read in bounded memory, with its page checksums verified."""
 
-    def __init__(self, source: Path | pa.NativeFile) -> None:
+    def __init__(self, source: Path | pa.NativeFile, verifies_pages: bool = True) -> None:
         from pyarrow import parquet  # It is slow to import, and most jobs read only text.
 
         self._file = parquet.ParquetFile(
-            source, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
+            source, buffer_size=2**20, pre_buffer=False, page_checksum_verification=verifies_pages
         )
         self.schema, self.footer = self._file.schema_arrow, self._file.metadata
 
