@@ -70,7 +70,7 @@ def pages(path, size):
 
     def lines():
         numbers = ((most ** random.random(rows)).astype(int) for most in (10**5, 10**9, 10**6))
-        return pa.array(map("https://www.host{}.example/page/{}\t{}".format, *numbers))
+        return pa.array(map("https://www.host{}.example/page/{}\t{}".format, *numbers, strict=False))
 
     return _write(path, "", size, lines)
 

@@ -11,11 +11,10 @@ os.environ.setdefault("KMP_BLOCKTIME", "1")
 for library in Path(sys.prefix, "lib").glob("libmkl_rt.so*"):
     os.environ.setdefault("MKL_RT", str(library))
 
-import graphblas  # noqa: E402
 import sparse_dot_mkl  # noqa: E402
 import sparse_dot_topn  # noqa: E402
 
-graphblas.init("suitesparse", blocking=False)
+import graphblas_products  # noqa: E402
 
 
 def own_copies(*matrices):
@@ -24,19 +23,16 @@ def own_copies(*matrices):
 
 def use_threads(threads):
     sparse_dot_mkl.mkl_set_num_threads(threads)
-    graphblas.ss.config["nthreads"] = threads
+    graphblas_products.use_threads(threads)
 
 
 def to_graphblas(matrix):
     """Conversion is never timed."""
-    converted = graphblas.io.from_scipy_sparse(matrix)
-    converted.wait()
-    return converted
+    return graphblas_products.Matrix.of(matrix)
 
 
-def graphblas_product(a, b, semiring="plus_times", mask=None):
-    """Non-blocking, so GraphBLAS computes every value but need not sort the rows."""
-    return lambda: a.mxm(b, getattr(graphblas.semiring, semiring)).new(mask=mask)
+def graphblas_product(a, b, semiring="plus_times", mask=None, transposed=False):
+    return lambda: a.times(b, semiring, mask, transposed)
 
 
 def plain_products(a, b, threads):

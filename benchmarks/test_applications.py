@@ -29,7 +29,7 @@ def test_triangles(race, name):
     lower = triangles.lower_triangle(placed(operands(name)[0]))
     peers.use_threads(2)
     rows = peers.to_graphblas(lower.local)
-    product = peers.graphblas_product(rows, rows, "plus_pair", rows.S)
+    product = peers.graphblas_product(rows, rows, "plus_pair", rows)
 
     def theirs():
         return product().reduce_scalar().value

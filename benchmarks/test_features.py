@@ -30,8 +30,8 @@ def test_triangles(race, name, threads):
     peers.use_threads(threads)
     rows, upper = peers.to_graphblas(lower), peers.to_graphblas(lower.T.tocsr())
     theirs = {
-        "by rows": peers.graphblas_product(rows, rows, "plus_pair", rows.S),
-        "by dot products": peers.graphblas_product(rows, upper.T, "plus_pair", rows.S),
+        "by rows": peers.graphblas_product(rows, rows, "plus_pair", rows),
+        "by dot products": peers.graphblas_product(rows, upper, "plus_pair", rows, transposed=True),
     }
     options = {"semiring": "plus_pair", "mask": lower, "threads": threads}
     race(f"masked product, {threads} threads", name, lambda: mrmul.matmul(lower, lower, **options), theirs)

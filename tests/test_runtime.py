@@ -51,12 +51,12 @@ def test_messages_arrive_whole_and_in_order_through_many_rounds(ranks, memory):
 def check_room(comm):
     """Every rank has ten messages for rank 0, which has room for three."""
     group, size, labels, goes_on = Group.of(comm), 64_000, [], True
-    outbox = [[] for _ in range(group.size)]
+    outbox = {}
     if group.rank:
         outbox[0] = [Message((group.rank, number), (np.zeros(size, np.uint8),)) for number in range(10)]
     while goes_on:
         inbox, goes_on = shuffle_some(group, outbox, lambda _: 3.5 * size, has_more=False)
-        arrived = [message for messages in inbox for message in messages]
+        arrived = [message for messages in inbox.values() for message in messages]
         assert sum(buffer_bytes(message.buffers) for message in arrived) <= 3 * size
         labels += [message.label for message in arrived]
     expected = [(rank, number) for rank in range(1, group.size) for number in range(10)]

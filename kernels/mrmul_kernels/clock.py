@@ -1,15 +1,11 @@
 """The time that this process spends on compiling kernels: a ledger books it apart, and a long wait is announced."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from threading import Timer
-from typing import TypeVar
 
-T = TypeVar("T")
 _seconds = 0.0
 
 
@@ -67,7 +63,7 @@ class _Notice:
 NOTICE = _Notice()
 
 
-def timed(
+def timed[T](
     compile_kernel: Callable[[object], T], lock: AbstractContextManager[object]
 ) -> Callable[[object], T]:
     """Count a function's time as compiling. Under the compiler's `lock`, threads that wait are not counted too."""

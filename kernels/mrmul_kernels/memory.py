@@ -4,8 +4,6 @@ The first touch of ordinary pages costs about ten times as much per byte, which 
 on computing an entry. NumPy asks for huge pages only from 4 MiB up, and does not align them.
 """
 
-from __future__ import annotations
-
 import mmap
 import weakref
 from contextlib import suppress
@@ -43,7 +41,7 @@ def _refusal(size: int) -> MemoryError:
 def _fresh(size: int) -> mmap.mmap:
     try:
         pages = mmap.mmap(-1, _whole_pages(size), mmap.MAP_PRIVATE)
-    except (OSError, OverflowError):
+    except OSError, OverflowError:
         raise _refusal(size) from None
     with suppress(OSError):  # a kernel built without huge pages
         pages.madvise(mmap.MADV_HUGEPAGE)
@@ -116,7 +114,7 @@ class Growable:
         if self._pages is not None and len(self._pages) != _whole_pages(size):
             try:
                 self._pages.resize(_whole_pages(size))
-            except (OSError, OverflowError):
+            except OSError, OverflowError:
                 raise _refusal(size) from None
         self.array = np.ndarray(count, old.dtype, self._pages)
         if moves and old.size:

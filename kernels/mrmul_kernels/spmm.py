@@ -1,7 +1,5 @@
 """SpMM, sparse × dense: each row of the result is a sum of whole rows of B, kept in vector registers."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mrmul_kernels.compiler.cpu import AVX512

@@ -3,8 +3,6 @@
 `ThreadPoolExecutor` would not: it refuses work once the main thread has ended, as in an exit handler.
 """
 
-from __future__ import annotations
-
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -12,9 +10,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 from queue import SimpleQueue
 from threading import Lock, Thread
-from typing import TypeVar
 
-T = TypeVar("T")
 _Inbox = SimpleQueue[tuple[Future, Callable[[], object]]]
 _idle: list[_Inbox] = []
 os.register_at_fork(after_in_child=_idle.clear)
@@ -35,7 +31,7 @@ def _serve(inbox: _Inbox) -> None:
         _run(*inbox.get(), inbox)
 
 
-def _start(task: Callable[[], T]) -> Future[T]:
+def _start[T](task: Callable[[], T]) -> Future[T]:
     """Run a task on an idle thread or a new one, or on this one if the system allows no more."""
     future: Future[T] = Future()
     try:
@@ -50,7 +46,7 @@ def _start(task: Callable[[], T]) -> Future[T]:
     return future
 
 
-def on_threads(count: int, task: Callable[[int], T]) -> list[T]:
+def on_threads[T](count: int, task: Callable[[int], T]) -> list[T]:
     """[task(0), …, task(count - 1)], all at once. The first runs on this thread."""
     if count == 1:
         return [task(0)]
@@ -62,7 +58,7 @@ def on_threads(count: int, task: Callable[[int], T]) -> list[T]:
         raise
 
 
-def in_order(tasks: Iterable[Callable[[], T]], threads: int) -> Generator[T, None, None]:
+def in_order[T](tasks: Iterable[Callable[[], T]], threads: int) -> Generator[T]:
     """Run tasks on threads, only a few ahead of the consumer, and yield the results (or raise) in order."""
     if threads == 1:
         yield from (task() for task in tasks)

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import graphblas_products
 import mrmul
 from mrmul.matrix import generate
 from mrmul.spgemm import semirings
@@ -36,11 +37,9 @@ def test_semirings_follow_their_definition(semiring, seed, density):
 @pytest.mark.parametrize("semiring", ["min_plus", "or_and", "plus_pair"])
 @pytest.mark.parametrize("make", [lambda: generate.rmat(10), lambda: generate.stencil((90, 90))])
 def test_semirings_agree_with_graphblas(semiring, make):
-    graphblas = pytest.importorskip("graphblas")
     a = make()
-    theirs = graphblas.io.from_scipy_sparse(a)
-    name = {"or_and": "lor_land"}.get(semiring, semiring)
-    expected = graphblas.io.to_scipy_sparse(theirs.mxm(theirs, getattr(graphblas.semiring, name)).new())
+    theirs = graphblas_products.Matrix.of(a)
+    expected = theirs.times(theirs, semiring).to_scipy()
     assert entries(mrmul.matmul(a, a, semiring=semiring)) == entries(expected)
 
 

@@ -1,7 +1,5 @@
 """Intrinsics on the bits of a 64-bit word."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

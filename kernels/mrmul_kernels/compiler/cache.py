@@ -5,8 +5,6 @@ entries of its shared index. Here each specialisation is one file, named by ever
 on and renamed into place, so there is no index to race for.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
 import pickle

@@ -4,8 +4,6 @@ NumPy and Numba have no such type, so the bits travel in complex128 arrays, whic
 Arithmetic saturates at `LIMITS`, and a value that has got there stays there.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils

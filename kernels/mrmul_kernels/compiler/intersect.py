@@ -1,7 +1,5 @@
 """Intersecting two sorted vectors of columns in registers. Without AVX-512 these compile, but must not run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from llvmlite import ir

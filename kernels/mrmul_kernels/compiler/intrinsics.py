@@ -1,7 +1,5 @@
 """How an intrinsic is declared: a function that kernels call, and that is replaced by the LLVM IR it emits."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from functools import wraps
@@ -51,7 +49,7 @@ def _lowering(emit: Emit) -> Emit:
         context: BaseContext, llvm: ir.IRBuilder, signature: Signature, args: list[ir.Value]
     ) -> ir.Value:
         builder = Builder(context, llvm, signature)
-        return emit(builder, *map(builder.as_pointer, signature.args, args))
+        return emit(builder, *map(builder.as_pointer, signature.args, args, strict=True))
 
     return lower
 

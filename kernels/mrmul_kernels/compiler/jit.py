@@ -4,8 +4,6 @@ Kernels never allocate: callers pass every array in. That spares reference count
 arrays come from huge pages. Fast-math stays off, so sums keep their order and their bits.
 """
 
-from __future__ import annotations
-
 import inspect
 import itertools
 import secrets

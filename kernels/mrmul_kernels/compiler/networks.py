@@ -5,8 +5,6 @@ element sits in which lane, and shuffles only as much as it takes to line the pa
 A stage whose pairs already face each other is then just a minimum and a maximum.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from typing import NamedTuple
 

@@ -4,10 +4,7 @@ An array in Numba is seven words, and each access tests for a negative index. A 
 into pointers with `raw`, once. Under NUMBA_BOUNDSCHECK every access is still checked.
 """
 
-from __future__ import annotations
-
 import operator
-from typing import TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -29,7 +26,7 @@ from mrmul_kernels.compiler.intrinsics import (
     intrinsic,
 )
 
-Pointer: TypeAlias = np.ndarray
+type Pointer = np.ndarray
 """What `raw` makes of an array. It can be indexed, but has no slices or attributes."""
 
 

@@ -1,13 +1,10 @@
 """A semiring on one value type, as a Numba type: passing a `TypedSemiring` to a kernel specialises its loops."""
 
-from __future__ import annotations
-
 import operator
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -23,7 +20,7 @@ from mrmul_kernels.compiler.intrinsics import CONSTANT, GIVEN, I64, INT, Builder
 from mrmul_kernels.compiler.jit import Compiled
 from mrmul_kernels.compiler.simd import last_type, repeated, to_mask
 
-Scalar: TypeAlias = np.generic
+type Scalar = np.generic
 """One value of a semiring's type."""
 Operation = str | Compiled
 """plus, times, min, max, one (always 1), second (its right operand), or a compiled function of two values."""

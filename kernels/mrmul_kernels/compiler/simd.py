@@ -4,11 +4,8 @@ A mask is an ordinary integer with a bit for each lane. A vector of one lane is 
 the same loop serves types that have no vector form. Integer lanes shift and compare as unsigned.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable
-from typing import TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -37,7 +34,7 @@ from mrmul_kernels.compiler.pointers import PointerType, address, read, write
 
 LANES = 16
 """The lanes of a vector of column indices."""
-Vector: TypeAlias = np.ndarray
+type Vector = np.ndarray
 """A few numbers in a register."""
 
 

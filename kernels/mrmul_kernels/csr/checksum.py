@@ -1,7 +1,5 @@
 """A checksum of a matrix's entries. Parquet files store it, so its value must never change."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mrmul_kernels.compiler.bits import i64, u64

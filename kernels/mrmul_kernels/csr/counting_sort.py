@@ -4,8 +4,6 @@ The cursors are an `indptr` in the making. indptr[j + 1] first holds where bucke
 it ends as the bucket fills.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

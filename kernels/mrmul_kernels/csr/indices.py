@@ -1,7 +1,5 @@
 """Kernels on arrays of indices: their range, which of them occur, and their places in a sorted list."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mrmul_kernels.compiler.bits import i64, popcount, u64

@@ -1,7 +1,5 @@
 """The CSR form that kernels take, and the kernel that checks it."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

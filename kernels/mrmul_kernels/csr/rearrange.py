@@ -1,7 +1,5 @@
 """Kernels that move a CSR matrix's entries: transposing, selecting and joining rows."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mrmul_kernels.compiler.jit import inlined, kernel

@@ -1,7 +1,5 @@
 """Bitonic sort of 32-bit keys, with no branch that depends on them."""
 
-from __future__ import annotations
-
 from mrmul_kernels.compiler.jit import helper, inlined
 from mrmul_kernels.compiler.networks import exchange_16, merge_128, sort_32, sort_64, sort_128
 from mrmul_kernels.compiler.pointers import Pointer

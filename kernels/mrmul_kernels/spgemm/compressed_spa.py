@@ -4,8 +4,6 @@ It suits a B whose columns come in clusters: finite elements, blocks, and rows t
 rows of A with one pattern, as the unknowns of a node have, goes through B together.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

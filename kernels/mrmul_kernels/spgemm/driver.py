@@ -5,8 +5,6 @@ there directly. Otherwise it writes to a small staging area, and copies from the
 symbolic pass, and the result is never held twice.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -3,8 +3,6 @@
 One expansion takes many rows, and only the sort, by bitonic networks, works row by row.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The expand step: writing out the intermediate products a(i,k) ⊗ b(k,j), so that one long loop can sum them."""
 
-from __future__ import annotations
-
 from mrmul_kernels.compiler.jit import Compiled, helper, inlined
 from mrmul_kernels.compiler.pointers import Pointer, keep_apart, length_of, opaque, prefetch, prefetch_run
 from mrmul_kernels.compiler.semiring import TypedSemiring, has_values, lanes_of, multiply

@@ -1,7 +1,5 @@
 """Counting a product's flops (multiply-adds), and cutting its rows into chunks of about equal flops."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mrmul_kernels.compiler.jit import kernel

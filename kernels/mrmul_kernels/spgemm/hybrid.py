@@ -1,7 +1,5 @@
 """The hybrid accumulator, which chooses between ESC and a SPA row by row, and the interface of all of them."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

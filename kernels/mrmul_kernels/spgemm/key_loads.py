@@ -1,7 +1,5 @@
 """Counting the entries that each reducer key of a grid receives, and its flops."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mrmul_kernels.compiler.jit import inlined, kernel

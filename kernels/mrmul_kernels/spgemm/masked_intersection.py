@@ -3,8 +3,6 @@
 The mask's columns and their sums stay in registers while the rows of B go by, so there is no workspace.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from mrmul_kernels.compiler.bits import popcount

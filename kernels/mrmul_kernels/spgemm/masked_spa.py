@@ -1,7 +1,5 @@
 """The SPA for masked SpGEMM. It sums only the hits: the intermediate products that land in the mask."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The numeric phase of a prepared product: each intermediate product goes straight to its known entry."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

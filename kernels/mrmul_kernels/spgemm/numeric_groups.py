@@ -3,8 +3,6 @@
 It suits finite elements, whose rows repeat, and stencils, whose rows shift. There is no workspace.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

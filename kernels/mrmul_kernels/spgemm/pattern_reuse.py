@@ -4,8 +4,6 @@ Such rows send their intermediate products to the same places in the row. So the
 symbolic phase, and the others need only the numeric one.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -3,8 +3,6 @@
 Each takes rows first..stop, which lie in `out` from `start`, packs what it keeps, and returns the new end.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -4,8 +4,6 @@ A row finds its columns again in the cheapest of three ways: it lists them as it
 list; it scans the flags; or, if it will be rather full, it scans the sums themselves.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Scanning a SPA's flags, a byte each, to find a row's columns in order."""
 
-from __future__ import annotations
-
 from mrmul_kernels.compiler.bits import popcount, trailing_zeros
 from mrmul_kernels.compiler.cpu import BYTE_COMPRESS
 from mrmul_kernels.compiler.jit import helper, inlined

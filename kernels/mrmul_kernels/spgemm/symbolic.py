@@ -8,8 +8,6 @@ A step adds consecutive entries of one row of B to some lanes. Its three words a
 mask of its lanes, its first entry of B, and how far that moves from row to row.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reading and copying strings eight bytes at a time."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mrmul_kernels.compiler.bits import u64

@@ -3,8 +3,6 @@
 With Arrow's `group_by` instead, a whole run of wordcount takes 2.3× as long.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from mrmul_kernels.compiler.bits import u64

@@ -3,8 +3,6 @@
 With Arrow's `sort_indices` instead, whole runs of wordcount and join take 1.4× as long, and of ngrams 2.35×.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from mrmul_kernels.compiler.bits import reverse_bytes, u64

@@ -1,7 +1,5 @@
 """Finding the lines of a text, or the rows of a delimited one."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mrmul_kernels.compiler.bits import u64

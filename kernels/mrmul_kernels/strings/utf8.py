@@ -3,8 +3,6 @@
 With Arrow's `utf8_split_whitespace` instead, a whole run of wordcount takes 1.32× as long.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from mrmul_kernels.compiler.bits import i64, trailing_zeros, u8, u64

@@ -1,7 +1,5 @@
 """Exact conversion between decimals, digits × 10^power, and the bits of a float64."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mrmul_kernels.compiler.bits import high_product, i64, leading_zeros, u64

@@ -1,7 +1,5 @@
 """Reading one number from text. Each reader gives the number's 64 bits, its end, and whether it is sure."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mrmul_kernels.compiler.bits import i64, trailing_zeros, u64

@@ -1,7 +1,5 @@
 """Parsing lines of numeric fields, as in edge lists and Matrix Market files, into 64-bit words."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Writing entries as lines of text. Each writer takes an offset into the output, and returns the next."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
-from functools import cached_property
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -21,16 +18,12 @@ from mrmul.matrix.elementwise import total
 from mrmul.matrix.redistribute import fetch_rows, from_rows, stored_by_rows
 from mrmul.matrix.row_bands import RowBands
 from mrmul.runtime.comm import Group
+from mrmul.runtime.meter import Meter
 from mrmul.runtime.workspace import FilePath, Workspace
 from mrmul.spgemm.same_arguments import check_same_arguments
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
-
-_NOT_AN_ARRAY = (
-    "a DistMatrix is not a NumPy array: use toarray() or gather() for the whole matrix, local for this rank's "
-    "rows, or map_rows for a changed matrix"
-)
 
 
 class DistMatrix(Distributed):
@@ -43,9 +36,14 @@ class DistMatrix(Distributed):
 
     ndim = 2
     __array_ufunc__ = None  # so that `array @ matrix` comes here
+    _NOT_AN_ARRAY = (
+        "a DistMatrix is not a NumPy array: use toarray() or gather() for the whole matrix, local for this rank's "
+        "rows, or map_rows for a changed matrix"
+    )
+    stored: RowBands
 
     def __init__(self, stored: RowBands, transpose_of: DistMatrix | None = None) -> None:
-        super().__init__(stored)
+        self.stored, self.group = stored, stored.group
         self.shape, self.nnz, self.dtype, self._transpose_of = (
             stored.shape,
             stored.nnz,
@@ -69,28 +67,24 @@ class DistMatrix(Distributed):
             resources = [options.pop(name, None) for name in ("threads", "memory", "scratch", "progress")]
             return DistMatrix(read_bands(path, Workspace(group, *resources), ReadOptions(**options), square))
 
-    @cached_property
+    def sparse_result(self, result: RowBands) -> DistMatrix:
+        return DistMatrix(result)
+
+    def dense_result(self, result: Any, a: object, b: object) -> np.ndarray:
+        return DistMatrix(result).toarray()
+
+    @property
     def by_rows(self) -> RowBands:
         """The matrix in row bands. A transpose is moved there on first use."""
-        if not self.stored.transposed:
-            return self.stored
+        if not self.stored.transposed or "by rows" in self.stored.derived:
+            return self.stored.derived["by rows"] if self.stored.transposed else self.stored
         with self.group.together():
-            return stored_by_rows(self.stored)
+            return stored_by_rows(self.stored, Workspace(self.group), Meter())
 
     @property
     def in_memory(self) -> bool:
         """False if some rank's rows wait on disk."""
         return self.stored.in_memory
-
-    @property
-    def comm(self) -> Intracomm | None:
-        """The communicator, or None in a lone process."""
-        return self.group.comm
-
-    @property
-    def rank(self) -> int:
-        """This process's rank."""
-        return self.group.rank
 
     @property
     def row_range(self) -> tuple[int, int]:
@@ -104,18 +98,17 @@ class DistMatrix(Distributed):
 
     @property
     def T(self) -> DistMatrix:
-        """The transpose. A product takes it as it lies; anything else moves it into row bands on first use."""
+        """The transpose. A sparse product takes it as it lies; anything else moves it into row bands, once."""
         return DistMatrix(self.stored.T, self) if self._transpose_of is None else self._transpose_of
 
     def gather(self, everywhere: bool = False) -> Any:
         """The whole matrix as a `csr_array` on rank 0, and None elsewhere unless `everywhere`."""
         with (group := self.group).together():
             check_same_arguments(group, matrix=self.stored, everywhere=bool(everywhere))
-            receivers = range(group.size if everywhere else 1)
             whole = fetch_rows(
-                self.by_rows, [(0, self.shape[0] * (rank in receivers)) for rank in range(group.size)]
+                self.by_rows, np.minimum(np.arange(group.size + 1), 1) * self.shape[0], everywhere
             )
-            if group.rank not in receivers:
+            if group.rank > 0 and not everywhere:
                 return None
             # It must not share memory with the matrix, as it does if one band held every entry.
             return whole.copy() if any(band.nnz == self.nnz for band in self.by_rows.bands) else whole
@@ -150,8 +143,8 @@ class DistMatrix(Distributed):
                 )
             if any(other.shape[0] != self.shape[0] for other in others):
                 raise ValueError(f"map_rows needs matrices with the same number of rows, {self.shape[0]:,}")
-            runs, (first, stop) = list(pairwise(self.by_rows.starts.tolist())), self.row_range
-            aligned = [fetch_rows(other.by_rows, runs).copy() for other in others]
+            first, stop = self.row_range
+            aligned = [fetch_rows(other.by_rows, self.by_rows.starts).copy() for other in others]
             changed = change(self.by_rows.own_rows().copy(), *aligned)
             if getattr(changed, "shape", ())[:-1] != (stop - first,):
                 raise ValueError(
@@ -169,7 +162,8 @@ class DistMatrix(Distributed):
             if axis not in (0, 1):
                 raise ValueError(f"axis must be None, 0 or 1, not {axis!r}")
             ones = np.ones(self.shape[axis], np.int8)
-            return matmul(self, ones) if axis else matmul(ones, self)
+            # Adding up the ranks' sums spares moving the matrix.
+            return matmul(self, ones, reproducible=False) if axis else matmul(ones, self, reproducible=False)
 
     def __matmul__(self, other: object) -> Any:
         return matmul(self, other)
@@ -189,16 +183,10 @@ class DistMatrix(Distributed):
     def __bool__(self) -> NoReturn:
         raise TypeError("a DistMatrix has no truth value: test `D.nnz > 0`, or `D is not None`")
 
-    def __array__(self, dtype: object = None, copy: object = None) -> np.ndarray:
-        # SciPy's `sparse @ matrix` defers to `__rmatmul__` only if it gets an object array with no dimensions.
-        if sys._getframe(1).f_code.co_name == "_matmul_dispatch":
-            return np.empty((), object)
-        raise TypeError(_NOT_AN_ARRAY)
-
     def __array_function__(self, function: Callable[..., object], *_: object) -> object:
         # Some functions, such as `array_equal`, would swallow the error from `__array__` and answer False.
         if function not in (np.ndim, np.shape):
-            raise TypeError(_NOT_AN_ARRAY)
+            raise TypeError(self._NOT_AN_ARRAY)
         return getattr(self, function.__name__)
 
     def __repr__(self) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
+from mrmul.api.distarray import DistArray
 from mrmul.api.distmatrix import DistMatrix
 from mrmul.api.operands import group_of
 from mrmul.io.options import ReadOptions
@@ -71,7 +72,7 @@ def write(
     threads: int | None = None,
     progress: bool | None = None,
 ) -> None:
-    """Write a SciPy sparse matrix, a NumPy array or a `DistMatrix` (collective), in the format of the suffix.
+    """Write a SciPy sparse matrix, a NumPy array or a distributed one (collective), in the format of the suffix.
 
     The file appears whole or not at all. A vector is written as one column.
     """
@@ -79,7 +80,7 @@ def write(
         workspace = Workspace(group, threads, memory, progress=progress)
         rows = (
             matrix.by_rows
-            if isinstance(matrix, DistMatrix)
+            if isinstance(matrix, DistMatrix | DistArray)
             else RowBands.whole(_as_rows(matrix, workspace.threads))
         )
         write_bands(path, rows, workspace)

@@ -1,21 +1,15 @@
 """Giving each public product call the keywords of `Options`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import fields
 from functools import wraps
 from inspect import Signature, cleandoc, signature
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 from mrmul.spgemm.options import Options
 
-P = ParamSpec("P")
-T = TypeVar("T")
-Kind = TypeVar("Kind", bound=Options)
 
-
-def with_options(
+def with_options[**P, Kind: Options, T](
     kind: Callable[P, Kind],
 ) -> Callable[[Callable[[object, object, Kind], T]], Callable[Concatenate[object, object, P], T]]:
     """Turn `function(a, b, options)` into `function(a, b, *, semiring=…, …)`, for `help` and type checkers too."""

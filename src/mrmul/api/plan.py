@@ -1,12 +1,10 @@
 """`plan`: what a product would run, and what that would cost."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
 
-from mrmul.api.operands import group_of, unwrapped
+from mrmul.api.operands import as_operands, group_of, unwrapped
 from mrmul.api.options import with_options
-from mrmul.matrix.validate import as_matrix
+from mrmul.matrix.validate import Matrix
 from mrmul.model.cost import PEER_SECONDS, WIRE_BYTE_SECONDS, CostEstimate, planning_bytes
 from mrmul.model.planner import THOROUGH_SAMPLE, Planner
 from mrmul.model.request import positive_count
@@ -104,15 +102,14 @@ def plan(a: object, b: object, options: PlanOptions) -> Plan:
     """What `matmul` would run on `ranks` ranks with `memory` each, without running it."""
     with (group := group_of(a, b, options.mask)).together():
         options.mask = unwrapped(options.mask)
-        return make_plan(unwrapped(a), unwrapped(b), options, group)
+        return make_plan(*as_operands(a, b), options, group)
 
 
-def make_plan(a: object, b: object, options: PlanOptions, group: Group) -> Plan:
+def make_plan(left: Matrix, right: Matrix, options: PlanOptions, group: Group) -> Plan:
     """`plan`, for operands that are spread over a group. Collective."""
     workspace, count = workspace_of(group, options), positive_count("ranks", options.ranks) or group.size
     if count > MOST_RANKS:
         raise ValueError(f"ranks is {count:,}, and the limit is {MOST_RANKS:,}")
-    left, right = as_matrix("A", a, vector_axis=1), as_matrix("B", b, vector_axis=0)
     check_same_product(group, left, right, options, ranks=count)
     problem = validate(left, right, options, workspace)
     stats, request = OperandStatistics(problem, count), problem.request

@@ -1,35 +1,35 @@
 """`prepare`: a product whose patterns stay while its values change."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from scipy.sparse import issparse
 
-from mrmul.api.operands import Distributed, distributed_kind, group_of, like_operands, unwrapped
+from mrmul.api.operands import as_operands, group_of, leading, like_operands, unwrapped
 from mrmul.api.options import with_options
 from mrmul.matrix.csr import by_row_blocks
+from mrmul.matrix.dense_bands import DenseBands
 from mrmul.matrix.row_bands import RowBands
 from mrmul.matrix.scipy_csr import as_csr_array
-from mrmul.matrix.validate import as_matrix, plain
+from mrmul.matrix.validate import Matrix, plain
 from mrmul.runtime.comm import ALONE
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.workspace import FilePath
 from mrmul.spgemm.operand import Operand
 from mrmul.spgemm.options import Options
 from mrmul.spgemm.problem import check_shapes, mask_operand, typed_problem
-from mrmul.spgemm.product import execute_product, keep_plan, workspace_of
+from mrmul.spgemm.product import execute_product, keep_plan, multiply_on, workspace_of
 from mrmul.spgemm.same_arguments import check_same_arguments, check_same_product
+from mrmul.spgemm.spmm import ARRAYS, dense_product, has_dense_result
 from mrmul_kernels.csr.matrix import Csr, same_items
 
 
 @with_options(Options)
 def prepare(a: object, b: object, options: Options) -> PreparedProduct:
-    """Do once what depends only on the patterns of two sparse matrices. It takes `matmul`'s options.
+    """Do once what depends only on the patterns of the sparse operands. It takes `matmul`'s options.
 
-    Call the result with matrices of the same patterns and any values: it gives what `matmul` would, sooner.
+    Call the result with operands of the same patterns and any values: it gives what `matmul` would, sooner.
     """
     with group_of(a, b, options.mask).together():
         return PreparedProduct(a, b, options)
@@ -39,72 +39,103 @@ class PreparedProduct:
     """What `prepare` returns. On ranks, calling it is collective."""
 
     def __init__(self, a: object, b: object, options: Options) -> None:
-        self._kind, group = distributed_kind(a, b, options.mask), group_of(a, b, options.mask)
+        group, self._masked_by = group_of(a, b, options.mask), leading(options.mask)
         self._options = options = replace(options, mask=unwrapped(options.mask))
         self._workspace = workspace = workspace_of(group, options)
-        check_same_product(group, unwrapped(a), unwrapped(b), options)
-        if not all(
-            getattr(side, "ndim", 0) == 2 and (issparse(side) or isinstance(side, Distributed))
-            for side in (a, b)
-        ):
-            raise ValueError("prepare needs two sparse matrices: a dense operand has no pattern to reuse")
-        first, second = as_matrix("A", unwrapped(a), 1), as_matrix("B", unwrapped(b), 0)
-        check_shapes(first, second)
-        # Copies, so that the caller may change the matrices in place.
-        left = Operand.of("A", first, group, workspace.threads).mapped(_own_pattern)
-        right = left if b is a else Operand.of("B", second, group, workspace.threads).mapped(_own_pattern)
-        mask = mask_operand(options, (first.shape[0], second.shape[1]), workspace)
-        self._patterns, self._mask = (left, right), mask and mask.mapped(_own_pattern)
-        self._kept = keep_plan(typed_problem(left, right, self._mask, options, workspace))
+        first, second = as_operands(a, b)
+        check_same_product(group, first, second, options)
+        if all(isinstance(side, ARRAYS) for side in (first, second)):
+            raise ValueError("prepare needs a sparse matrix: dense operands have no pattern to reuse")
+        check_shapes(first, second, group.size)
+        left = self._pattern_of("A", first)
+        right = left if b is a else self._pattern_of("B", second)
+        self._patterns = left, right
+        # Only a DistMatrix is kept, which cannot change, and so need not be compared when it comes again.
+        self._given = [side if isinstance(side, RowBands) else None for side in (first, second)]
+        if left and right:
+            mask = mask_operand(options, (first.shape[0], second.shape[1]), workspace)
+            self._mask = mask and mask.mapped(_own_pattern)
+            self._kept = keep_plan(typed_problem(left, right, self._mask, options, workspace))
+        elif isinstance(first, DenseBands) or isinstance(
+            second, DenseBands
+        ):  # a product leaves its plans behind
+            dense_product(first, second, replace(options, ledger=None), workspace)
+
+    def _pattern_of(self, name: str, matrix: Matrix) -> Operand | None:
+        if isinstance(matrix, ARRAYS):
+            return None
+        operand = Operand.of(name, matrix, self._workspace.group, self._workspace.threads)
+        # A copy, so that the caller may change the matrix in place.
+        return operand if isinstance(matrix, RowBands) and matrix.in_memory else operand.mapped(_own_pattern)
 
     def __call__(
         self, a: object, b: object, *, out: FilePath | None = None, ledger: Ledger | None = None
     ) -> Any:
         """AB. Operands with another pattern are refused. `out` and `ledger` replace any that `prepare` was given."""
-        group, options = self._workspace.group, self._options
-        with group.together():
+        workspace, options, (known_a, known_b) = self._workspace, self._options, self._patterns
+        with workspace.group.together():
             if out is not None or ledger is not None:
                 options = replace(options, out=out or options.out, ledger=ledger or options.ledger)
-            check_same_arguments(group, A=unwrapped(a), B=unwrapped(b), out=out, ledger=ledger)
-            left = self._like_prepared("A", unwrapped(a), self._patterns[0])
-            is_same = b is a and self._patterns[0] is self._patterns[1]
-            right = left if is_same else self._like_prepared("B", unwrapped(b), self._patterns[1])
-            self._workspace.begin_run()
-            result = execute_product(
-                typed_problem(left, right, self._mask, options, self._workspace), options, self._kept
-            )
-            return like_operands(result, a, b, self._kind, group, is_dense=False)
+            workspace.begin_run()
+            first, second = as_operands(a, b)
+            check_same_arguments(workspace.group, A=first, B=second, out=out, ledger=ledger)
+            left = self._like_prepared(0, first)
+            right = left if b is a and known_a is known_b else self._like_prepared(1, second)
+            if left and right:
+                problem = typed_problem(left, right, self._mask, options, workspace)
+                result, is_dense = execute_product(problem, options, self._kept), False
+            else:
+                result, is_dense = (
+                    multiply_on(first, second, options, workspace),
+                    has_dense_result(first, second, options),
+                )
+            return like_operands(result, a, b, leading(a, b, self._masked_by), is_dense)
 
-    def _like_prepared(self, name: str, matrix: Any, known: Operand) -> Operand:
-        group, same_pattern = self._workspace.group, partial(_same_pattern, threads=self._workspace.threads)
-        refusal, is_scipy = (
-            f"{name} does not have the pattern that this product was prepared for",
-            issparse(matrix),
-        )
-        if not (is_scipy or isinstance(matrix, RowBands)) or matrix.shape != known.shape:
-            raise ValueError(f"{refusal}: it must be sparse, of shape {known.shape}")
-        if not is_scipy and matrix.group is not group and matrix.group.size + group.size > 2:
+    def _like_prepared(self, side: int, matrix: Any) -> Operand | None:
+        """A sparse operand, once it is known to have the prepared pattern."""
+        group, name, known, given = self._workspace.group, "AB"[side], self._patterns[side], self._given[side]
+        is_scipy = issparse(matrix)
+        if (
+            isinstance(matrix, RowBands | DenseBands)
+            and matrix.group is not group
+            and matrix.group.size + group.size > 2
+        ):
             raise ValueError(
                 f"{name} is on another communicator than the one that this product was prepared on"
             )
+        if known is None:
+            if not isinstance(matrix, ARRAYS):
+                raise ValueError(f"{name} must be dense, as it was when this product was prepared")
+            return None
+        if (
+            given
+            and isinstance(matrix, RowBands)
+            and matrix.bands is given.bands
+            and matrix.transposed == given.transposed
+        ):
+            return known
+        refusal = f"{name} does not have the pattern that this product was prepared for"
+        same_pattern = partial(_same_pattern, threads=self._workspace.threads)
+        if not (is_scipy or isinstance(matrix, RowBands)) or matrix.shape != known.shape:
+            raise ValueError(f"{refusal}: it must be sparse, of shape {known.shape}")
         if is_scipy and matrix.format != ("csc" if known.transposed else "csr"):
             matrix = as_csr_array(Operand.of(name, matrix, ALONE, 1).whole()).asformat(
                 "csc" if known.transposed else "csr"
             )
         if is_scipy and group.size == 1:  # the known pattern was checked, so an equal one need not be
-            given = Csr(plain(matrix.indptr), plain(matrix.indices), plain(matrix.data), 0)
-            if given.values.shape == given.indices.shape and same_pattern(given, next(known.stored_rows())):
-                return known.mapped(lambda csr: csr._replace(values=given.values))._replace(
-                    dtype=matrix.dtype
-                )
+            own = Csr(plain(matrix.indptr), plain(matrix.indices), plain(matrix.data), 0)
+            if own.values.shape == own.indices.shape and same_pattern(own, next(known.stored_rows())):
+                return known.mapped(lambda csr: csr._replace(values=own.values))._replace(dtype=matrix.dtype)
         operand = Operand.of(name, matrix, group, self._workspace.threads)
         given_rows, known_rows = (
             [(band.first_row, band.rows) for band in side.stored] for side in (operand, known)
         )
         if operand.transposed != known.transposed or given_rows != known_rows:
             raise ValueError(f"{refusal}, or its rows lie on other ranks")
-        if not all(map(same_pattern, operand.stored_rows(), known.stored_rows())):
+        if not all(map(same_pattern, operand.stored_rows(), known.stored_rows(), strict=True)):
             raise ValueError(f"{refusal}: prepare it again, or use matmul")
+        if given and not is_scipy and "halos" in given.derived:
+            matrix.derived.setdefault("halos", given.derived["halos"])
         return operand
 
 

@@ -1,7 +1,5 @@
 """Views of a matrix's rows through which they cannot be changed."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Compiling the product's kernels ahead of a run, in steps that separate processes can take."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any

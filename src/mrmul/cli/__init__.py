@@ -1,14 +1,14 @@
 """The command line: parse, call the Python API, print.
 
-Command modules import the API inside their functions, so that `--help` stays quick.
+Command modules import the API lazily, so that `--help` stays quick.
 """
-
-from __future__ import annotations
 
 import os
 import sys
 from contextlib import nullcontext
 from functools import partial
+
+lazy from typer import TyperException
 
 from mrmul.runtime import stopping
 from mrmul.runtime.abort import end_job
@@ -16,6 +16,8 @@ from mrmul.runtime.agreement import Agreement
 from mrmul.runtime.launch import launched_rank, world
 from mrmul.runtime.survival import surviving
 from mrmul.runtime.user_code import report_of
+lazy from mrmul.cli.app import app
+lazy from mrmul.runtime.progress import Progress
 
 # What a user's mistake raises. Anything else is a fault of ours, and keeps its traceback.
 _MISTAKES = (ValueError, OSError, OverflowError, MemoryError)
@@ -43,11 +45,6 @@ def main() -> None:
 
 
 def _command() -> int | None:
-    from typer import TyperException
-
-    from mrmul.cli.app import app
-    from mrmul.runtime.progress import Progress
-
     comm = world()
     Progress.by_default = True
     with nullcontext() if comm is None else Agreement.of(comm).together():

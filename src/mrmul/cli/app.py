@@ -1,6 +1,7 @@
 """The list of commands."""
 
 from typing import Annotated
+lazy from importlib.metadata import version
 
 import typer
 
@@ -21,8 +22,6 @@ for module in (multiply, run, pictures, files, generate, status, doctor, warm):
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
         if launched_rank() == 0:
             print(f"mrmul {version('mrmul')}")
         raise typer.Exit

@@ -4,6 +4,7 @@ from typer import Exit, Typer
 
 from mrmul.cli.options import options_of, with_options, workspace_of
 from mrmul.spgemm.options import Options
+lazy from mrmul.runtime.diagnosis import diagnose
 
 commands = Typer()
 
@@ -20,7 +21,6 @@ def doctor(options: Options) -> None:
       mrmul doctor
       srun --mpi=pmi2 --nodes=2 mrmul doctor
     """
-    from mrmul.runtime.diagnosis import diagnose
 
     workspace = workspace_of(options)
     checks = diagnose(workspace)

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option, Typer
 
@@ -10,9 +10,9 @@ from mrmul.cli.options import load_numba, with_read_options, with_resources, wor
 from mrmul.io.options import ReadOptions
 from mrmul.runtime.memory import format_size
 from mrmul.spgemm.options import Options
-
-if TYPE_CHECKING:
-    from mrmul.io.facts import FileFacts
+lazy from mrmul.io.facts import FileFacts, file_facts
+lazy from mrmul.io.read import read_bands
+lazy from mrmul.io.write import check_output, write_bands
 
 commands = Typer()
 
@@ -32,8 +32,6 @@ def convert(
     Example: mrmul convert edges.txt.gz graph.bands --undirected
     """
     load_numba()
-    from mrmul.io.read import read_bands
-    from mrmul.io.write import check_output, write_bands
 
     workspace = workspace_of(options)
     check_output(target, workspace)
@@ -54,7 +52,6 @@ def info(
 
     Example: mrmul info graph.mtx.gz
     """
-    from mrmul.io.facts import file_facts
 
     workspace = workspace_of(options)
     facts = file_facts(path, workspace, reading)
@@ -62,7 +59,7 @@ def info(
         print(json.dumps(facts._asdict()) if as_json else _describe(facts))
 
 
-def _describe(facts: "FileFacts") -> str:
+def _describe(facts: FileFacts) -> str:
     rows, columns = facts.shape
     mean = facts.nnz / max(rows, 1)
     zeros = f" ({facts.stored_zeros} stored zeros)" if facts.stored_zeros else ""

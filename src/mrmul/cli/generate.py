@@ -8,6 +8,10 @@ from typing import Annotated
 from typer import Option, Typer
 
 from mrmul.cli.options import workspace_of
+lazy from mrmul.api.files import write
+lazy from mrmul.io.write import check_output
+lazy from mrmul.matrix import generate
+lazy from mrmul.model.grid import parse_grid
 
 commands = Typer()
 kinds = Typer(no_args_is_help=True, rich_markup_mode=None)
@@ -25,9 +29,6 @@ Seed = Annotated[int, Option(help="The same seed gives the same matrix.")]
 
 def _write(output: Path, make: Callable[[ModuleType], object]) -> None:
     """On the first rank, write what `make` builds with the module `generate`, which is slow to import."""
-    from mrmul.api.files import write
-    from mrmul.io.write import check_output
-    from mrmul.matrix import generate
 
     workspace = workspace_of()
     check_output(output, workspace)
@@ -89,6 +90,5 @@ def stencil(
 
     Example: mrmul generate stencil --sides 50x50x50 --points 27 -o mesh.npz
     """
-    from mrmul.model.grid import parse_grid
 
     _write(output, lambda generate: generate.stencil(parse_grid(sides), points))

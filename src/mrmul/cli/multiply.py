@@ -19,6 +19,9 @@ from mrmul.cli.product_options import OperandFiles, with_operand_files
 from mrmul.cli.side_outputs import refuse_overwriting, reporting
 from mrmul.io.options import ReadOptions
 from mrmul.spgemm.options import Options, PlanOptions
+lazy from mrmul.api.plan import make_plan
+lazy from mrmul.io.write import check_output
+lazy from mrmul.spgemm import product
 
 commands = Typer()
 
@@ -45,8 +48,6 @@ def multiply(
       srun mrmul multiply a.bands a.bands -o c.bands --checkpoint saved/
     """
     load_numba()
-    from mrmul.io.write import check_output
-    from mrmul.spgemm import product
 
     workspace = workspace_of(options)
     refuse_overwriting("--ledger", ledger_file, [files.a, files.b, cast(Path | None, options.mask), output])
@@ -74,7 +75,6 @@ def plan(
       mrmul plan a.mtx b.mtx --ranks 1024 --memory 4G
       mrmul plan a.mtx b.mtx --max-q 100000 --mapping oblivious --json
     """
-    from mrmul.api.plan import make_plan
 
     workspace = workspace_of(replace(options, memory=None))  # the budget is that of the ranks planned for
     chosen = make_plan(*files.read(options, workspace, reading), options, workspace.group)

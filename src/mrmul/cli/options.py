@@ -7,16 +7,15 @@ from functools import wraps
 from importlib import import_module
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
 from mrmul.io.options import ReadOptions
 from mrmul.runtime.launch import world
 from mrmul.spgemm.options import Options
-
-if TYPE_CHECKING:
-    from mrmul.runtime.workspace import Workspace
+lazy from mrmul.runtime.comm import Group
+lazy from mrmul.runtime.workspace import Workspace
 
 LedgerFile = Annotated[Path | None, Option("--ledger", metavar="FILE", help="Write the ledger as JSON.")]
 _Command = Callable[..., None]
@@ -78,10 +77,8 @@ def load_numba() -> None:
     gc.freeze()  # or collecting its objects would slow the exit. The user's, which may hold files, come later
 
 
-def workspace_of(options: Options | None = None) -> "Workspace":
+def workspace_of(options: Options | None = None) -> Workspace:
     """The launched ranks, and this one's resources."""
-    from mrmul.runtime.comm import Group
-    from mrmul.runtime.workspace import Workspace
 
     options = options or Options()
     return Workspace(Group.of(world()), options.threads, options.memory, options.scratch)

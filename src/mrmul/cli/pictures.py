@@ -3,7 +3,7 @@
 import sys
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option, Typer
 
@@ -13,9 +13,12 @@ from mrmul.cli.side_outputs import refuse_overwriting, writing_on_first_rank
 from mrmul.cli.summary import describe
 from mrmul.io.options import ReadOptions
 from mrmul.spgemm.options import Options
-
-if TYPE_CHECKING:
-    from mrmul.spgemm.sweep import Point
+lazy from mrmul.plots.points import format_points, read_points
+lazy from mrmul.plots.run import draw_run, draw_scaling
+lazy from mrmul.plots.tradeoff import draw_tradeoff
+lazy from mrmul.runtime.ledger import Ledger
+lazy from mrmul.spgemm.sweep import Point
+lazy from mrmul.spgemm.sweep import sweep as run_sweep
 
 commands = Typer()
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
@@ -50,7 +53,6 @@ def sweep(
 
     Example: mrmul sweep a.mtx b.mtx -o tradeoff.png
     """
-    from mrmul.spgemm.sweep import sweep as run_sweep
 
     picture = None if output.suffix.lower() == ".csv" else output
     table = table or output.with_suffix(".csv")
@@ -68,14 +70,10 @@ def sweep(
         print(f"{len(points)} runs: {table}", file=sys.stderr)
 
 
-def _save_sweep(points: "list[Point]", title: str, table: Path | None, picture: Path | None) -> None:
-    from mrmul.plots.points import format_points
-
+def _save_sweep(points: list[Point], title: str, table: Path | None, picture: Path | None) -> None:
     if table is not None:
         table.write_text(format_points(points))
     if picture is not None:
-        from mrmul.plots.tradeoff import draw_tradeoff
-
         draw_tradeoff(points, title).savefig(picture)
 
 
@@ -117,8 +115,6 @@ def report(
 
 
 def _report_sweeps(paths: list[Path], table: Path | None, picture: Path | None) -> None:
-    from mrmul.plots.points import format_points, read_points
-
     points = [point for path in paths for point in read_points(path)]
     if table is None:
         print(format_points(points), end="")
@@ -126,12 +122,8 @@ def _report_sweeps(paths: list[Path], table: Path | None, picture: Path | None) 
 
 
 def _report_ledgers(paths: list[Path], picture: Path | None) -> None:
-    from mrmul.runtime.ledger import Ledger
-
     runs = [Ledger.load(path) for path in paths]
     print(*map(describe, runs), sep="\n\n")
     if picture is not None:
-        from mrmul.plots.run import draw_run, draw_scaling
-
         series = [path.resolve().parent.name for path in paths]
         (draw_run(runs[0]) if len(runs) == 1 else draw_scaling(series, runs)).savefig(picture)

@@ -2,17 +2,21 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import Annotated, cast
 
 from typer import Argument, Option
 
 from mrmul.cli.options import with_options
 from mrmul.io.options import ReadOptions
 from mrmul.spgemm.options import Options
-
-if TYPE_CHECKING:
-    from mrmul.matrix.row_bands import RowBands
-    from mrmul.runtime.workspace import Workspace
+lazy from mrmul.io.read import read_operands
+lazy from mrmul.matrix.elementwise import converted
+lazy from mrmul.matrix.row_bands import RowBands
+lazy from mrmul.runtime.user_code import load_named, names_a_file
+lazy from mrmul.runtime.workspace import Workspace
+lazy from mrmul.spgemm.dtypes import value_type_named
+lazy from mrmul.spgemm.problem import request_of
+lazy from mrmul.spgemm.semirings import Semiring, checked_semiring
 
 
 @dataclass(frozen=True)
@@ -28,14 +32,8 @@ class OperandFiles:
         Option("--dtype", metavar="TYPE", help="Convert both operands first, as in float32 or bool."),
     ] = None
 
-    def read(
-        self, options: Options, workspace: "Workspace", reading: ReadOptions
-    ) -> "tuple[RowBands, RowBands]":
+    def read(self, options: Options, workspace: Workspace, reading: ReadOptions) -> tuple[RowBands, RowBands]:
         """A and B. The `options` as typed become those of the Python API, and are checked before any file is read."""
-        from mrmul.io.read import read_operands
-        from mrmul.matrix.elementwise import converted
-        from mrmul.spgemm.dtypes import value_type_named
-        from mrmul.spgemm.problem import request_of
 
         request_of(options)
         options.semiring = load_semiring(str(options.semiring))
@@ -56,8 +54,6 @@ with_operand_files = with_options("files", OperandFiles)
 
 def load_semiring(name: str) -> object:
     """A built-in semiring's name, or the `Semiring` that FILE.py:NAME stands for."""
-    from mrmul.runtime.user_code import load_named, names_a_file
-    from mrmul.spgemm.semirings import Semiring, checked_semiring
 
     if not names_a_file(name):
         return checked_semiring(name)

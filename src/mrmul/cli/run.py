@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
+lazy from dataclasses import replace
 
 import typer
 from typer import Argument, Option
@@ -14,6 +15,13 @@ from mrmul.cli.side_outputs import refuse_overwriting, reporting
 from mrmul.runtime.launch import has_lost_ranks, world
 from mrmul.runtime.user_code import REPORT
 from mrmul.spgemm.options import Options
+lazy from mrmul import jobs
+lazy from mrmul.jobs import Csv
+lazy from mrmul.jobs.builtin import BUILT_IN_JOBS
+lazy from mrmul.jobs.folder import is_empty
+lazy from mrmul.jobs.loading import load_job
+lazy from mrmul.jobs.runner import input_format_of
+lazy from mrmul.runtime.comm import Group
 
 commands = typer.Typer()
 
@@ -63,8 +71,6 @@ def run(
       mpiexec -n 4 mrmul run join r.csv s.parquet -o joined --memory 2G
       mrmul run my_job.py:job 'logs/*.gz' -o result --checkpoint saved/
     """
-    from mrmul import jobs
-    from mrmul.runtime.comm import Group
 
     refuse_overwriting("--ledger", ledger_file, [*map(Path, inputs), Path(job.rpartition(":")[0]), output])
     comm = world()
@@ -98,8 +104,6 @@ def _is_ours(output: Path | None) -> bool:
 
 @cache
 def _was_empty(output: Path) -> bool:
-    from mrmul.jobs.folder import is_empty
-
     return is_empty(output)
 
 
@@ -111,12 +115,6 @@ def _configure(
     name: str, input_format: str | None, options: dict[str, Any], table: dict[str, Any]
 ) -> tuple[Any, Any]:
     """The job with its `options`, and the input format with the `table` options. None may go unused."""
-    from dataclasses import replace
-
-    from mrmul.jobs import Csv
-    from mrmul.jobs.builtin import BUILT_IN_JOBS
-    from mrmul.jobs.loading import load_job
-    from mrmul.jobs.runner import input_format_of
 
     for option, owner in (("n", "ngrams"), ("on", "join")):
         if option in options and name != owner:
@@ -135,7 +133,6 @@ def _configure(
 @contextmanager
 def _plain_errors_if_built_in(name: str) -> Iterator[None]:
     """A built-in job has no code of the user's to show, so its errors are plain messages."""
-    from mrmul.jobs.builtin import BUILT_IN_JOBS
 
     try:
         yield

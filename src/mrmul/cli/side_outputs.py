@@ -1,25 +1,20 @@
 """What rank 0 alone writes: ledgers, tables and pictures."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mrmul.cli.summary import describe
-
-if TYPE_CHECKING:
-    from mrmul.runtime.comm import Group
-    from mrmul.runtime.ledger import Ledger
+lazy from mrmul.io.atomic import check_replaceable, drafting, replacing
+lazy from mrmul.runtime.comm import ALONE, Group
+lazy from mrmul.runtime.ledger import Ledger
 
 
 @contextmanager
 def reporting(group: Group, path: Path | None) -> Iterator[Ledger]:
     """A ledger for a run to fill. Rank 0 then prints it, and saves it if there is a path."""
-    from mrmul.runtime.ledger import Ledger
 
     ledger = Ledger()
     if path is not None and not (path.is_char_device() or path.is_fifo()):
@@ -34,8 +29,6 @@ def reporting(group: Group, path: Path | None) -> Iterator[Ledger]:
 
 def _check_writable(path: Path) -> None:
     """No draft waits through the run, where a kill would leave it behind."""
-    from mrmul.io.atomic import check_replaceable, drafting
-    from mrmul.runtime.comm import ALONE
 
     with drafting(ALONE, path, check_replaceable):
         pass
@@ -44,7 +37,6 @@ def _check_writable(path: Path) -> None:
 @contextmanager
 def writing_on_first_rank(group: Group, path: Path | None) -> Iterator[Path | None]:
     """On rank 0, a draft that becomes `path` if all goes well. An unwritable path is refused at once."""
-    from mrmul.io.atomic import replacing
 
     with ExitStack() as drafts:
         draft = drafts.enter_context(replacing(path)) if path is not None and group.rank == 0 else None

@@ -8,6 +8,7 @@ from typer import Argument, Option, Typer
 
 from mrmul.runtime.launch import launched_rank
 from mrmul.runtime.tables import table
+lazy from mrmul.runtime.checkpoint.status import STATES, read_status
 
 commands = Typer()
 
@@ -24,7 +25,6 @@ def status(
       mrmul status saved/
       mrmul status saved/ --json
     """
-    from mrmul.runtime.checkpoint.status import STATES, read_status
 
     found = read_status(folder)
     if launched_rank() != 0:

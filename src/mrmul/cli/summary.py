@@ -1,14 +1,8 @@
 """The summary of a ledger that a command prints."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from mrmul.runtime.memory import format_size
 from mrmul.runtime.tables import table
-
-if TYPE_CHECKING:
-    from mrmul.runtime.ledger import Ledger, PassRecord
+lazy from mrmul.runtime.ledger import Ledger, PassRecord
 
 
 def _cells(number: int, record: PassRecord, is_product: bool) -> dict[str, str]:

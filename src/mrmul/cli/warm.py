@@ -6,12 +6,18 @@ import signal
 import sys
 from collections.abc import Callable
 from typing import Annotated
+lazy from concurrent.futures import ProcessPoolExecutor
+lazy from multiprocessing import get_context
 
 from typer import Option, Typer
 
 from mrmul.cli.options import workspace_of
 from mrmul.cli.product_options import load_semiring
 from mrmul_kernels.clock import NOTICE
+lazy from mrmul.api.warm import steps
+lazy from mrmul.io.warm import warm as warm_formats
+lazy from mrmul.jobs import warm as warm_jobs
+lazy from mrmul_kernels.compiler.cache import cache_folder
 
 commands = Typer()
 _BYTES_A_PROCESS = 2**29
@@ -30,13 +36,6 @@ def warm(
 
     Example: mrmul warm --dtype float32 --semiring min_plus --filters
     """
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
-
-    from mrmul.api.warm import steps
-    from mrmul.io.warm import warm as warm_formats
-    from mrmul.jobs import warm as warm_jobs
-    from mrmul_kernels.compiler.cache import cache_folder
 
     workspace, folder = workspace_of(), cache_folder()
     if workspace.group.rank > 0:

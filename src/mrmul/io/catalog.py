@@ -3,8 +3,6 @@
 The text formats load Numba and Parquet loads PyArrow, which is slow, so they are imported only when needed.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 from pathlib import Path
@@ -18,6 +16,9 @@ from mrmul.io.sinks import FileSink
 from mrmul.io.sources import Source
 from mrmul.io.text.splits import TextFile
 from mrmul.runtime import nfs
+lazy from mrmul.io.formats.edge_list import CsvSink, EdgeListSink, EdgeListSource, TsvSink
+lazy from mrmul.io.formats.matrix_market import BANNER, MatrixMarketSink, MatrixMarketSource
+lazy from mrmul.io.formats.parquet import ParquetSink, ParquetSource
 
 _MATRIX_MARKET = (".mtx", ".mm")
 _TEXT = (*_MATRIX_MARKET, ".csv", ".tsv", ".txt", ".edges")
@@ -44,8 +45,6 @@ def open_source(path: Path, options: ReadOptions) -> Source:
     if file.magic.startswith(b"\x93NUMPY"):
         return open_npy(path, options)
     if file.magic.startswith(b"PAR1"):
-        from mrmul.io.formats.parquet import ParquetSource
-
         return ParquetSource(path, options)
     if (suffix := _suffixes(path)[0]) in _BINARY:
         raise ValueError(
@@ -55,9 +54,6 @@ def open_source(path: Path, options: ReadOptions) -> Source:
 
 
 def _open_text(file: TextFile, suffix: str, options: ReadOptions) -> Source:
-    from mrmul.io.formats.edge_list import EdgeListSource
-    from mrmul.io.formats.matrix_market import BANNER, MatrixMarketSource
-
     first = next(file.lines(), None)
     is_matrix_market = suffix in _MATRIX_MARKET or (first and BANNER.match(first.text))
     return MatrixMarketSource(file, options) if is_matrix_market else EdgeListSource(file, options)
@@ -67,9 +63,6 @@ def sink_for(path: Path) -> tuple[type[FileSink], Compression | None]:
     """Choose the writer, and any compression, by the suffixes of an output's name."""
     suffix, compression = _suffixes(path)
     if suffix in _TEXT:
-        from mrmul.io.formats.edge_list import CsvSink, EdgeListSink, TsvSink
-        from mrmul.io.formats.matrix_market import MatrixMarketSink
-
         edge_list = {".csv": CsvSink, ".tsv": TsvSink}.get(suffix, EdgeListSink)
         return MatrixMarketSink if suffix in _MATRIX_MARKET else edge_list, compression
     if compression or suffix not in _BINARY:
@@ -78,8 +71,6 @@ def sink_for(path: Path) -> tuple[type[FileSink], Compression | None]:
             f"{', '.join(_TEXT)} with an optional {', '.join(BY_SUFFIX)}"
         )
     if suffix == ".parquet":
-        from mrmul.io.formats.parquet import ParquetSink
-
         return ParquetSink, None
     sinks: dict[str, type[FileSink]] = {".npz": NpzSink, ".bands": BandsSink, ".npy": NpySink}
     return sinks[suffix], None

@@ -4,8 +4,6 @@ The draft is first renamed to `.mrmul-commit` inside the folder, which only one 
 new files in a journal, and takes in the old ones. Whoever finds the journal of a dead run puts the old files back.
 """
 
-from __future__ import annotations
-
 import errno
 import json
 import os
@@ -144,7 +142,7 @@ def _roll_back(folder: Path) -> None:
     lock = folder / _LOCK
     try:
         new = [Path(name).name for name in json.loads((lock / _JOURNAL).read_bytes())]
-    except (FileNotFoundError, ValueError):  # it is over, or nothing has moved yet
+    except FileNotFoundError, ValueError:  # it is over, or nothing has moved yet
         return
     unmoved = set(_names(lock / WHOLE))
     _move([name for name in new[::-1] if name not in unmoved], folder, lock / WHOLE)

@@ -1,7 +1,5 @@
 """The compression formats of text files. In each, blocks that were compressed apart can be concatenated."""
 
-from __future__ import annotations
-
 import bz2
 import lzma
 import re

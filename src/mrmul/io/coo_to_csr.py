@@ -1,7 +1,5 @@
 """From scanned entries to bands of rows: one MapReduce pass, keyed by band."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise

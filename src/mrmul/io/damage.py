@@ -1,7 +1,5 @@
 """Noticing that a file is damaged, and saying so."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol

@@ -1,7 +1,5 @@
 """What `mrmul info` tells of a file."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

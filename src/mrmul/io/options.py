@@ -1,7 +1,5 @@
 """The options for reading a matrix file. The command line's help imports this, so it must not import NumPy."""
 
-from __future__ import annotations
-
 import numbers
 import re
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Writing a file at any offsets, from one rank or from several at once."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Reading a matrix file into bands of rows, with each rank reading its own part."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """The first step of reading entries in any order: each rank parses its part of the file, and keeps it."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import closing

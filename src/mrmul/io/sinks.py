@@ -1,7 +1,5 @@
 """The interface of a format's writer. Ranks write one file, but learn their offsets only when all have finished."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from abc import ABC, abstractmethod
@@ -9,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO, Generic, TypeVar
+from typing import BinaryIO
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -20,9 +18,6 @@ from mrmul.io.compression import Compression
 from mrmul.io.output_file import BLOCK_BYTES, OutputFile, write_at
 from mrmul.matrix.coo import Shape
 from mrmul_kernels.memory import empty
-
-Summary = TypeVar("Summary")
-Receipt = TypeVar("Receipt")
 
 
 @dataclass
@@ -42,7 +37,7 @@ class Target:
     """Whether the rows that are added stay unchanged in memory anyway, so that they need no copy."""
 
 
-class FileSink(ABC, Generic[Summary, Receipt]):
+class FileSink[Summary, Receipt](ABC):
     """One rank's writer of a matrix file.
 
     The steps are `add`, `summary`, `place` and `seal`. Each ends on all ranks before the next begins.
@@ -73,10 +68,10 @@ class FileSink(ABC, Generic[Summary, Receipt]):
     def summary(self) -> Summary:
         """Return what the other ranks need to compute their offsets, such as the size of this rank's part."""
 
-    def place(self, summaries: Sequence[Summary]) -> Receipt | None:
+    def place(self, summaries: Sequence[Summary]) -> Receipt | None:  # noqa: B027
         """Write this rank's waiting data at its offset, and return what `seal` needs to know of it."""
 
-    def seal(self, summaries: Sequence[Summary], receipts: Sequence[Receipt]) -> None:
+    def seal(self, summaries: Sequence[Summary], receipts: Sequence[Receipt]) -> None:  # noqa: B027
         """Write the headers that complete the output. Rank 0 alone does this."""
 
     @cached_property

@@ -1,7 +1,5 @@
 """The two interfaces that a format's reader may implement: by row blocks, or by chunks of entries."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections import Counter

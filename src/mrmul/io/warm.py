@@ -1,7 +1,5 @@
 """Compiling the kernels that read and write files, ahead of a run."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

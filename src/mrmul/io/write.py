@@ -1,7 +1,5 @@
 """Writing a matrix to a file from every rank at once, without gathering it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """Error reports for a job's own functions: the record at which one raised, and the user's traceback."""
 
-from __future__ import annotations
-
 import pickle
 import reprlib
 import traceback

@@ -1,7 +1,5 @@
 """Calling a job's functions on Arrow columns, whether they take one record or a batch."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, pairwise

@@ -1,7 +1,5 @@
 """What is particular to a job's checkpoint: what identifies it, and how its saved parts become the output."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 

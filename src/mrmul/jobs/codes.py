@@ -4,8 +4,6 @@ Text is its own code. Other kinds open with a byte that UTF-8 never uses, so tex
 bytes, numbers and tuples. Equal numbers have one code, whatever their types.
 """
 
-from __future__ import annotations
-
 import numbers
 import struct
 

@@ -3,20 +3,18 @@
 A tuple is a struct with the fields "0", "1", ... Objects that share no Arrow type are pickled.
 """
 
-from __future__ import annotations
-
 import pickle
 from collections.abc import Sequence
 from contextlib import suppress
 from operator import countOf
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from mrmul.jobs.strings import BYTES, TEXT, slices
 
-Item: TypeAlias = Any
+type Item = Any
 """A key or a value, of whatever type the user's job gives it."""
 
 PICKLED = pa.struct([("mrmul.pickle", BYTES)])

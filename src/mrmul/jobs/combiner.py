@@ -1,7 +1,5 @@
 """The combiner: grouping a map task's pairs by hashing, a window at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

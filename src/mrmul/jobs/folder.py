@@ -1,7 +1,5 @@
 """The output folder, which appears whole or not at all."""
 
-from __future__ import annotations
-
 import errno
 import re
 from collections.abc import Iterator

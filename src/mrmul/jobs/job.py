@@ -1,7 +1,5 @@
 """The definition of a MapReduce job: its map, combine, partition and reduce functions."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass

@@ -1,7 +1,5 @@
 """Finding a job by the name that the command line gives."""
 
-from __future__ import annotations
-
 from typing import cast
 
 from mrmul.jobs.blame import blaming

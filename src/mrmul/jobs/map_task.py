@@ -1,7 +1,5 @@
 """A map task: read a split, map, combine, and partition."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass

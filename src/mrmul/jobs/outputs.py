@@ -1,7 +1,5 @@
 """Output formats: each writes a reduce task's batches to a file."""
 
-from __future__ import annotations
-
 import json
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator

@@ -1,7 +1,5 @@
 """Key-value pairs in columns: the form that they have between mappers and reducers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Where a run without a checkpoint writes its parts."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Iterable
 

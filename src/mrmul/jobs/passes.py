@@ -1,7 +1,5 @@
 """One job of a chain, as a pass of the executor."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """A pass's tasks. They follow from the input and the options, and never from the number of ranks."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass

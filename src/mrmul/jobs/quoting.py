@@ -4,8 +4,6 @@ A field with a tab or a line break is written as a JSON string. So is one that w
 string, or for a byte-order mark. All others, backslashes and quotes included, are written as they are.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """A reduce task: sort a partition's pairs, and reduce each key."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import chain, groupby, pairwise
 

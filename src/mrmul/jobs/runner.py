@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import EllipsisType
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -36,7 +36,6 @@ from mrmul.runtime.workspace import FilePath, Workspace
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
-T = TypeVar("T")
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 2**22, 2**26
 _ROOMY_BUDGET = 2**31
 
@@ -173,7 +172,7 @@ def _paths(inputs: FilePath | Sequence[FilePath]) -> list[FilePath]:
     return paths
 
 
-def _named(kind: str, given: T | str, known: Mapping[str, T]) -> T:
+def _named[T](kind: str, given: T | str, known: Mapping[str, T]) -> T:
     if not isinstance(given, str):
         return given
     if given.lower() not in known:

@@ -1,7 +1,5 @@
 """External merge sort of a reduce task's pairs. Those that fit in memory never touch the disk."""
 
-from __future__ import annotations
-
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Splitting, hashing and sorting Arrow arrays of strings, with the kernels."""
 
-from __future__ import annotations
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc

@@ -1,7 +1,5 @@
 """Compiling the kernels ahead of a run."""
 
-from __future__ import annotations
-
 import tempfile
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Where the bands of a new matrix go: into memory, or onto disk if they are too many."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Matrix entries in coordinate (COO) form, and the limits on shapes, indices and value types."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -28,8 +26,8 @@ class Entries(NamedTuple):
         """Sum a 64-bit hash of each entry. Modulo 2^64, the sum depends on neither order nor grouping."""
         ids, values = np.result_type(self.rows, self.columns, np.int32), np.ascontiguousarray(self.values)
         words = values.view(f"u{values.real.itemsize}")
-        rows, columns = (np.require(array, ids, "CAW") for array in (self.rows, self.columns))
-        return int(sum_entry_hashes(rows, columns, np.require(words, np.uint64, "CAW")))
+        rows, columns = (np.require(array, ids, ("C", "A", "W")) for array in (self.rows, self.columns))
+        return int(sum_entry_hashes(rows, columns, np.require(words, np.uint64, ("C", "A", "W"))))
 
     @staticmethod
     def joined(parts: Sequence[Entries]) -> Entries:

@@ -1,9 +1,6 @@
 """Cutting, joining and transposing blocks in the kernels' CSR form."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,11 +13,10 @@ from mrmul_kernels.csr.matrix import Csr, all_nonzero
 from mrmul_kernels.memory import Growable, empty, zeros
 from mrmul_kernels.threads import on_threads
 
-T = TypeVar("T")
 _ENTRIES_PER_THREAD = 100_000
 
 
-def by_row_blocks(
+def by_row_blocks[T](
     indptr: np.ndarray, threads: int, task: Callable[[int, int], T], cost: float = 1
 ) -> list[T]:
     """Run `task(first, stop)` on row blocks with about equal entries, on threads where that pays."""

@@ -1,10 +1,8 @@
 """Asking about indices, and adding up counts by index, when each rank answers for only a run of them."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,7 +15,6 @@ from mrmul.runtime.meter import Meter
 from mrmul.runtime.shuffle import Buffers, Mail, Message, shuffle_some
 from mrmul_kernels.memory import zeros
 
-T = TypeVar("T")
 _QUANTILES_A_RANK = 32
 
 
@@ -64,14 +61,14 @@ class Directory:
             if note.rank == self.group.rank:
                 arrived.append(note)
             else:
-                span, code = note.indices.pack()
-                outbox[note.rank].append(Message((note.tag, *span), (*code, *note.items)))
+                span, packed = note.indices.pack()
+                outbox[note.rank].append(Message((note.tag, *span), (*packed, *note.items)))
         for rank, messages in self.send(outbox).items():
             for (tag, first, stop), (code, *items) in messages:
                 arrived.append(Note(rank, tag, Numbering.unpack(first, stop, code), tuple(items)))
         return sorted(arrived, key=lambda note: note.rank)
 
-    def in_turns(self, work: Sequence[T]) -> Iterator[T | None]:
+    def in_turns[T](self, work: Sequence[T]) -> Iterator[T | None]:
         """This rank's work, and then None until every rank has done its own. Each turn must send something.
 
         So what travels in a turn follows one band of a matrix, however many there are.
@@ -102,6 +99,8 @@ def places_among_all(group: Group, indices: np.ndarray, size: int) -> tuple[np.n
     own = distinct(np.concatenate([indices[:0], *(note.indices.indices() for note in asked)]))
     counts = group.allgather(own.size)
     before = sum(counts[: group.rank])
-    outbox = {note.rank: [Message((), (before + own.searchsorted(note.indices.indices()),))] for note in asked}
+    outbox = {
+        note.rank: [Message((), (before + own.searchsorted(note.indices.indices()),))] for note in asked
+    }
     answers = [messages[0].buffers[0] for messages in directory.send(outbox).values()]
     return np.concatenate([np.empty(0, np.int64), *answers]), sum(counts)

@@ -1,7 +1,5 @@
 """Working on each value of a distributed matrix, wherever it lies."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -45,4 +43,4 @@ def converted(matrix: RowBands, dtype: np.dtype) -> RowBands:
             if matrix.in_memory
             else band._replace(load=partial(convert, band.load))
         )
-    return replace(matrix, dtype=dtype, bands=bands)
+    return replace(matrix, dtype=dtype, bands=bands, derived={})

@@ -1,7 +1,5 @@
 """Seeded test matrices. Random values lie in (0, 1], so no sum of them cancels."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import reduce

@@ -1,7 +1,5 @@
 """Rows of A with the inner index in local numbers, apart by whether they need rows of B from other ranks."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +45,9 @@ class LocalRows(NamedTuple):
         if own is None or not may_split or end - start < max(_LEAST_INTERIOR, indices.size // 2):
             return LocalRows(None, _run(a, span, compact))
         first = int(a.indptr.searchsorted(a.indptr.dtype.type(a.indptr.item(0) + start)))
-        stop = max(first, int(a.indptr.searchsorted(a.indptr.dtype.type(a.indptr.item(0) + end), "right")) - 1)
+        stop = max(
+            first, int(a.indptr.searchsorted(a.indptr.dtype.type(a.indptr.item(0) + end), "right")) - 1
+        )
         boundary = stack([a.view_rows(0, first), a.view_rows(stop, a.rows)])
         interior = Run(own.applied(a.view_rows(first, stop)), own, span.between(own.first, own.stop))
         return LocalRows(interior, _run(boundary, None, compact), first)

@@ -1,7 +1,5 @@
 """Local numbering, so that a rank's arrays follow the rows and columns that it uses, and not the matrix's shape."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -83,17 +81,29 @@ class Numbering(NamedTuple):
 
     def indices(self) -> np.ndarray:
         """The members, in rising order."""
-        return np.arange(self.first, self.stop, dtype=index_type(self.stop)) if self.listed is None else self.listed
+        return (
+            np.arange(self.first, self.stop, dtype=index_type(self.stop))
+            if self.listed is None
+            else self.listed
+        )
 
     def before(self, index: int) -> int:
         """How many members are less than an index."""
         index = min(max(index, self.first), self.stop)
-        return index - self.first if self.listed is None else int(self.listed.searchsorted(self.listed.dtype.type(index)))
+        return (
+            index - self.first
+            if self.listed is None
+            else int(self.listed.searchsorted(self.listed.dtype.type(index)))
+        )
 
     def local_cuts(self, cuts: np.ndarray) -> np.ndarray:
         """`before`, for each of some cuts."""
         cuts = cuts.clip(self.first, self.stop)
-        return cuts - self.first if self.listed is None else self.listed.searchsorted(cuts.astype(self.listed.dtype))
+        return (
+            cuts - self.first
+            if self.listed is None
+            else self.listed.searchsorted(cuts.astype(self.listed.dtype))
+        )
 
     def between(self, first: int, stop: int) -> Numbering:
         """The members in first..stop."""
@@ -155,7 +165,11 @@ class Numbering(NamedTuple):
 
     def has(self, indices: np.ndarray) -> np.ndarray:
         """Whether each index is a member."""
-        return (indices >= self.first) & (indices < self.stop) if self.listed is None else self.local(indices) >= 0
+        return (
+            (indices >= self.first) & (indices < self.stop)
+            if self.listed is None
+            else self.local(indices) >= 0
+        )
 
     def selected(self, block: Csr) -> Csr:
         """A block's entries whose columns are members, with their local numbers."""

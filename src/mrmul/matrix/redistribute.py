@@ -1,8 +1,8 @@
 """Moving rows between ranks: by a MapReduce pass that is keyed by row, or straight to the ranks that want them."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
@@ -25,8 +25,8 @@ from mrmul.runtime.task_store import Addressed, Phase, StoredMessage, TaskStore
 from mrmul.runtime.workspace import Workspace
 from mrmul_kernels.csr.matrix import Csr
 
-EDGES_PER_RANK = 512
-"""How many places a rank's rows offer for a cut."""
+_EDGES_A_BAND, _LEAST_EDGES = 64, 1024
+_EVEN_ENOUGH = 1.25
 COPIES_WHILE_COMBINED = 3
 """A band's blocks are held as they came, stacked, and combined."""
 Combine = Callable[[list[RowBlock], int, int, Meter], Csr]
@@ -36,9 +36,15 @@ Combine = Callable[[list[RowBlock], int, int, Meter], Csr]
 class RowExchange:
     """A sink for row blocks that share rows, on any ranks. `run` then brings each row's entries together."""
 
-    def __init__(self, phase: Phase, edges: np.ndarray, columns: int, dtype: np.dtype) -> None:
-        """The blocks come from the tasks of `phase`. The bands of the result will be cut at some of `edges`."""
-        self._backlog = phase.backlog([np.int32, np.int32, index_type(columns), dtype.type])
+    def __init__(
+        self, phase: Phase, edges: np.ndarray, columns: int, dtype: np.dtype, starts: np.ndarray | None = None
+    ) -> None:
+        """The blocks come from the tasks of `phase`. The bands of the result will be cut at some of `edges`.
+
+        The ranks get the rows from these `starts`, which are among the edges, if that is about even.
+        """
+        self._starts = starts
+        self._backlog = phase.backlog([index_type(edges.item(-1)), np.int32, index_type(columns), dtype.type])
         self._edges, self._columns, self._bytes_before = edges, columns, np.zeros(edges.size, np.int64)
 
     def __call__(self, task: Task, blocks: Iterable[RowBlock]) -> None:
@@ -84,7 +90,12 @@ class RowExchange:
         bands = (
             1 if workspace.budget.is_negligible(size) else size // workspace.budget.size(Share.REDUCER) + 1
         )
-        return balanced_cuts(self._edges, before, group.size * max(group.allgather(bands)))
+        bands = max(group.allgather(bands))
+        if bands == 1 and self._starts is not None:
+            fullest = np.diff(before[self._edges.searchsorted(self._starts)]).max()
+            if fullest * group.size <= _EVEN_ENOUGH * before[-1]:
+                return self._starts
+        return balanced_cuts(self._edges, before, group.size * bands)
 
 
 def joining(columns: int, dtype: np.dtype) -> Combine:
@@ -92,47 +103,63 @@ def joining(columns: int, dtype: np.dtype) -> Combine:
     return lambda blocks, first, stop, _: join(blocks, first, stop, columns, dtype)
 
 
-def stored_by_rows(matrix: RowBands) -> RowBands:
-    """A transpose, moved into row bands of its own. Collective."""
+def stored_by_rows(matrix: RowBands, workspace: Workspace, meter: Meter) -> RowBands:
+    """A matrix in row bands. A transpose is moved there on first use, and then kept. Collective."""
+    if not matrix.transposed:
+        return matrix
+    if "by rows" in matrix.derived:
+        return matrix.derived["by rows"]
     (rows, columns), group = matrix.shape, matrix.group
-    if rows > MOST_ROWS:
-        raise ValueError(f"the transpose would have {rows:,} rows, and the limit is {MOST_ROWS:,}")
-    store = TaskStore(workspace := Workspace(group))
-    bands: list[Band[csr_array]] = []
-    edges = equal_cuts(rows, max(1, min(rows, EDGES_PER_RANK * group.size)))
-    exchange = RowExchange(Phase(workspace, 0), edges, columns, matrix.dtype)
+    if rows > MOST_ROWS * group.size:
+        raise ValueError(f"the transpose would have {rows:,} rows, and the limit is {MOST_ROWS:,} a rank")
+    count = max(_LEAST_EDGES, _EDGES_A_BAND * sum(group.allgather(len(matrix.bands) or 1)))
+    edges = equal_cuts(rows, max(1, min(rows, count)))
+    # A square matrix and its transpose are best split alike, since their vectors then are too.
+    starts = matrix.starts if rows == columns > 0 else None
+    edges = edges if starts is None else np.union1d(edges, starts)
+    exchange = RowExchange(Phase(workspace, 0), edges, columns, matrix.dtype, starts)
     for band in filter(lambda band: band.nnz, matrix.bands):
-        turned = transpose(as_block(band.load(), rows), band.first_row, columns)
-        exchange(Task(band.first_row, Meter()), [RowBlock(0, None, turned)])
+        turned = RowBlock.transposing(as_block(band.load(), rows), band.first_row, columns)
+        exchange(Task(band.first_row, Meter()), [turned])
     band_store = BandStore(workspace, matrix.shape, matrix.dtype)
+    bands: list[Band[csr_array]] = []
 
     def keep(_: Task, blocks: Iterable[RowBlock]) -> None:
         bands.extend(
-            band_store.keep(block.first_row, as_csr_array(block.csr), matrix.in_memory) for block in blocks
+            band_store.keep(block.first_row, as_csr_array(block.csr), matrix.in_memory)
+            for block in blocks
+            if block.csr.rows
         )
 
-    exchange.run(joining(columns, matrix.dtype), keep, store, "", Meter())
-    return RowBands.of(group, columns, matrix.dtype, bands)
+    exchange.run(joining(columns, matrix.dtype), keep, TaskStore(workspace), "", meter)
+    return matrix.derived.setdefault("by rows", RowBands.of(group, columns, matrix.dtype, bands))
 
 
-def fetch_rows(matrix: RowBands, wanted: Sequence[tuple[int, int]]) -> csr_array:
-    """Give rank r the run of stored rows `wanted[r]`. They may be the matrix's own memory. Collective."""
+def fetch_rows(matrix: RowBands, starts: np.ndarray, everywhere: bool = False) -> csr_array:
+    """Give rank r the stored rows starts[r]..starts[r + 1], or every rank all. Collective.
+
+    They may be the matrix's own memory.
+    """
     group, columns = matrix.group, matrix.shape[1]
-    outbox: Mail = [[] for _ in wanted]
+    outbox: Mail = defaultdict(list)
     for band in matrix.bands:
         block = RowBlock(band.first_row, None, as_block(band.load(), columns))
-        for messages, (first, stop) in zip(outbox, wanted, strict=True):
-            if (part := block.between(first, stop)).csr.nnz:
-                messages.append(Message((), part.pack()))
+        for rank, start, stop in bands_meeting(starts, *block.extent()):
+            if (part := block.between(start, stop)).csr.nnz:
+                for receiver in range(group.size) if everywhere else [rank]:
+                    outbox[receiver].append(Message((), part.pack(shortens=receiver != group.rank)))
     blocks = [
-        RowBlock.unpack(message.buffers, columns) for sent in shuffle(group, outbox) for message in sent
+        RowBlock.unpack(message.buffers, columns)
+        for sent in shuffle(group, outbox).values()
+        for message in sent
     ]
-    return as_csr_array(join(blocks, *wanted[group.rank], columns, matrix.dtype))
+    first, stop = starts[[0, -1] if everywhere else [group.rank, group.rank + 1]].tolist()
+    return as_csr_array(join(blocks, first, stop, columns, matrix.dtype))
 
 
 def from_rows(rows: object, group: Group) -> RowBands:
     """A copy of each rank's rows, given as any SciPy matrix or a NumPy array, in a type that holds all. Collective."""
-    matrix = as_matrix("rows", rows, vector_axis=1)
+    matrix: Any = as_matrix("rows", rows, vector_axis=1)
     csr, transposed = from_sparse(
         f"rank {group.rank}'s band of rows", matrix if issparse(matrix) else csr_array(matrix), 1
     )

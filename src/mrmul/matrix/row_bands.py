@@ -1,31 +1,29 @@
 """A matrix whose rows are spread over ranks, as the plain record that the layers below `DistMatrix` use."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from mrmul.matrix.scipy_csr import stacked
 from mrmul.runtime.comm import ALONE, Group
+from mrmul_kernels.csr.matrix import Csr
 
-Rows = TypeVar("Rows")
 _serials = count(1)
 
 
 @dataclass(frozen=True)
-class _Held(Generic[Rows]):
+class _Held[Rows]:
     rows: Rows
 
     def __call__(self) -> Rows:
         return self.rows
 
 
-class Band(NamedTuple, Generic[Rows]):
+class Band[Rows](NamedTuple):
     """Consecutive rows of a matrix, in memory or on disk."""
 
     first_row: int
@@ -35,9 +33,9 @@ class Band(NamedTuple, Generic[Rows]):
     """Gives the rows in canonical form: sorted, with no duplicates, and every index in range."""
 
 
-def holding(first_row: int, rows: csr_array) -> Band[csr_array]:
+def holding[Rows: (csr_array, Csr)](first_row: int, rows: Rows) -> Band[Rows]:
     """A band that stays in memory."""
-    return Band(first_row, rows.shape[0], rows.nnz, _Held(rows))
+    return Band(first_row, rows.indptr.size - 1, rows.nnz, _Held(rows))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +58,8 @@ class RowBands:
     """Whether the stored rows are the matrix's columns."""
     is_dense: bool = False
     """Whether it came from a dense file, so that its sums may be rounded in any order."""
+    derived: dict[str, Any] = field(default_factory=dict)
+    """What took communication to work out from the stored rows, by name. The transpose shares it."""
 
     ndim = 2
 

@@ -1,7 +1,5 @@
 """Row blocks: some rows of a matrix on their way through the shuffle, and joining them again."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -44,7 +42,11 @@ class RowBlock(NamedTuple):
 
         If it `shortens`, values that are all equal are given once.
         """
-        heading = np.array([-1 - self.first_row], index_type(self.first_row)) if self.listed is None else self.listed
+        heading = (
+            np.array([-1 - self.first_row], index_type(self.first_row))
+            if self.listed is None
+            else self.listed
+        )
         rows = self.csr.trimmed()
         return heading, rows.indptr, rows.indices, shortened(rows.values) if shortens else rows.values
 

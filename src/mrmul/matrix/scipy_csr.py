@@ -1,7 +1,5 @@
 """Building canonical SciPy CSR arrays from triplets, dense arrays and unchecked rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 

@@ -1,10 +1,8 @@
 """Checking a caller's SciPy or NumPy matrix, once, and putting it in the kernels' form. It is never changed."""
 
-from __future__ import annotations
-
 from functools import cache
 from types import SimpleNamespace
-from typing import TypeAlias, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,11 +10,12 @@ from scipy.sparse import issparse, sparray
 
 from mrmul.matrix.coo import Entries, index_type
 from mrmul.matrix.csr import by_row_blocks
+from mrmul.matrix.dense_bands import DenseBands
 from mrmul.matrix.row_bands import RowBands
 from mrmul.matrix.scipy_csr import canonical, check_indices, check_indptr, csr_of, every_entry, from_entries
 from mrmul_kernels.csr.matrix import BAD_INDEX, BAD_INDPTR, CANONICAL, Csr, inspect_rows
 
-Matrix: TypeAlias = sparray | np.ndarray | RowBands
+type Matrix = sparray | np.ndarray | RowBands | DenseBands
 """An operand with two dimensions. SciPy's older matrix classes serve as `sparray` too."""
 MOST_ROWS = 2**31 - 1
 _INSPECTED_AT_ONCE = 2**12
@@ -41,9 +40,11 @@ def promoted(left: np.dtype, right: np.dtype) -> np.dtype:
 
 def as_matrix(name: str, operand: object, vector_axis: int) -> Matrix:
     """A caller's operand with two dimensions. A vector lies along the given axis."""
+    if isinstance(operand, RowBands | DenseBands):
+        return operand
     if isinstance(operand, np.ma.MaskedArray):
         raise ValueError(f"{name} is a masked array: fill it first, or pass a sparse matrix")
-    matrix: Matrix = operand if issparse(operand) or isinstance(operand, RowBands) else np.asarray(operand)
+    matrix: Matrix = operand if issparse(operand) else np.asarray(operand)
     if matrix.ndim == 2:
         return matrix
     if matrix.ndim != 1:

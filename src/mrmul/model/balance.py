@@ -1,7 +1,5 @@
 """Cutting A's rows into bands that take about the same time to multiply."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mrmul.model.statistics import RowCounts

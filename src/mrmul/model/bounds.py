@@ -1,7 +1,5 @@
 """The lower bounds for one oblivious pass, from A. Nagar's thesis (Theorems 4.1 and 5.1)."""
 
-from __future__ import annotations
-
 
 def qr_bound(nnz_a: int, nnz_b: int) -> float:
     """q·r ≥ 4·ma·pb / (ma + pb), where ma and pb are the entries of A and B."""

@@ -1,7 +1,5 @@
 """Estimating a layout's r, q, w, traffic and time, from the operands' statistics."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -118,7 +116,9 @@ def planning_bytes(stats: Statistics, cost: CostEstimate, sampled_entries: int) 
     pairs = ranks * (ranks - 1)
     # A request is a list or a bitmap, and each row's length comes back as a byte.
     requests = min(4 * rows, (ranks - 1) * inner / 8)
-    size = pairs * _BYTES_A_PAIR + min(pairs, rows, 2 * ranks + requests / 512) * _BYTES_A_PEER + requests + rows
+    size = (
+        pairs * _BYTES_A_PAIR + min(pairs, rows, 2 * ranks + requests / 512) * _BYTES_A_PEER + requests + rows
+    )
     if not layout.keeps_rows:  # the ranks offer cuts, and then ask again
         edges = min(stats.extent[0], max(LEAST_EDGES, EDGES_A_BAND * ranks))
         size += (ranks - 1) * edges * _EDGE_BYTES + requests * (layout.mapping == "aware")

@@ -1,7 +1,5 @@
 """The family of grids: reducer (x, y, z) multiplies block (x, z) of A by block (z, y) of B."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import re
@@ -33,7 +31,7 @@ class Grid(NamedTuple):
     @staticmethod
     def equal(extent: Triple, bands: Triple) -> Grid:
         """The grid of the model, whose bands have equal sizes, to within one."""
-        return Grid(*map(equal_cuts, extent, bands))
+        return Grid(*map(equal_cuts, extent, bands, strict=True))
 
     @staticmethod
     def whole(extent: Triple) -> Grid:
@@ -165,7 +163,8 @@ def thinned(choices: list[Triple], most: int) -> list[Triple]:
     ratio = 1.1
     while len(choices) > most:
         by_shape = {
-            (math.ceil(math.log(y, ratio)), math.ceil(math.log(z, ratio))): (x, y, z) for x, y, z in sorted(choices)
+            (math.ceil(math.log(y, ratio)), math.ceil(math.log(z, ratio))): (x, y, z)
+            for x, y, z in sorted(choices)
         }
         choices, ratio = [bands for bands in choices if bands in by_shape.values()], ratio**1.5
     return choices

@@ -1,7 +1,5 @@
 """The size and workload of each reducer key: counted on a reducer's blocks, or on the planner's sample."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Searching for the coarsest grids that keep q and w within limits."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Choosing a layout: for speed, for the fewest bytes, or under a limit on q or w."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -106,7 +104,9 @@ class Planner:
         if self._anything_fits or stats.fits(cost.partition_bytes / LEAST_PARTITION_SHARE):
             return True
         # A reducer of whole rows needs little beside its input, which may then take a larger share.
-        size = cost.partition_bytes + self._beside_entries(int(np.diff(layout.partitions.rows).max()), cost.partition_bytes // stats.entry_bytes)
+        size = cost.partition_bytes + self._beside_entries(
+            int(np.diff(layout.partitions.rows).max()), cost.partition_bytes // stats.entry_bytes
+        )
         return (grid or layout.grid).bands[1:] == (1, 1) and stats.fits(size / stats.partition_share)
 
     def _beside_entries(self, rows: int, entries_of_a: int) -> int:
@@ -191,7 +191,9 @@ class Planner:
             choices = _choices(count, self._most)
             if count > self.ranks:  # two passes only as a last resort, and then by the inner index alone
                 choices = [*_choices(count, (*self._most[:2], 1)), (1, 1, min(count, self._most[2]))]
-            layouts = [rows if bands == rows.grid.bands else self._layout(self._balanced(bands)) for bands in choices]
+            layouts = [
+                rows if bands == rows.grid.bands else self._layout(self._balanced(bands)) for bands in choices
+            ]
             fresh = [self.predict(layout, nnz_c=0) for layout in layouts]
             estimates += [cost for cost in fresh if self._fits(cost)]
             one_pass = [cost for cost in estimates if cost.layout.passes == 1]
@@ -213,7 +215,9 @@ class Planner:
     def _carrying_sums(self, fitting: list[CostEstimate]) -> Layout:
         """Row bands whose reducers take the inner bands of a layout that fits in turn, and so keep the sums' order."""
         stats, counts = self.stats, self.stats.rows
-        steps = min((cost.layout.grid for cost in fitting), key=lambda grid: (grid.keys // grid.bands[2], grid.keys))
+        steps = min(
+            (cost.layout.grid for cost in fitting), key=lambda grid: (grid.keys // grid.bands[2], grid.keys)
+        )
         size = int(counts.nnz_bound[-1]) * stats.entry_bytes * _COPIES_OF_CARRIED_SUMS + stats.mask_bytes
         bands = max(self.ranks, math.ceil(size / (stats.memory * LEAST_PARTITION_SHARE)))
         grid = Grid.whole(stats.extent)._replace(rows=balanced_cuts(counts.edges, counts.nnz_bound, bands))
@@ -225,7 +229,9 @@ class Planner:
         stats, a = self.stats, self.stats.a
         grid = Grid.whole(stats.extent)
         if self.ranks > 1:
-            if a.splits_inner or not is_even(stats.by_band.totals if stats.is_on_its_ranks else stats.rows, a.starts):
+            if a.splits_inner or not is_even(
+                stats.by_band.totals if stats.is_on_its_ranks else stats.rows, a.starts
+            ):
                 return self._layout(self._balanced((self.ranks, 1, 1)))
             grid = grid._replace(rows=a.starts)
         return replace(self._layout(grid), keeps_rows=not a.splits_inner)

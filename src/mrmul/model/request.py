@@ -1,7 +1,5 @@
 """The options that steer the planner, and their validation."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """What the planner may know of a product: counts, and a sample."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol

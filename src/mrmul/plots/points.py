@@ -1,7 +1,5 @@
 """Writing and reading a sweep's points as CSV. This needs no Matplotlib."""
 
-from __future__ import annotations
-
 import csv
 import io
 from collections.abc import Sequence

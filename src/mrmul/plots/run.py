@@ -1,7 +1,5 @@
 """Plots of ledgers: what one run did, and how a series of runs scales."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A plot of a sweep: the trade-off between replication and reducer size or workload."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Ending the whole job when one rank ends alone. MPI would leave the others waiting for it for ever."""
 
-from __future__ import annotations
-
 import atexit
 import math
 import sys
@@ -12,6 +10,8 @@ from functools import cache, partial
 from types import TracebackType
 from typing import NoReturn
 
+lazy from mpi4py import MPI
+
 from mrmul.runtime.agreement import Agreement
 
 # Time for a failure that all ranks share to reach rank 0, and for one rank's abort to reach the others.
@@ -21,7 +21,6 @@ _SECONDS_TO_FOLLOW = 5.0
 
 def end_job(report: Callable[[], object], status: int = 1) -> NoReturn:
     """Print the cause and abort all ranks. Of several that come here together, only the lowest prints."""
-    from mpi4py import MPI
 
     try:
         if MPI.COMM_WORLD.rank > 0:
@@ -59,7 +58,6 @@ def _exit(status: object = None, /) -> NoReturn:
 
 def _leave(*_: object) -> None:
     """Wait for the other ranks to exit too, unless they still need this one, or it has failed."""
-    from mpi4py import MPI
 
     with suppress(MPI.Exception):  # under ULFM, some have died
         if not Agreement.all_leave(_SECONDS_TO_FOLLOW if _Exit.status else math.inf):
@@ -71,7 +69,6 @@ def _leave(*_: object) -> None:
 @cache
 def guard_exit() -> None:
     """From now on, an uncaught exception or an early exit of this rank ends the job."""
-    from mpi4py import MPI
 
     print_traceback = sys.excepthook
 

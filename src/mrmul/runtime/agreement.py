@@ -18,6 +18,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, ClassVar
 
+lazy from mpi4py import MPI
+
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm, Request
 
@@ -83,7 +85,6 @@ class Agreement:
     @contextmanager
     def together(self) -> Iterator[None]:
         """An exception in the block, on any rank, is raised on all. Blocks may nest, and hold collectives."""
-        from mpi4py import MPI
 
         outer, _thread.agreement, self._is_raising = getattr(_thread, "agreement", None), self, False
         try:
@@ -100,7 +101,6 @@ class Agreement:
             _thread.agreement = outer
 
     def _vote(self, state: int, flags: int = 0) -> Request:
-        from mpi4py import MPI
 
         if self.is_broken:
             raise OSError("an earlier call was cut short on this rank, so the ranks are out of step")
@@ -162,8 +162,6 @@ class Agreement:
 
 @cache
 def _key() -> int:
-    from mpi4py import MPI
-
     os.register_at_fork(after_in_child=Agreement.live.clear)
     return MPI.Comm.Create_keyval(delete_fn=lambda _comm, _key, agreement: agreement._close())
 

@@ -9,6 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+lazy from mpi4py import MPI
 
 from mrmul.runtime.comm import Group
 
@@ -33,7 +34,11 @@ class Round(NamedTuple):
 
 
 def run_rounds(
-    group: Group, rounds: Iterable[Round], unit: int, overlaps: bool = False, meanwhile: Meanwhile | None = None
+    group: Group,
+    rounds: Iterable[Round],
+    unit: int,
+    overlaps: bool = False,
+    meanwhile: Meanwhile | None = None,
 ) -> None:
     """Run as many rounds on every rank, in units of so many bytes. If any has other work, all say so. Collective."""
     comm, kind, failure = group.comm, _unit_type(unit), None
@@ -81,6 +86,4 @@ def _overlap(requests: Iterator[Request], meanwhile: Meanwhile | None) -> BaseEx
 
 @cache
 def _unit_type(size: int) -> Datatype:
-    from mpi4py import MPI
-
     return MPI.BYTE.Create_contiguous(size).Commit()

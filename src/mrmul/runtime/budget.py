@@ -1,7 +1,5 @@
 """One rank's memory: the shares that it is divided into, and a count of what each holds."""
 
-from __future__ import annotations
-
 import weakref
 from collections import defaultdict
 from enum import Enum

@@ -10,9 +10,10 @@ import pickle
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from mpi4py import MPI
 
 from mrmul.runtime.abort import guard_exit
 from mrmul.runtime.agreement import Agreement
@@ -21,7 +22,6 @@ from mrmul.runtime.launch import world
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
-T = TypeVar("T")
 _NOTHING_TO_AGREE = nullcontext()
 _VOTE_BYTES = 16
 _DIGEST_BITS = 2**31 - 1
@@ -63,7 +63,6 @@ class Group:
         return group
 
     def _share_node(self, comm: Intracomm) -> None:
-        from mpi4py import MPI
 
         node = comm.Split_type(MPI.COMM_TYPE_SHARED)
         mine = os.sched_getaffinity(0)
@@ -102,7 +101,7 @@ class Group:
         with self.collective():
             pass
 
-    def allgather(self, value: T) -> list[T]:
+    def allgather[T](self, value: T) -> list[T]:
         """Every rank's small value, in rank order."""
         if self.comm is None:
             return [value]
@@ -125,15 +124,16 @@ class Group:
         """Give every rank the rows starts[r]..starts[r + 1] of a contiguous array that rank r has written."""
         if self.comm is None or not whole.size:
             return
-        from mpi4py import MPI
 
         flat, cuts = whole.reshape(-1).view(np.uint8), starts * (whole.nbytes // len(whole))
         with self.collective():
             for start in range(0, flat.size, _BYTES_AT_ONCE):
                 edges = (cuts - start).clip(0, _BYTES_AT_ONCE)
-                self.comm.Allgatherv(MPI.IN_PLACE, (flat[start:], (np.diff(edges).tolist(), edges[:-1].tolist())))
+                self.comm.Allgatherv(
+                    MPI.IN_PLACE, (flat[start:], (np.diff(edges).tolist(), edges[:-1].tolist()))
+                )
 
-    def on_first(self, work: Callable[[], T]) -> T:
+    def on_first[T](self, work: Callable[[], T]) -> T:
         """Do something on rank 0 alone, and give every rank its small result or its exception."""
         if self.comm is None:
             return work()
@@ -156,8 +156,6 @@ class Group:
 
 @cache
 def _group_key() -> int:
-    from mpi4py import MPI
-
     return MPI.Comm.Create_keyval()
 
 

@@ -3,8 +3,6 @@
 Cuts are the boundaries of the parts: part k is `cuts[k]:cuts[k + 1]`.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Checks of the machine, the MPI library and the launcher, each with its fix."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import socket
@@ -14,6 +12,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
+lazy import mpi4py
 
 from mrmul.runtime.launch import library_name, matching_srun
 from mrmul.runtime.memory import format_size
@@ -75,13 +74,11 @@ def _listed(names: list[str]) -> str:
 
 
 def _check_mpi(ranks: int) -> Iterator[Check]:
-    import mpi4py
-
     if ranks == 1:
         mpi4py.rc.initialize = False  # login nodes often cannot start MPI, and its name is enough
     try:
         from mpi4py import MPI
-    except (ImportError, RuntimeError):
+    except ImportError, RuntimeError:
         fix = "for several ranks, load your cluster's MPI module, or install mrmul with its `mpich` extra"
         yield Check("MPI", "no library loads", "note", fix)
         return
@@ -104,7 +101,7 @@ def _check_mpiexec(vendor: str) -> Check:
         return Check("launcher", "no mpiexec on the PATH", "note", fix)
     try:
         banner = subprocess.run([mpiexec, "--version"], capture_output=True, timeout=30).stdout
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError, subprocess.TimeoutExpired:
         return Check("launcher", f"{mpiexec} does not run", "wrong", fix)
     of_open_mpi = b"Open MPI" in banner or b"OpenRTE" in banner
     if not (of_open_mpi or b"HYDRA" in banner or b"Intel" in banner):

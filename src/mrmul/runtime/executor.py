@@ -5,15 +5,12 @@ of its keys need travels once. It is reduced by one or more *tasks*, whose outpu
 of a task the executor reports progress and honours a stop. A `Phase` from the task store decides which tasks are left.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
-from typing import Generic, TypeVar
 
 from mrmul.runtime.alltoallv import Meanwhile
 from mrmul.runtime.budget import Share
@@ -26,9 +23,7 @@ from mrmul.runtime.task_store import Mapper, Phase, StoredMessage
 from mrmul.runtime.workspace import Workspace
 from mrmul_kernels.clock import working_time
 
-Input = TypeVar("Input")
-Output = TypeVar("Output")
-Sink = Callable[[Task, Iterable[Output]], Record | None]
+type Sink[Output] = Callable[[Task, Iterable[Output]], Record | None]
 """Takes a task's output. Without a checkpoint, each rank's tasks come in order."""
 
 
@@ -38,7 +33,7 @@ def as_they_are(_partition: int, messages: list[StoredMessage]) -> list[StoredMe
 
 
 @dataclass(frozen=True)
-class Pass(Generic[Input, Output]):
+class Pass[Input, Output]:
     """What the executor needs to know of one MapReduce pass. No function may call MPI."""
 
     activity: str
@@ -59,7 +54,7 @@ class Pass(Generic[Input, Output]):
     """Reducers' work that needs no message. It may be called whenever the shuffle keeps this rank waiting."""
 
 
-def execute(plan: Pass[Input, Output], sink: Sink[Output], phase: Phase, meter: Meter) -> None:
+def execute[Input, Output](plan: Pass[Input, Output], sink: Sink[Output], phase: Phase, meter: Meter) -> None:
     """Run the reduce tasks that `phase` lacks, and the map and the shuffle that feed them. Collective."""
     workspace = phase.workspace
     planned = plan.tasks or [[partition] for partition in range(len(plan.owners))]
@@ -90,7 +85,7 @@ def execute(plan: Pass[Input, Output], sink: Sink[Output], phase: Phase, meter: 
     phase.finish()
 
 
-def _back_up(
+def _back_up[Input, Output](
     plan: Pass[Input, Output],
     tasks: list[list[int]],
     reduce: Callable[[Input, Task], Record | None],
@@ -132,7 +127,7 @@ def _recall(phase: Phase, meter: Meter) -> None:
         meter.absorb(saved)
 
 
-def _map_and_shuffle(
+def _map_and_shuffle[Input, Output](
     plan: Pass[Input, Output], tasks: list[list[int]], workspace: Workspace, meter: Meter
 ) -> dict[int, list[StoredMessage]]:
     """The messages of this rank's partitions that have tasks left. It maps and sends in turns, within the budget."""
@@ -171,7 +166,9 @@ def _map_and_shuffle(
             with meter.phase("map"):
                 has_more = fill(emitted)
             with meter.phase("shuffle"):
-                arrived, goes_on = shuffle_some(group, outbox, room, has_more, None if has_more else plan.head_start)
+                arrived, goes_on = shuffle_some(
+                    group, outbox, room, has_more, None if has_more else plan.head_start
+                )
                 deliver([message for messages in arrived.values() for message in messages])
                 del arrived
     return inbox

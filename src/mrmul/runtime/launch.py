@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+lazy from mpi4py import MPI
+
 from mrmul.runtime.abort import guard_exit
 from mrmul.runtime.agreement import Agreement
 
@@ -177,7 +179,6 @@ def _load_world() -> Intracomm:
 
 def library_name() -> str:
     """The name of the MPI library. Asking for it loads the library."""
-    from mpi4py import MPI
 
     return "Cray MPICH" if "CRAY MPICH" in MPI.Get_library_version() else MPI.get_vendor()[0]
 

@@ -1,7 +1,5 @@
 """The ledger: what a run cost, in the terms of the MapReduce model."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Sequence
@@ -105,13 +103,23 @@ class Ledger:
     """The longest that a rank spent compiling kernels or loading them. No other time includes it."""
 
     def record(
-        self, workspace: Workspace, passes: Sequence[Meter], assembly: Meter | None = None, planning_bytes: int = 0
+        self,
+        workspace: Workspace,
+        passes: Sequence[Meter],
+        assembly: Meter | None = None,
+        planning_bytes: int = 0,
     ) -> None:
         """Start afresh from this rank's meters: one a pass, and one for the traffic outside. Collective."""
         group, compiling = workspace.group, seconds_compiling() - workspace.compiled_before
         planning_bytes += group.control_bytes - workspace.control_bytes_before
-        traffic = [*(meter.sent.total() for meter in passes), assembly.sent.total() if assembly else 0, planning_bytes]
-        own = [replace(meter, sent=Counter(dict(meter.sent.most_common(_MOST_RECEIVERS)))) for meter in passes]
+        traffic = [
+            *(meter.sent.total() for meter in passes),
+            assembly.sent.total() if assembly else 0,
+            planning_bytes,
+        ]
+        own = [
+            replace(meter, sent=Counter(dict(meter.sent.most_common(_MOST_RECEIVERS)))) for meter in passes
+        ]
         *by_pass, by_rank, compiled = zip(*group.allgather((*own, traffic, compiling)), strict=True)
         began = min((span[1] for meters in by_pass for m in meters for span in m.timeline), default=0.0)
         vars(self).update(vars(Ledger(group.size, compile_seconds=max(compiled))))

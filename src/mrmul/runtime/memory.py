@@ -1,7 +1,5 @@
 """Sizes in bytes, and how much memory the machine has for a rank."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import os

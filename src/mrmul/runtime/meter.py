@@ -1,7 +1,5 @@
 """Counting one pass on one rank, as it runs."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -71,9 +69,9 @@ class Meter:
         """
         workloads = np.ravel(workloads)
         self.reducers += workloads.size if alike is None else int(alike.sum())
-        self.q = max(self.q, int(np.max(sizes, initial=0)))
+        self.q = max(self.q, int(np.asarray(sizes).max(initial=0)))
         self.w = max(self.w, int(workloads.max(initial=0)))
-        self.w_merge = max(self.w_merge, int(np.max(merge_workloads, initial=0)))
+        self.w_merge = max(self.w_merge, int(np.asarray(merge_workloads).max(initial=0)))
         self.work += int(workloads.sum() if alike is None else workloads @ alike)
         steps = np.log2(2 * workloads + 1, dtype=np.float32) * _LOAD_BINS_PER_DOUBLING
         keys_by_step = np.bincount(steps.astype(np.intp), alike)

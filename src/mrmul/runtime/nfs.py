@@ -4,8 +4,6 @@ An NFS client trusts what it last saw of a name, even that it is missing, for up
 server again whenever a file or a folder is opened, and drops a folder's cached names if that has changed.
 """
 
-from __future__ import annotations
-
 import os
 import stat
 from contextlib import suppress

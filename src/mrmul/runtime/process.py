@@ -1,7 +1,5 @@
 """Telling whether the process that left a file behind still runs."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Progress of long work: one line that is redrawn in a terminal or a notebook, and now and then a new one in a log."""
 
-from __future__ import annotations
-
 import sys
 import time
 from datetime import timedelta

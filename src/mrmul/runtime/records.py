@@ -1,7 +1,5 @@
 """Small JSON files that appear whole, and checksums that show damage."""
 
-from __future__ import annotations
-
 import json
 import os
 import secrets
@@ -37,7 +35,7 @@ def read_record(path: Path) -> Record | None:
     """A record, or None if it is missing or damaged."""
     try:
         record = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+    except FileNotFoundError, NotADirectoryError, ValueError:
         return None
     return (
         record

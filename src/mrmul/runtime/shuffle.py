@@ -3,8 +3,6 @@
 A rank works only for the peers that it has messages for or from. To any other it sends a few numbers.
 """
 
-from __future__ import annotations
-
 import os
 import pickle
 from bisect import bisect_right
@@ -84,11 +82,15 @@ def shuffle_some(
     if flags & _LACKS_ROOM:
         grants = group.alltoall(_grant(offers, limit / _UNIT, group.rank))
         for rank, own_frames in frames.items():
-            del own_frames[bisect_right(list(accumulate(frame.units for frame in own_frames)), grants[rank]) :]
+            del own_frames[
+                bisect_right(list(accumulate(frame.units for frame in own_frames)), grants[rank]) :
+            ]
         offers = _offer(group, frames := {rank: granted for rank, granted in frames.items() if granted})
     for rank, sent in frames.items():
         padded = sum([frame.units for frame in sent]) * _UNIT
-        group.control_bytes += padded - sum([buffer_bytes(message.buffers) for message in outbox[rank][: len(sent)]])
+        group.control_bytes += padded - sum(
+            [buffer_bytes(message.buffers) for message in outbox[rank][: len(sent)]]
+        )
         del outbox[rank][: len(sent)]
 
     senders = np.flatnonzero(offers[:, _UNITS])
@@ -118,7 +120,10 @@ def _offer(group: Group, frames: dict[int, list[_Frame]]) -> np.ndarray:
     """Tell each rank what this one has for it, and return each one's offer."""
     offers, total = np.zeros((group.size, 3), np.int32), 0
     for rank, own in frames.items():
-        offers[rank, _UNITS], offers[rank, _FIRST_UNITS] = (units := sum([one.units for one in own])), own[0].units
+        offers[rank, _UNITS], offers[rank, _FIRST_UNITS] = (
+            (units := sum([one.units for one in own])),
+            own[0].units,
+        )
         total += units
     if total:
         offers[:, _ROUNDS] = -(-total // _round_units(len(frames)))

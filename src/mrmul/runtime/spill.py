@@ -1,7 +1,5 @@
 """Buffers that wait on disk because they do not fit in memory."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 import weakref

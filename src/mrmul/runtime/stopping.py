@@ -1,7 +1,5 @@
 """A clean stop: a signal only raises a flag, and the work ends at its next step."""
 
-from __future__ import annotations
-
 import signal
 import threading
 from collections.abc import Iterator

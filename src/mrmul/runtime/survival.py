@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
+
+lazy from mpi4py import MPI
 
 from mrmul.runtime.agreement import Agreement
 from mrmul.runtime.launch import replace_world, world
@@ -13,15 +15,13 @@ from mrmul.runtime.launch import replace_world, world
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
-T = TypeVar("T")
-
 
 def _is_fault_tolerant() -> bool:
     """Whether Open MPI's launcher was given `--with-ft ulfm`."""
     return os.environ.get("OMPI_MCA_mpi_ft_enable", "").lower() in ("1", "true")  # noqa: SIM112
 
 
-def surviving(work: Callable[[], T]) -> T | None:
+def surviving[T](work: Callable[[], T]) -> T | None:
     """Call `work`, and again on the survivors each time that ranks die. Collective over `world()`.
 
     It must take its ranks from `world()`, its input from files and its finished tasks from a checkpoint, and
@@ -55,8 +55,6 @@ def surviving(work: Callable[[], T]) -> T | None:
 
 
 def _is_a_death(error: Exception) -> bool:
-    from mpi4py import MPI
-
     deaths = MPI.ERR_PROC_FAILED, MPI.ERR_PROC_FAILED_PENDING, MPI.ERR_REVOKED
     return isinstance(error, MPI.Exception) and error.Get_error_class() in deaths
 

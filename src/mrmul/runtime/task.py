@@ -1,7 +1,5 @@
 """A task as its code sees it: where it counts, where it saves, and how it learns that it should stop."""
 
-from __future__ import annotations
-
 import secrets
 import time
 from collections.abc import Callable

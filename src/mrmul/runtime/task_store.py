@@ -4,8 +4,6 @@ A saved task has a *receipt*, which names its files and holds any *facts* that i
 fingerprint of all that its tasks rest on, such as the plan.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple

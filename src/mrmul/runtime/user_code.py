@@ -1,7 +1,5 @@
 """Finding a user's own job or semiring by the name that the command line gives."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext

@@ -1,7 +1,5 @@
 """What one rank may use during a run: threads, memory and scratch space."""
 
-from __future__ import annotations
-
 import numbers
 import os
 from functools import cached_property

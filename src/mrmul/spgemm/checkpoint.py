@@ -1,7 +1,5 @@
 """What is particular to a product's checkpoint: what identifies it, and how its saved bands become the result."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

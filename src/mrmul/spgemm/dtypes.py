@@ -1,7 +1,5 @@
 """Which type a product is computed in, and which it is returned in."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Callable

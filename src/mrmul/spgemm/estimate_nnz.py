@@ -1,7 +1,5 @@
 """Estimating a result's size from sampled rows, and refusing ahead one that is sure not to fit."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Callable
 from functools import cached_property
@@ -11,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mrmul.io.write import bytes_per_entry
-from mrmul.matrix.row_bands import Band
 from mrmul.matrix.numbering import Numbering
+from mrmul.matrix.row_bands import Band
 from mrmul.model.planner import Planner
 from mrmul.model.request import Request
 from mrmul.model.statistics import Sample

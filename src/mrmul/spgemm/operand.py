@@ -1,27 +1,24 @@
 """An operand as the mappers see it: bands of kernel-ready rows on ranks, whatever it was made from."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mrmul.matrix.csr import distinct, no_entries, stored_columns, transpose, without_zeros
 from mrmul.matrix.coo import index_type
+from mrmul.matrix.csr import distinct, no_entries, stored_columns, transpose, without_zeros
+from mrmul.matrix.dense_bands import DenseBands
 from mrmul.matrix.directory import places_among_all
 from mrmul.matrix.numbering import Numbering, is_mostly_unused
-from mrmul.matrix.row_block import RowBlock
 from mrmul.matrix.row_bands import Band, RowBands
+from mrmul.matrix.row_block import RowBlock
 from mrmul.matrix.validate import Matrix, as_block, dense_as_block, from_sparse
 from mrmul.runtime.comm import Group
 from mrmul.runtime.cuts import weighted_cuts
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import unread
-
-Rows = TypeVar("Rows")
 
 
 class Operand(NamedTuple):
@@ -48,6 +45,8 @@ class Operand(NamedTuple):
     @staticmethod
     def of(name: str, matrix: Matrix, group: Group, threads: int) -> Operand:
         """Not collective. Every rank holds the whole of a SciPy or NumPy matrix, and takes its share."""
+        if isinstance(matrix, DenseBands):
+            matrix = matrix.as_row_bands()
         if isinstance(matrix, RowBands):
             convert = partial(as_block, columns=matrix.shape[not matrix.transposed])
             stored = [_changed(band, convert, now=matrix.in_memory) for band in matrix.bands]
@@ -124,7 +123,7 @@ class Operand(NamedTuple):
         return max(self.group.allgather(max(lengths, default=0)))
 
 
-def _changed(band: Band[Rows], change: Callable[[Rows], Csr], now: bool) -> Band[Csr]:
+def _changed[Rows](band: Band[Rows], change: Callable[[Rows], Csr], now: bool) -> Band[Csr]:
     if now:
         csr = change(band.load())
         return Band(band.first_row, band.rows, band.nnz, lambda: csr)

@@ -1,42 +1,40 @@
 """A product's plan as passes of the executor: multiply, and then, if several tasks share a row, assemble."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from mrmul.matrix.csr import no_entries
+from mrmul.matrix.local_rows import LocalRows
+from mrmul.matrix.numbering import Numbering
 from mrmul.matrix.redistribute import RowExchange
 from mrmul.matrix.row_block import RowBlock
+from mrmul.runtime.alltoallv import Meanwhile
 from mrmul.runtime.budget import Share
 from mrmul.runtime.checkpoint.fingerprint import fingerprint
 from mrmul.runtime.executor import Pass, execute
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.shuffle import Buffers
+from mrmul.runtime.stopping import stop_if_asked
 from mrmul.runtime.task import Task
 from mrmul.runtime.task_store import Mapper, Phase, StoredMessage, TaskStore
 from mrmul.spgemm.analysis.statistics import OperandCounts
 from mrmul.spgemm.local.choice import LocalProduct
 from mrmul.spgemm.mapreduce import count_keys
 from mrmul.spgemm.mapreduce.assembly import assembler
-from mrmul.spgemm.mapreduce.mapper import GridMapper, input_of
-from mrmul.spgemm.mapreduce.reducer import Blocks, arrived, by_inner_band, of_run, own_rows_of_b, receive
-from mrmul.matrix.csr import no_entries
-from mrmul.matrix.local_rows import LocalRows
-from mrmul.matrix.numbering import Numbering
-from mrmul.runtime.alltoallv import Meanwhile
-from mrmul.runtime.stopping import stop_if_asked
 from mrmul.spgemm.mapreduce.carried_sums import CarriedProduct, InnerSteps
 from mrmul.spgemm.mapreduce.interior import SplitProduct, whole
+from mrmul.spgemm.mapreduce.mapper import GridMapper
 from mrmul.spgemm.mapreduce.needed_rows import B
-from mrmul_kernels.csr.matrix import Csr
-from mrmul_kernels.spgemm.flops import sum_flops
+from mrmul.spgemm.mapreduce.reducer import Blocks, arrived, by_inner_band, of_run, own_rows_of_b, receive
 from mrmul.spgemm.plan import ProductPlan
 from mrmul.spgemm.problem import Problem
 from mrmul.spgemm.sinks import RowSink, ToMemory
+from mrmul_kernels.csr.matrix import Csr
+from mrmul_kernels.spgemm.flops import sum_flops
 
 
 def execute_plan(
@@ -111,7 +109,12 @@ class FirstPass:
         # Keys are counted in the partitions that were planned, so those stay whole until all have been.
         is_counted = len(counted) == plan.layout.partitions.keys
         layout = plan.layout_for_resume(phase.missing, group.size, may_cut=is_counted)
-        grid_mapper = None if plan.scatter else GridMapper(stats, layout, self.meter)
+        grid_mapper = None
+        if plan.scatter is None:
+            grid_mapper = GridMapper(stats, layout, self.meter)
+            mapper = Mapper(grid_mapper.tasks, grid_mapper)
+        else:
+            mapper = plan.scatter.mapper(problem)
         local_rows = stats.local_rows if layout.keeps_rows else None
         stats.local_rows = stats.requests = None
 
@@ -144,14 +147,14 @@ class FirstPass:
             mailbox = [Share.MESSAGES, Share.REDUCER]  # the messages become that partition
         return Pass(
             "multiplying",
-            plan.scatter.mapper(problem) if plan.scatter else Mapper(grid_mapper.tasks, grid_mapper),
+            mapper,
             layout.owners.tolist(),
             open_partition,
             self.reduce,
             plan.tasks_by_partition(layout),
             lend if layout.inner_steps is None else None,
             mailbox,
-            grid_mapper and local_rows and self._head_start(local_rows, grid_mapper),
+            self._head_start(local_rows, grid_mapper) if grid_mapper and local_rows else None,
         )
 
     def _head_start(self, rows: LocalRows, mapper: GridMapper) -> Meanwhile | None:
@@ -161,14 +164,18 @@ class FirstPass:
             return None
 
         def run(has_arrived: Callable[[], bool]) -> None:
-            own = own_rows_of_b(problem, arrived(problem, [], mapper.in_place(problem.workspace.group.rank))[B])
+            own = own_rows_of_b(
+                problem, arrived(problem, [], mapper.in_place(problem.workspace.group.rank))[B]
+            )
             if self.interior is None and own is not None and boundary.flops is not None:
                 product = of_run(0, interior, own.load().csr, None).multiply(problem)
                 pacing = self.sink.pacing(lambda _: stop_if_asked(), product.nnz_bound)
                 bounds = boundary.flops.clip(0, problem.filters.top_k or product.nnz_bound)
                 spare = sum_flops(bounds[:above]), sum_flops(bounds[above:])
                 pacing = pacing._replace(is_hurried=lambda: not has_arrived())
-                self.interior = whole(product, pacing, 0, 0, spare if sum(spare) <= product.nnz_bound else (0, 0))
+                self.interior = whole(
+                    product, pacing, 0, 0, spare if sum(spare) <= product.nnz_bound else (0, 0)
+                )
 
         return run
 
@@ -211,7 +218,10 @@ class FirstPass:
             yield unread_rows, None, CarriedProduct(own.steps, Numbering(first, stop))
             return
         if len(own.blocks) == 2:
-            split, self.interior = SplitProduct(self.problem, own.blocks[0], own.blocks[1], self.interior), None
+            split, self.interior = (
+                SplitProduct(self.problem, own.blocks[0], own.blocks[1], self.interior),
+                None,
+            )
             yield unread_rows, None, split
             return
         (blocks,) = own.blocks

@@ -1,7 +1,5 @@
 """A product's plan: its layout, and the tasks into which each partition's rows are cut."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -96,7 +94,9 @@ class ProductPlan:
             planned.grid._replace(rows=np.union1d(planned.grid.rows, rows)),
             planned.partitions._replace(rows=rows),
         )
-        layout = Layout(planned.algorithm, planned.mapping, grid, partitions, ranks, inner_steps=planned.inner_steps)
+        layout = Layout(
+            planned.algorithm, planned.mapping, grid, partitions, ranks, inner_steps=planned.inner_steps
+        )
         left = [is_missing.ravel()[tasks].sum() for tasks in self.tasks_by_partition(layout)]
         # In place of the usual owners, so that the ranks have about equal numbers of tasks left.
         return replace(layout, chosen_owners=contiguous_owners(np.array(left), ranks))
@@ -117,9 +117,13 @@ class ProductPlan:
     @staticmethod
     def from_record(record: Record, extent: Triple) -> ProductPlan:
         """The inverse of `to_record`."""
-        grid, partitions = (Grid(*map(_cuts_from, record[name], extent)) for name in ("grid", "boxes"))
+        grid, partitions = (
+            Grid(*map(_cuts_from, record[name], extent, strict=True)) for name in ("grid", "boxes")
+        )
         steps = np.array(record["inner steps"]) if "inner steps" in record else None
-        layout = Layout(record["algorithm"], record["mapping"], grid, partitions, record["ranks"], inner_steps=steps)
+        layout = Layout(
+            record["algorithm"], record["mapping"], grid, partitions, record["ranks"], inner_steps=steps
+        )
         return ProductPlan(layout, np.array(record["slices"]))
 
 

@@ -1,7 +1,5 @@
 """Validation: from a caller's operands and options to a product that is checked and ready to plan."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,18 +1,17 @@
 """One product's trip: validate, plan, execute."""
 
-from __future__ import annotations
-
 import math
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from mrmul.io.write import check_output, writing
+from mrmul.matrix.dense_bands import DenseBands
 from mrmul.matrix.numbering import Numbering
 from mrmul.matrix.row_bands import RowBands
 from mrmul.matrix.validate import Matrix
@@ -31,13 +30,13 @@ from mrmul.spgemm.mapreduce.scatter_plan import ScatterPlan
 from mrmul.spgemm.options import Options
 from mrmul.spgemm.passes import execute_plan
 from mrmul.spgemm.plan import ProductPlan
-from mrmul.spgemm.problem import Problem, request_of, validate
+from mrmul.spgemm.problem import Problem, validate
 from mrmul.spgemm.same_arguments import check_same_product
 from mrmul.spgemm.sinks import RowSink, ToCheckpoint, ToFile, ToMemory
-from mrmul.spgemm.spmm import dense_product, has_dense_result
+from mrmul.spgemm.spmm import dense_product
 from mrmul_kernels.clock import working_time
 
-Result: TypeAlias = RowBands | csr_array | np.ndarray | None
+type Result = RowBands | csr_array | np.ndarray | DenseBands | None
 """On several ranks a sparse result is in row bands. None means that it went to a file."""
 # What arrays with an item for each row may take beside the budget, out of what the interpreter is allowed.
 _SLACK_FOR_ROWS = 2**26
@@ -70,9 +69,12 @@ def multiply(a: Matrix, b: Matrix, options: Options, group: Group) -> Result:
     if options.threads is None and math.prod(a.shape) * b.shape[1] <= _CELLS_OF_ONE_THREAD:
         workspace.threads = 1
     check_same_product(group, a, b, options)
-    wants_array = has_dense_result(a, b, options) and options.out is None and options.checkpoint is None
-    wants_array = wants_array and request_of(options).is_automatic
-    if wants_array and (array := dense_product(a, b, workspace, options.ledger)) is not None:
+    return multiply_on(a, b, options, workspace)
+
+
+def multiply_on(a: Matrix, b: Matrix, options: Options, workspace: Workspace) -> Result:
+    """C = A·B, where the ranks are known to have the same arguments. Collective."""
+    if (array := dense_product(a, b, options, workspace)) is not None:
         return array
     return execute_product(validate(a, b, options, workspace), options)
 
@@ -96,7 +98,9 @@ def keep_plan(problem: Problem) -> KeptPlan:
         if not is_reusable:
             return _NOTHING_KEPT
         check_room(problem, None, stats.nnz_bound, lambda: stats.nnz_estimate)
-        (scatter := ScatterPlan(problem, None)).receive(problem, 0, [])[0].multiply(problem)  # the symbolic phase
+        (scatter := ScatterPlan(problem, None)).receive(problem, 0, [])[0].multiply(
+            problem
+        )  # the symbolic phase
         return KeptPlan(scatter=scatter)
     layout = Planner(stats, problem.request, stats.ranks).choose()
     return KeptPlan(ProductPlan(layout), stats, ScatterPlan(problem, layout) if is_reusable else None)
@@ -167,7 +171,9 @@ def _execute_in_place(
     a, b, mask, began = problem.a, problem.b, problem.mask, working_time()
     if scatter is None:
         left = a.whole()
-        blocks = Blocks(0, left, left if b is a else b.whole(), mask and mask.whole(), Numbering(0, left.columns))
+        blocks = Blocks(
+            0, left, left if b is a else b.whole(), mask and mask.whole(), Numbering(0, left.columns)
+        )
     else:
         (blocks,) = scatter.receive(problem, 0, [])
     product, made = blocks.multiply(problem, may_halve=sink.takes_at_once), []

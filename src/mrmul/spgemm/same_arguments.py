@@ -1,15 +1,15 @@
 """Checking that every rank made a collective call with the same arguments."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Hashable, Mapping
 from dataclasses import fields
+from functools import cache
 
 import numpy as np
 from isal.isal_zlib import crc32
 from scipy.sparse import issparse
 
+from mrmul.matrix.dense_bands import DenseBands
 from mrmul.matrix.row_bands import RowBands
 from mrmul.matrix.validate import Matrix, from_sparse, promoted
 from mrmul.runtime.checkpoint.fingerprint import fingerprint
@@ -58,7 +58,7 @@ def _summaries(arguments: Mapping[str, object]) -> dict[str, Hashable]:
     for name, value in arguments.items():
         if value is None or isinstance(value, int):
             summaries[name] = value
-        elif not (issparse(value) or isinstance(value, np.ndarray | RowBands)):
+        elif not (issparse(value) or isinstance(value, np.ndarray | RowBands | DenseBands)):
             summaries[name] = _option_summary(value)
         elif first_names.setdefault(id(value), name) == name:
             summaries[name] = _matrix_summary(name, value)
@@ -80,9 +80,11 @@ def _option_summary(value: object) -> Hashable:
 
 
 def _matrix_summary(name: str, matrix: Matrix) -> str:
-    size = f"{' x '.join(map(str, matrix.shape))}, {matrix.dtype}"
+    size = f"{' x '.join(map(str, matrix.shape))}, {_name_of(matrix.dtype)}"
     if isinstance(matrix, RowBands):
         return f"DistMatrix number {matrix.serial}{', transposed' * matrix.transposed} ({size})"
+    if isinstance(matrix, DenseBands):
+        return f"a DistArray ({size}, with row ranges of checksum {_checksum(matrix.starts)})"
     promoted(matrix.dtype, matrix.dtype)  # which refuses types whose bytes are not their values
     if isinstance(matrix, np.ndarray):
         return f"a dense array ({size}, checksum {_checksum(matrix)})"
@@ -90,6 +92,12 @@ def _matrix_summary(name: str, matrix: Matrix) -> str:
     order = "columns" if transposed else "rows"
     checksum = "".join(map(_checksum, (csr.indptr, csr.indices, csr.values)))
     return f"a sparse matrix ({size}, stored by {order}, checksum {checksum})"
+
+
+@cache
+def _name_of(dtype: np.dtype) -> str:
+    """NumPy takes several microseconds over this."""
+    return str(dtype)
 
 
 def _checksum(array: np.ndarray) -> str:

@@ -1,7 +1,5 @@
 """The built-in semirings, and users' own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Where a product's rows go: into memory, into a file, or into a checkpoint."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 

@@ -1,7 +1,5 @@
 """Running one product on a range of grids, to measure the trade-off."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

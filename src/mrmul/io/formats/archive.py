@@ -1,7 +1,5 @@
 """The ZIP container of a .npz file, in parts that separate ranks can read, check and write."""
 
-from __future__ import annotations
-
 import struct
 import zipfile
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Arrays in NumPy's .npy layout, read a slice at a time. Nothing is mapped, and nothing is unpickled."""
 
-from __future__ import annotations
-
 import io
 import math
 import os

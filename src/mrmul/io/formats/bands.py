@@ -1,7 +1,5 @@
 """The .bands folder: a manifest, and three .npy files for each band of rows."""
 
-from __future__ import annotations
-
 import errno
 import json
 from bisect import bisect_right

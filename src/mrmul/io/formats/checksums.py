@@ -3,8 +3,6 @@
 The header is a block of its own, since it is written last.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Choosing the columns of a table that hold the row id, the column id and the weight, by their names."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Edge lists and triplets in text: SNAP, CSV, TSV and the like."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Telling apart the first lines of an edge list: its comments, its titles, its header and its edges."""
 
-from __future__ import annotations
-
 import csv
 import re
 from dataclasses import dataclass
@@ -189,5 +187,5 @@ def _ids(rows: list[list[str]]) -> list[tuple[float, float]]:
     """Parse the first two fields of each row, or return nothing if any is not a number."""
     try:
         return [(float(row[0]), float(row[1])) for row in rows]
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         return []

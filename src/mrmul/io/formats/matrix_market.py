@@ -1,7 +1,5 @@
 """Matrix Market: coordinate and array files, of matrices and vectors."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

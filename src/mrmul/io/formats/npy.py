@@ -1,7 +1,5 @@
 """Dense matrices in NumPy's .npy files."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """SciPy's .npz files. CSR, CSC, COO, BSR and DIA are read, compressed or not, and uncompressed CSR is written."""
 
-from __future__ import annotations
-
 import math
 from abc import abstractmethod
 from bisect import bisect_left

@@ -1,7 +1,5 @@
 """Matrices in Parquet, as a table with a row for each entry."""
 
-from __future__ import annotations
-
 import json
 import os
 import zlib

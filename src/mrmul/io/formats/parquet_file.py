@@ -1,12 +1,11 @@
 """Reading Parquet with checks for damage, for matrices and for the inputs of jobs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
+lazy from pyarrow import parquet  # It is slow to import, and most jobs read only text.
 
 
 class RowGroup(NamedTuple):
@@ -20,8 +19,6 @@ class ParquetReader:
     """A Parquet file that is read in bounded memory, with its page checksums verified."""
 
     def __init__(self, source: Path | pa.NativeFile, verifies_pages: bool = True) -> None:
-        from pyarrow import parquet  # It is slow to import, and most jobs read only text.
-
         self._file = parquet.ParquetFile(
             source, buffer_size=2**20, pre_buffer=False, page_checksum_verification=verifies_pages
         )

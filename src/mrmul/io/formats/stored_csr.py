@@ -1,7 +1,5 @@
 """Reading row blocks from the three arrays of a CSR matrix on disk, for .npz and .bands."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """What edge lists and Parquet tables share: the base of their ids, their shape, and whether edges are directed."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Finding the delimiter and the header of a text table, from its first lines."""
 
-from __future__ import annotations
-
 import csv
 import re
 from abc import ABC, abstractmethod

@@ -1,7 +1,5 @@
 """Parsing lines of numbers. A kernel parses the plain fields, and leaves the doubtful ones to this module."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """What the text formats share: reading entries from lines, and writing them as lines."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import partial

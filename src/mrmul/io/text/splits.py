@@ -4,8 +4,6 @@ A line ends in LF, CRLF or CR, and belongs to the byte range in which it starts.
 uncompressed text, which become line numbers only for an error.
 """
 
-from __future__ import annotations
-
 import codecs
 import re
 import sys

@@ -1,7 +1,5 @@
 """What an edge list says of itself above its edges: mrmul's line of the shape, and KONECT's and SNAP's comments."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import NamedTuple

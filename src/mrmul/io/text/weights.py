@@ -1,7 +1,5 @@
 """Deciding what only the whole of an edge list shows: the type of its weights, and whether `3.000` is three."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The job that adds up the sizes of each host's pages."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace

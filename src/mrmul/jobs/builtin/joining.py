@@ -1,7 +1,5 @@
 """The natural join of R(A, B) and S(B, C). In input order, a key has R's rows and then S's."""
 
-from __future__ import annotations
-
 import pickle
 import tempfile
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Telling the user of a join that it matched nothing, or that some keys differ only by spaces or case."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Hashable
 from itertools import islice

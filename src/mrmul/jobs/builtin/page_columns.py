@@ -1,7 +1,5 @@
 """Choosing the columns of a list of pages that hold the URL and the size."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from itertools import zip_longest

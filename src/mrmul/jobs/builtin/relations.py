@@ -4,8 +4,6 @@ A row's key is its shared columns. Its value is a struct: `in_s`, R's columns, a
 those of the other table hold nothing.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace

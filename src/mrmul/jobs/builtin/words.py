@@ -1,7 +1,5 @@
 """The jobs that count words and n-grams."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass

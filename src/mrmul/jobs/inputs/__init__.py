@@ -1,7 +1,5 @@
 """Input formats: how files become splits, and splits become records."""
 
-from __future__ import annotations
-
 from mrmul.jobs.inputs.base import InputFormat, Split
 from mrmul.jobs.inputs.binary import Binary, BinaryOr
 from mrmul.jobs.inputs.delimited import Csv

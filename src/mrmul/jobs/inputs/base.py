@@ -1,12 +1,10 @@
 """The interface of an input format, which cuts files into splits and reads a split's records."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, NoReturn, TypeAlias
+from typing import ClassVar, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +13,7 @@ from mrmul.jobs.blame import brief
 from mrmul.jobs.columns import to_objects
 from mrmul.jobs.inputs.files import InputFile
 
-Column: TypeAlias = Sequence[object] | np.ndarray | pa.Array
+type Column = Sequence[object] | np.ndarray | pa.Array
 """The keys or the values of a batch of records."""
 
 

@@ -1,7 +1,5 @@
 """Arrow and Parquet files, split between their record batches or row groups."""
 
-from __future__ import annotations
-
 import io
 import pickle
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Finding the columns of a CSV or TSV file. Its delimiter is the one that gives the most even rows."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence

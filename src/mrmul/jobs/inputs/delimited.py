@@ -1,7 +1,5 @@
 """CSV and TSV. A quoted field may hold line breaks, so splits are cut by reading the file through once."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """A file of a job's input."""
 
-from __future__ import annotations
-
 import codecs
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Finding the files that a path, a folder or a glob names."""
 
-from __future__ import annotations
-
 import errno
 import glob
 import os

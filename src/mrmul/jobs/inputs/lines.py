@@ -1,7 +1,5 @@
 """The input formats with a record on each line."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 import numpy as np

@@ -3,8 +3,6 @@
 Where their input lies in the straggler's memory, it is saved only when an idle rank asks for it.
 """
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Telling whether two runs have the same files and the same code, in different processes."""
 
-from __future__ import annotations
-
 import dis
 import hashlib
 import re
@@ -15,7 +13,7 @@ from importlib import import_module
 from importlib.util import find_spec, resolve_name
 from numbers import Number
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, LazyImportType, MethodType, ModuleType
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
@@ -29,7 +27,7 @@ _BYTES_AT_ONCE = 2**26
 _LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), f"{Path(__file__).parents[2]}/")
 _DEEPEST = 32
 # A dict that was filled from a set has another order in each process.
-_UNORDERED = (set, frozenset, dict)
+_UNORDERED = (set, frozenset, dict, frozendict)
 
 
 def files_fingerprint(group: Group, files: Sequence[tuple[Path, int]]) -> str:
@@ -86,8 +84,8 @@ class _Walk:
         return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
     def _parts(self, value: object) -> Iterable[object]:
-        if isinstance(value, list | tuple | set | frozenset | dict):
-            return value.items() if isinstance(value, dict) else value
+        if isinstance(value, list | tuple | set | frozenset | dict | frozendict):
+            return value.items() if isinstance(value, dict | frozendict) else value
         if isinstance(value, np.ndarray):
             content = value.tolist() if value.dtype.hasobject else hashlib.sha256(value.tobytes()).digest()
             return value.dtype.str, value.shape, content
@@ -205,7 +203,14 @@ def _code_within(code: CodeType) -> Iterator[CodeType]:
 def _named(function: FunctionType, variables: Mapping[str, object]) -> dict[str, object]:
     """The variables whose names occur in a function."""
     names = (name for code in _code_within(function.__code__) for name in code.co_names)
-    return {name: variables[name] for name in names if name in variables}
+    return {name: _resolved(variables[name]) for name in names if name in variables}
+
+
+def _resolved(variable: object) -> object:
+    """What a lazy import stands for, whether or not it has been used yet."""
+    with suppress(Exception):  # the function will say so itself, if it gets there
+        return variable.resolve() if isinstance(variable, LazyImportType) else variable
+    return None
 
 
 def _imported(function: FunctionType) -> Iterator[ModuleType]:

@@ -3,8 +3,6 @@
 Each run makes the next of `lease-0`, `lease-1`..., which only one can, and keeps touching it.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import socket

@@ -1,7 +1,5 @@
 """A task's messages in a checkpoint: their raw bytes, and an index."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate
@@ -35,7 +33,7 @@ class SavedBacklog(Backlog):
         path, index, checksum = task.file(_BYTES), [], 0
         with path.open("wb") as file:
             for partition, buffers in output:
-                arrays: list[np.ndarray] = list(map(np.ascontiguousarray, buffers, self._types))
+                arrays: list[np.ndarray] = list(map(np.ascontiguousarray, buffers, self._types, strict=True))
                 index.append([partition, *(array.nbytes for array in arrays)])
                 for array in arrays:
                     file.write(data := array.view(np.uint8).data)

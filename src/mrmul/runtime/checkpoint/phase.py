@@ -4,8 +4,6 @@ Ranks tell each other of tasks through files, so a rank that is busy or slow nev
 costs only time: exclusive creation decides who starts a task, and whose result counts.
 """
 
-from __future__ import annotations
-
 import math
 import shutil
 import time

@@ -1,7 +1,5 @@
 """What lies where in a checkpoint's folder, and the status that can be read from it."""
 
-from __future__ import annotations
-
 import json
 import os
 from contextlib import suppress

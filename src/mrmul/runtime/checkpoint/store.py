@@ -1,7 +1,5 @@
 """The task store that keeps finished tasks in a folder: opening it for one run, and removing it when that succeeds."""
 
-from __future__ import annotations
-
 import json
 import os
 import secrets

@@ -1,7 +1,5 @@
 """Sets of inner indices that have reached the rank that answers for them, kept by its bands."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby

@@ -1,7 +1,5 @@
 """The lengths of B's rows, each known to one rank, and counting the flops of A's rows by asking for them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -84,7 +82,9 @@ class RowLengths:
                 wanted = [note._replace(indices=note.indices.rounded()) for note in wanted]
         rank = directory.group.rank
         asked = directory.post(note for note in wanted if note.rank != rank)
-        answers = directory.send({note.rank: [Message((), (_narrow(self._of(note.indices)),))] for note in asked})
+        answers = directory.send(
+            {note.rank: [Message((), (_narrow(self._of(note.indices)),))] for note in asked}
+        )
         if rows is None:
             return None, asked
         interior, boundary = rows.interior, rows.boundary
@@ -105,7 +105,9 @@ class RowLengths:
             lengths_to_starts(indptr)
             boundary, more = self._counted(boundary, indptr)
             flops, needed = flops + more, needed + min(more + remote, indptr.item(-1))
-        return CountedRows(LocalRows(interior, boundary, rows.rows_above), flops, needed, remote, reach), asked
+        return CountedRows(
+            LocalRows(interior, boundary, rows.rows_above), flops, needed, remote, reach
+        ), asked
 
     def _counted(self, run: Run, indptr: np.ndarray) -> tuple[Run, int]:
         flops, total = count_flops(run.csr, indptr, self._threads)

@@ -1,7 +1,5 @@
 """Drawing samples of a product's operands. All of it is collective, and gives every rank the same."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -69,8 +67,14 @@ def _pick_inner(stats: OperandCounts, entries: int) -> tuple[np.ndarray, np.ndar
 
     def chunks() -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         for first in range(0, max(directory.own.size, 1), _CHUNK):
-            of_a, of_b = (np.diff(side[first : first + _CHUNK + 1]).astype(float) for side in (a_indptr, b_indptr))
-            yield directory.own.first + first, of_a + of_b, (of_a + of_b) / all_entries + of_a * of_b / all_flops
+            of_a, of_b = (
+                np.diff(side[first : first + _CHUNK + 1]).astype(float) for side in (a_indptr, b_indptr)
+            )
+            yield (
+                directory.own.first + first,
+                of_a + of_b,
+                (of_a + of_b) / all_entries + of_a * of_b / all_flops,
+            )
 
     scale = float(all_entries)  # which makes every index certain
     if all_entries > entries:
@@ -89,8 +93,10 @@ def gathered(
     """
     columns, own = stats.extent[2 if side == 0 else 1], (pick(band.load()) for band in stats.bands[side])
     # Copies, which let go of the room that was made for a whole band.
-    messages = [Message((), tuple(map(np.copy, block.compacted().pack(True)))) for block in own if block.csr.nnz]
-    inbox = stats.directory().send({rank: messages[:] for rank in range(stats.workspace.group.size)})
+    messages = [
+        Message((), tuple(map(np.copy, block.compacted().pack(True)))) for block in own if block.csr.nnz
+    ]
+    inbox = stats.directory().send(dict.fromkeys(range(stats.workspace.group.size), messages[:]))
     blocks = [RowBlock.unpack(message.buffers, columns) for theirs in inbox.values() for message in theirs]
     if rows is None:
         numbers = [np.empty(0, np.int32), *(block.row_numbers() for block in blocks)]

@@ -1,7 +1,5 @@
 """Exact counts of a product's operands, on any ranks: what the planner asks for, short of samples."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -117,7 +115,7 @@ class OperandCounts:
         if self.ranks == 1:
             starts = np.array([0, operand.shape[operand.transposed]])
         elif starts is None or not self.is_on_its_ranks:  # as if a file had been read on those ranks
-            own = [np.zeros((2, 1), np.int64)]
+            own: list[np.ndarray] = [np.zeros((2, 1), np.int64)]
             for csr in operand.stored_rows():
                 parts = -(-self.ranks // self._group.size) * EDGES_A_BAND
                 cuts = weighted_cuts(csr.indptr, parts) if parts < csr.rows else np.arange(csr.rows + 1)
@@ -131,7 +129,10 @@ class OperandCounts:
         """What an entry of A, and of B, takes in a message, with its share of a row's number and length."""
         sides = self.problem.a, self.problem.b
         own = [all(shortened(csr.trimmed().values).size < 2 for csr in side.stored_rows()) for side in sides]
-        is_uniform, value = np.all(self._group.allgather(own), axis=0), self.problem.types.semiring.dtype.itemsize
+        is_uniform, value = (
+            np.all(self._group.allgather(own), axis=0),
+            self.problem.types.semiring.dtype.itemsize,
+        )
         return [
             self.entry_bytes - value * sends_none + 6 * min(1, side.shape[0] / max(side.nnz, 1))
             for side, sends_none in zip(sides, is_uniform.tolist(), strict=True)
@@ -146,7 +147,9 @@ class OperandCounts:
         own, bands = directory.own, self.bands[1]
         if self.problem.b.transposed:
             return IndexSets(self.workspace, own.first + equal_cuts(own.size, max(len(bands), 1)))
-        return IndexSets(self.workspace, np.array([own.first, *(band.first_row for band in bands[1:]), own.stop]))
+        return IndexSets(
+            self.workspace, np.array([own.first, *(band.first_row for band in bands[1:]), own.stop])
+        )
 
     @cached_property
     def row_lengths(self) -> RowLengths:
@@ -173,7 +176,9 @@ class OperandCounts:
             counted, asked = lengths.count(block, directory)
             if block and counted:
                 rows = counted.rows
-                row_flops = rows.in_order(rows.interior and rows.interior.flops, rows.boundary and rows.boundary.flops)
+                row_flops = rows.in_order(
+                    rows.interior and rows.interior.flops, rows.boundary and rows.boundary.flops
+                )
                 if a.transposed:
                     notes = by_row.notes(0, block.row_set(), row_flops, np.diff(block.csr.indptr))
                 else:
@@ -222,7 +227,7 @@ class OperandCounts:
                 before = before[:, equal_cuts(chunks, min(chunks, int(share * edges) + 1))]
             own.append(np.diff(before))
         steps = np.hstack(own)
-        gathered = self._group.allgather(steps.astype(index_type(steps.max(initial=0))))
+        gathered = self._group.allgather(steps.astype(index_type(int(steps.max(initial=0)))))
         return _running(np.hstack([np.zeros((5, 1), np.int64), *gathered]))
 
     @property

@@ -1,7 +1,5 @@
 """Choosing the method for a local product: Gustavson's SpGEMM, SpMM for a full B, or SYRK for A·Aᵀ."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

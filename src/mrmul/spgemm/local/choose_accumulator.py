@@ -1,7 +1,5 @@
 """Choosing a product's accumulators from its structure, and giving each thread their workspace."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import lru_cache
 from threading import get_ident

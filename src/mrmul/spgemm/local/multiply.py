@@ -1,7 +1,5 @@
 """Gustavson's row-by-row SpGEMM of two blocks in memory, on this process's threads."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Iterator
@@ -82,7 +80,12 @@ class GustavsonProduct:
     """A·B, with its flops counted and its rows cut into chunks, ready to run whole or in batches of chunks."""
 
     def __init__(
-        self, semiring: TypedSemiring, a: Csr, b: Csr, filters: Filters = KEEP_ALL, threads: int = 1,
+        self,
+        semiring: TypedSemiring,
+        a: Csr,
+        b: Csr,
+        filters: Filters = KEEP_ALL,
+        threads: int = 1,
         row_flops: np.ndarray | None = None,
     ) -> None:
         """`row_flops` spares counting them."""
@@ -121,7 +124,9 @@ class GustavsonProduct:
         self.updates = self.total_flops / choice.fill
         if self.threads > 1:
             chunk_flops = min(chunk_flops, self.total_flops // (self.threads * _CHUNKS_PER_THREAD))
-        self._cuts, self._bounds, _ = cut_chunks(self.row_flops, self.total_flops, self.b.columns, chunk_flops)
+        self._cuts, self._bounds, _ = cut_chunks(
+            self.row_flops, self.total_flops, self.b.columns, chunk_flops
+        )
 
     def with_values(self, a: Csr, b: Csr) -> GustavsonProduct:
         """The same product on the values of other blocks, which have the same patterns."""

@@ -1,7 +1,5 @@
 """How a local product runs: in batches of rows, between which its caller can stop it or take the rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

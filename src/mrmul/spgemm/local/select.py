@@ -1,7 +1,5 @@
 """Select: the mask, threshold and top-k that decide which entries a product keeps."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Products with a dense B: SpMM for a sparse A, and BLAS for a dense one."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -24,11 +22,16 @@ _BATCH_FLOPS_PER_THREAD, _BLAS_BATCH_FLOPS_PER_THREAD, _LEAST_BLAS_ROWS = 2**28,
 
 
 def sparse_times_dense(
-    semiring: TypedSemiring, a: Csr, b: np.ndarray, threads: int, advance: Callable[[float], None]
+    semiring: TypedSemiring,
+    a: Csr,
+    b: np.ndarray,
+    threads: int,
+    advance: Callable[[float], None],
+    out: np.ndarray | None = None,
 ) -> np.ndarray:
     """A·B for a C-contiguous, two-dimensional B. `advance` is called with each batch's share of the flops."""
     columns = b.shape[1]
-    result = empty(a.rows * columns, semiring.dtype)
+    result = empty(a.rows * columns, semiring.dtype) if out is None else out.reshape(-1)
     batches = a.nnz * columns // (_BATCH_FLOPS_PER_THREAD * threads) + 1
     for top, bottom in pairwise([0, a.rows] if batches == 1 else weighted_cuts(a.indptr, batches).tolist()):
 

@@ -1,7 +1,5 @@
 """The symbolic phase of a local product that is repeated with the same patterns."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

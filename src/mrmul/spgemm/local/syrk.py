@@ -1,7 +1,5 @@
 """SYRK: A·Aᵀ from little more than half its flops, as the blocks on and above the diagonal and their mirror."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import pairwise
 

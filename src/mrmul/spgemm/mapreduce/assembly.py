@@ -1,15 +1,13 @@
 """The reducer that completes each row from the row blocks of several tasks: it sums them, or only joins them."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mrmul.matrix.csr import stack, transpose
+from mrmul.matrix.numbering import Numbering
 from mrmul.matrix.redistribute import Combine, joining
 from mrmul.matrix.row_block import RowBlock, join
 from mrmul.runtime.meter import Meter
 from mrmul.spgemm.local.multiply import GustavsonProduct, count_products
-from mrmul.matrix.numbering import Numbering
 from mrmul.spgemm.local.select import Filters
 from mrmul.spgemm.problem import Problem
 from mrmul_kernels.csr.counting_sort import count_values
@@ -26,13 +24,20 @@ def assembler(problem: Problem, is_second_pass: bool, counts_keys: bool) -> Comb
     def sum_by_key(blocks: list[RowBlock], first: int, stop: int, meter: Meter) -> Csr:
         if not blocks:
             return join(blocks, first, stop, columns, dtype)
-        return summed(problem, blocks, first, stop, problem.filters, meter if is_second_pass and counts_keys else None)
+        return summed(
+            problem, blocks, first, stop, problem.filters, meter if is_second_pass and counts_keys else None
+        )
 
     return sum_by_key
 
 
 def summed(
-    problem: Problem, blocks: list[RowBlock], first: int, stop: int, filters: Filters, meter: Meter | None = None
+    problem: Problem,
+    blocks: list[RowBlock],
+    first: int,
+    stop: int,
+    filters: Filters,
+    meter: Meter | None = None,
 ) -> Csr:
     """Rows first..stop of the sum of some blocks, in their order: the product of a 0/1 matrix and the blocks stacked.
 

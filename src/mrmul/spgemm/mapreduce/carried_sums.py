@@ -1,7 +1,5 @@
 """The reducer for a partition beyond memory. It carries its sums through the inner index, and so keeps their order."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise

@@ -4,8 +4,6 @@ What a partition's keys receive is counted once, from its blocks. What they do i
 tasks can tell: under a mask, which skips flops, and for a lone key, whose flops the tasks know already.
 """
 
-from __future__ import annotations
-
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -26,8 +24,8 @@ from mrmul.runtime.meter import Meter
 from mrmul.spgemm.local.multiply import count_products
 from mrmul.spgemm.mapreduce.reducer import Blocks
 from mrmul.spgemm.problem import Problem
-from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.csr.indices import mark_values
+from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import zeros
 from mrmul_kernels.spgemm.flops import sum_flops
 from mrmul_kernels.spgemm.key_loads import count_named_rows, count_unmatched
@@ -42,7 +40,9 @@ def _tasks_count_flops(problem: Problem, keys: Grid) -> bool:
     return keys.keys == 1 or (problem.mask is not None and not problem.filters.complement)
 
 
-def count_partition(problem: Problem, partition: int, keys: Grid, mapping: str, steps: Iterable[list[Blocks]]) -> Meter:
+def count_partition(
+    problem: Problem, partition: int, keys: Grid, mapping: str, steps: Iterable[list[Blocks]]
+) -> Meter:
     """What a partition's keys receive. It gets each entry once and hands it on, so their pairs are counted here.
 
     Only a lone key has several `steps`, which are bands of the inner index, or an interior and a boundary in one.
@@ -59,7 +59,8 @@ def count_partition(problem: Problem, partition: int, keys: Grid, mapping: str, 
 def _loads(keys: Grid, mapping: str, steps: Iterable[list[Blocks]], threads: int) -> Iterable[KeyLoads]:
     if keys.keys == 1:  # the usual case, which must cost little beside the product
         sizes = [
-            _with_partners(parts, threads) if mapping == "aware" else (parts[0].a.nnz, parts[0].b.nnz) for parts in steps
+            _with_partners(parts, threads) if mapping == "aware" else (parts[0].a.nnz, parts[0].b.nnz)
+            for parts in steps
         ]
         (from_a, from_b), nothing = np.array(sizes, np.float64).sum(axis=0), np.zeros(1)
         width, height = (cuts.item(-1) - cuts.item(0) for cuts in (keys.columns, keys.rows))
@@ -77,12 +78,18 @@ def _with_partners(parts: list[Blocks], threads: int) -> tuple[int, int]:
     interior, boundary = parts  # both name some of this rank's rows of B, which count once
     named = boundary.inner.restored(numbers := stored_columns(boundary.a), np.int64)
     is_own = interior.inner.has(named)
-    from_a, from_b = entries_with_partners(interior.a, interior.b, threads, interior.inner.local(named[is_own]))
+    from_a, from_b = entries_with_partners(
+        interior.a, interior.b, threads, interior.inner.local(named[is_own])
+    )
     lengths = np.diff(boundary.b.indptr)
-    return from_a + int(np.count_nonzero(lengths[numbers])), from_b + int(lengths[distinct(numbers[~is_own])].sum())
+    return from_a + int(np.count_nonzero(lengths[numbers])), from_b + int(
+        lengths[distinct(numbers[~is_own])].sum()
+    )
 
 
-def entries_with_partners(a: Csr, b: Csr, threads: int, also_named: np.ndarray | None = None) -> tuple[int, int]:
+def entries_with_partners(
+    a: Csr, b: Csr, threads: int, also_named: np.ndarray | None = None
+) -> tuple[int, int]:
     """How many entries of A, and of B, take part in A·B: what an aware mapper sends to a lone key."""
 
     def named_by(first: int, stop: int) -> np.ndarray:

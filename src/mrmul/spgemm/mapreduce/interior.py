@@ -1,7 +1,5 @@
 """A partition whose interior takes this rank's rows of B where they lie, and so need not wait for the shuffle."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,9 +12,13 @@ from mrmul.spgemm.problem import Problem
 from mrmul_kernels.csr.matrix import Csr
 
 
-def whole(product: LocalProduct, pacing: Pacing, share: float, held: int = 0, spare: tuple[int, int] = (0, 0)) -> Csr:
+def whole(
+    product: LocalProduct, pacing: Pacing, share: float, held: int = 0, spare: tuple[int, int] = (0, 0)
+) -> Csr:
     """A local product in one piece. It is a `share` of the work, beside a result that has `held` entries already."""
-    own = pacing._replace(spare=spare, advance=lambda done, entries: pacing.advance(done * share, held + entries))
+    own = pacing._replace(
+        spare=spare, advance=lambda done, entries: pacing.advance(done * share, held + entries)
+    )
     ((_, rows),) = product.row_blocks(own)
     return rows
 
@@ -26,7 +28,11 @@ class SplitProduct:
 
     def __init__(self, problem: Problem, interior: Blocks, boundary: Blocks, ahead: Csr | None) -> None:
         """`ahead` is the interior's result, if that was made while the shuffle ran."""
-        self._above, self._height, self._ahead = interior.first_row - boundary.first_row, interior.a.rows, ahead
+        self._above, self._height, self._ahead = (
+            interior.first_row - boundary.first_row,
+            interior.a.rows,
+            ahead,
+        )
         self._share = interior.a.nnz / (interior.a.nnz + boundary.a.nnz)
         self._interior, self._boundary = interior.multiply(problem), boundary.multiply(problem)
         self.nnz_bound = self._interior.nnz_bound + self._boundary.nnz_bound
@@ -43,7 +49,9 @@ class SplitProduct:
             return
         boundary = whole(self._boundary, pacing, 1 - self._share, self._ahead.nnz if self._ahead else 0)
         above, below = boundary.view_rows(0, self._above), boundary.view_rows(self._above, boundary.rows)
-        interior = self._ahead or whole(self._interior, pacing, self._share, boundary.nnz, (above.nnz, below.nnz))
+        interior = self._ahead or whole(
+            self._interior, pacing, self._share, boundary.nnz, (above.nnz, below.nnz)
+        )
         self._ahead = None
         yield 0, stack_around(above, interior, below)
 

@@ -1,7 +1,5 @@
 """The mapper of the first pass: block (x, z) of A and block (z, y) of B go to the partition of key (x, y, z)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
@@ -89,10 +87,11 @@ class GridMapper:
         )
         whole = band.load() if self._inputs[side].transposed and copies else None
         rows = whole.extent() if whole else (band.first_row, band.first_row + band.rows)
-        for key[row_axis], first, stop in bands_meeting(grid[row_axis], *rows):
-            for key[column_axis], columns in enumerate(pairwise(grid[column_axis].tolist())):
+        for row_band, first, stop in bands_meeting(grid[row_axis], *rows):
+            for column_band, columns in enumerate(pairwise(grid[column_axis].tolist())):
                 block = None
-                for key[copy_axis], partners in copies:
+                for copy, partners in copies:
+                    key[row_axis], key[column_axis], key[copy_axis] = row_band, column_band, copy
                     partition = layout.partition_number(*key)
                     if not (self._stays[side] and layout.owners[partition] == self._rank):
                         whole = whole or band.load()
@@ -126,7 +125,10 @@ def _is_read_in_place(stats: OperandCounts, layout: Layout, side: int) -> bool:
     if side != B or layout.mapping == "oblivious":
         return True
     counts = stats.by_band
-    reads = min(counts.reach.sum() * max(1, bands[0] / max(counts.reach.size, 1)), bands[0] * operand.nnz / layout.ranks)
+    reads = min(
+        counts.reach.sum() * max(1, bands[0] / max(counts.reach.size, 1)),
+        bands[0] * operand.nnz / layout.ranks,
+    )
     return bool(reads <= _READS_PER_SPILL * np.sum(counts.needed - counts.remote))
 
 
@@ -144,4 +146,6 @@ def _sifted(block: RowBlock, side: int, inner: Numbering) -> RowBlock:
     if side == B:
         return block.only(inner.rounded())
     csr = block.csr.trimmed()
-    return block if (is_met := inner.has(csr.indices)).all() else block._replace(csr=keep_entries(csr, is_met))
+    return (
+        block if (is_met := inner.has(csr.indices)).all() else block._replace(csr=keep_entries(csr, is_met))
+    )

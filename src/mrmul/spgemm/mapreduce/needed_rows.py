@@ -4,8 +4,6 @@ Each set goes to the ranks that answer for its indices. Those hold B if it is st
 what they have learnt to the ranks that do hold entries there. Everything here is collective.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
@@ -60,10 +58,14 @@ def columns_needed_of_a(stats: OperandCounts, layout: Layout) -> Partners:
             yield first, Numbering.listing(rows[starts < stops])
 
     sets = _collected(stats, directory, stats.bands[B], by_column_band)
-    return _relayed(stats, directory, sets, cuts, stats.bands[A], lambda block: Numbering.of(stored_columns(block.csr)))
+    return _relayed(
+        stats, directory, sets, cuts, stats.bands[A], lambda block: Numbering.of(stored_columns(block.csr))
+    )
 
 
-def _collected(stats: OperandCounts, directory: Directory, bands: list[Band[RowBlock]], sets_of: _Tagged) -> IndexSets:
+def _collected(
+    stats: OperandCounts, directory: Directory, bands: list[Band[RowBlock]], sets_of: _Tagged
+) -> IndexSets:
     sets = stats.index_sets(directory)
     for band in directory.in_turns(bands):
         tagged = sets_of(band.load()) if band else ()
@@ -90,17 +92,23 @@ def _relayed(
             for note in held.notes(band):
                 if (rows := pattern.only(note.indices)).csr.nnz:
                     outbox[note.rank].append(Message((note.tag,), rows.compacted().pack(shortens=True)))
-        for (place,), buffers in (message for theirs in directory.send(outbox).values() for message in theirs):
+        for (place,), buffers in (
+            message for theirs in directory.send(outbox).values() for message in theirs
+        ):
             fetched[place] += store.put([buffers])
 
     def partners(place: int) -> list[tuple[int, Numbering]]:
-        blocks = sorted((RowBlock.unpack(load(), cuts.size - 1) for load in fetched[place]), key=RowBlock.extent)
+        blocks = sorted(
+            (RowBlock.unpack(load(), cuts.size - 1) for load in fetched[place]), key=RowBlock.extent
+        )
         if not blocks:
             return []
         by_band = transpose(stack([block.csr for block in blocks]))
         indices = np.concatenate([block.row_numbers() for block in blocks])[by_band.indices]
         runs = enumerate(pairwise(by_band.indptr.tolist()))
-        return [(band, Numbering.listing(indices[start:stop])) for band, (start, stop) in runs if start < stop]
+        return [
+            (band, Numbering.listing(indices[start:stop])) for band, (start, stop) in runs if start < stop
+        ]
 
     return partners
 

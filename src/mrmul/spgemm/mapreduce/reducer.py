@@ -1,7 +1,5 @@
 """The reducer of the first pass: it joins a partition's blocks, with the inner index in local numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
@@ -59,19 +57,26 @@ class Blocks(NamedTuple):
         semiring, threads = problem.types.semiring, problem.workspace.threads
         if self.symbolic is not None:
             return self.symbolic.product(semiring, self.a, self.b, filters)
-        return local_product(semiring, self.a, self.b, filters, threads, problem.may_round, may_halve, self.flops)
+        return local_product(
+            semiring, self.a, self.b, filters, threads, problem.may_round, may_halve, self.flops
+        )
 
     def as_messages(self, inner_size: int) -> dict[int, Buffers]:
         """What `receive` would make these blocks from, by map task."""
         a = self.a.trimmed()
         a = a._replace(indices=self.inner.restored(a.indices, index_type(inner_size)))
-        placed = {A: RowBlock(self.first_row, None, a), B: RowBlock(self.inner.first, self.inner.listed, self.b)}
+        placed = {
+            A: RowBlock(self.first_row, None, a),
+            B: RowBlock(self.inner.first, self.inner.listed, self.b),
+        }
         if self.mask is not None:
             placed[MASK] = RowBlock(self.first_row, None, self.mask)
         return {map_task(side): block.pack() for side, block in placed.items() if block.csr.nnz}
 
 
-def arrived(problem: Problem, messages: list[StoredMessage], in_place: list[InputBlock]) -> list[list[InputBlock]]:
+def arrived(
+    problem: Problem, messages: list[StoredMessage], in_place: list[InputBlock]
+) -> list[list[InputBlock]]:
     """A partition's blocks of A, of B and of the mask, each in order of map task. The messages are used up."""
     sides: list[list[InputBlock]] = [[], [], []]
     for task, size, load in messages:
@@ -88,13 +93,19 @@ def _unpacked(load: Callable[[], Buffers], columns: int) -> RowBlock:
     return RowBlock.unpack(load(), columns)
 
 
-def joined(problem: Problem, side: int, blocks: list[InputBlock], rows: Numbering, needed: Numbering | None = None) -> Csr:
+def joined(
+    problem: Problem, side: int, blocks: list[InputBlock], rows: Numbering, needed: Numbering | None = None
+) -> Csr:
     """Some rows of an input, of which only the `needed` must be filled. Each block is dropped once it is copied."""
     operand = problem.inputs[side]
     width, dtype = operand.shape[1], np.dtype(np.uint8) if side == MASK else problem.types.semiring.dtype
     if rows.size > MOST_ROWS:
-        raise ValueError(f"a reducer would get {rows.size:,} rows, and the limit is {MOST_ROWS:,}: use a finer grid")
-    blocks[:] = [block for block in blocks if block.rows is None or (needed or rows).between(*block.rows[:2]).size]
+        raise ValueError(
+            f"a reducer would get {rows.size:,} rows, and the limit is {MOST_ROWS:,}: use a finer grid"
+        )
+    blocks[:] = [
+        block for block in blocks if block.rows is None or (needed or rows).between(*block.rows[:2]).size
+    ]
     count, guess = len(blocks), sum([block.nnz for block in blocks])
 
     def loaded() -> Iterator[RowBlock]:
@@ -103,7 +114,9 @@ def joined(problem: Problem, side: int, blocks: list[InputBlock], rows: Numberin
             block = load()
             if own is not None and needed is not None and count > 1 and rows.listed is None:
                 wanted = needed.between(own.first, own.stop)
-                block = block.only(wanted.rounded(_SHARE_WORTH_COPYING_WHOLE) if operand.in_memory else wanted.rounded())
+                block = block.only(
+                    wanted.rounded(_SHARE_WORTH_COPYING_WHOLE) if operand.in_memory else wanted.rounded()
+                )
             if (block := block.renumbered(rows)).csr.nnz:
                 yield block
             del load, block
@@ -120,24 +133,37 @@ def own_rows_of_b(problem: Problem, blocks: list[InputBlock]) -> InputBlock | No
 
 
 def receive(
-    problem: Problem, keys: Grid, mapping: str, sides: list[list[InputBlock]], may_split: bool, counted: LocalRows | None = None
+    problem: Problem,
+    keys: Grid,
+    mapping: str,
+    sides: list[list[InputBlock]],
+    may_split: bool,
+    counted: LocalRows | None = None,
 ) -> list[Blocks]:
     """A partition's blocks: for all its rows, or if it `may_split`, perhaps for an interior and then its boundary.
 
     `counted` is its part of A as planning left it.
     """
     rows, own = Numbering(keys.rows.item(0), keys.rows.item(-1)), own_rows_of_b(problem, sides[B])
-    if counted is not None and counted.interior is not None and (own is None or (counted.boundary and not may_split)):
+    if (
+        counted is not None
+        and counted.interior is not None
+        and (own is None or (counted.boundary and not may_split))
+    ):
         counted = None
     if mapping == "oblivious":  # the keys get all of B's block, needed or not
         inner = Numbering(keys.inner.item(0), keys.inner.item(-1))
         counted = LocalRows(None, Run(inner.applied(joined(problem, A, sides[A], rows)), inner, inner))
-    interior, boundary, above = counted or LocalRows.of(joined(problem, A, sides[A], rows), own and own.rows, may_split)
+    interior, boundary, above = counted or LocalRows.of(
+        joined(problem, A, sides[A], rows), own and own.rows, may_split
+    )
     mask, parts = problem.mask and joined(problem, MASK, sides[MASK], rows), []
     if interior is not None:
         assert own is not None
         below = above + interior.csr.rows
-        parts.append(of_run(rows.first + above, interior, own.load().csr, mask and mask.view_rows(above, below)))
+        parts.append(
+            of_run(rows.first + above, interior, own.load().csr, mask and mask.view_rows(above, below))
+        )
         if mask is not None and boundary is not None:
             mask = stack([mask.view_rows(0, above), mask.view_rows(below, mask.rows)])
     if boundary is not None:

@@ -1,7 +1,5 @@
 """The shuffle of a prepared product: patterns travel once, and from then on only values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -65,7 +63,9 @@ class ScatterPlan:
             for side in (problem.a, problem.b)
         )
         if layout is None:
-            whole = Blocks(0, a.whole(), b.whole(), problem.mask and problem.mask.whole(), Numbering(0, b.shape[0]))
+            whole = Blocks(
+                0, a.whole(), b.whole(), problem.mask and problem.mask.whole(), Numbering(0, b.shape[0])
+            )
             self._kept[0] = [self._keep(whole, [[(map_task(side), 0)] for side in (A, B)])]
             return
         tracer = problem._replace(a=a, b=b, types=promote("plus_pair", INT64, INT64, lambda: (0, 0, 0)))
@@ -85,12 +85,17 @@ class ScatterPlan:
                     block._replace(load=partial(_traced, block, number, sources[side]))
                     for number, block in enumerate(sides[side])
                 ]
-            return [self._keep(part, sources) for part in receive(tracer, keys, layout.mapping, sides, keys.keys == 1)]
+            return [
+                self._keep(part, sources)
+                for part in receive(tracer, keys, layout.mapping, sides, keys.keys == 1)
+            ]
 
         def keep(task: Task, output: Iterable[_KeptBlocks]) -> None:
             self._kept[task.number] = list(output)
 
-        plan = Pass("preparing", Mapper(mapper.tasks, trace), layout.owners.tolist(), arrive, lambda parts, _: parts)
+        plan = Pass(
+            "preparing", Mapper(mapper.tasks, trace), layout.owners.tolist(), arrive, lambda parts, _: parts
+        )
         execute(plan, keep, Phase(workspace, layout.partitions.keys), Meter())
 
     def _keep(self, blocks: Blocks, sources: list[list[tuple[int, int]]]) -> _KeptBlocks:
@@ -119,14 +124,21 @@ class ScatterPlan:
 
         dtype = problem.types.semiring.dtype
         return [
-            patterns._replace(a=_filled(patterns.a, of_a, values_of, dtype), b=_filled(patterns.b, of_b, values_of, dtype))
+            patterns._replace(
+                a=_filled(patterns.a, of_a, values_of, dtype), b=_filled(patterns.b, of_b, values_of, dtype)
+            )
             for patterns, (of_a, of_b) in self._kept[partition]
         ]
 
 
 def _own_values(problem: Problem) -> dict[int, np.ndarray]:
     sides = enumerate((problem.a, problem.b))
-    return {map_task(side, band.first_row): band.load().values for side, own in sides for band in own.stored if band.rows}
+    return {
+        map_task(side, band.first_row): band.load().values
+        for side, own in sides
+        for band in own.stored
+        if band.rows
+    }
 
 
 def _traced(block: InputBlock, number: int, sources: list[tuple[int, int]]) -> RowBlock:
@@ -149,7 +161,9 @@ def _copies(traced: np.ndarray, sources: list[tuple[int, int]]) -> list[_Copy]:
     ]
 
 
-def _filled(pattern: Csr, copies: list[_Copy], values_of: Callable[[_Copy], np.ndarray], dtype: np.dtype) -> Csr:
+def _filled(
+    pattern: Csr, copies: list[_Copy], values_of: Callable[[_Copy], np.ndarray], dtype: np.dtype
+) -> Csr:
     if len(copies) == 1:
         return Csr(pattern.indptr, pattern.indices, values_of(copies[0]), pattern.columns)
     values = empty(pattern.indices.size, dtype)
