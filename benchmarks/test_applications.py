@@ -32,7 +32,7 @@ def test_triangles(race, name):
     product = peers.graphblas_product(rows, rows, "plus_pair", rows)
 
     def theirs():
-        return product().reduce_scalar().value
+        return product().sum()
 
     assert triangles.count_triangles(lower) == theirs() == {"email-Enron": 727_044}.get(name, theirs())
     race("triangles", name, lambda: triangles.count_triangles(lower), {"GraphBLAS": theirs})

@@ -41,7 +41,7 @@ def test_triangles(race, name, threads):
 def test_semiring(race, semiring, name, threads):
     a, b = operands(name, "bool" if semiring == "or_and" else "float64")
     peers.use_threads(threads)
-    names = ["lor_land", "any_pair"] if semiring == "or_and" else [semiring]
+    names = ["or_and", "any_pair"] if semiring == "or_and" else [semiring]
     pair = peers.to_graphblas(a), peers.to_graphblas(b)
     theirs = {name: peers.graphblas_product(*pair, name) for name in names}
     race(

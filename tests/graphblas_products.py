@@ -13,6 +13,7 @@ _SEMIRINGS = {
     "plus_times": "GrB_PLUS_TIMES_SEMIRING_{}",
     "min_plus": "GrB_MIN_PLUS_SEMIRING_{}",
     "plus_pair": "GxB_PLUS_PAIR_{}",
+    "any_pair": "GxB_ANY_PAIR_{}",
     "or_and": "GrB_LOR_LAND_SEMIRING_{}",
 }
 _RESULTS = {"plus_pair": "int64", "or_and": "bool"}

@@ -76,3 +76,12 @@ def test_paths(example):
     _, labels = csgraph.connected_components(graph, directed=False)
     np.testing.assert_array_equal(components, np.unique(labels, return_index=True)[1][labels])
     np.testing.assert_allclose(distances, csgraph.dijkstra(graph, indices=7))
+
+
+def test_pagerank(example):
+    graph = generate.rmat(7, 3)
+    weights = graph.sum(axis=1)[:, None]
+    steps = np.where(weights > 0, 0.85 * graph.toarray() / weights.clip(1e-300) + 0.15 / 128, 1 / 128)
+    np.testing.assert_allclose(
+        example("pagerank.py", graph), np.linalg.matrix_power(steps, 256)[0], rtol=1e-6
+    )

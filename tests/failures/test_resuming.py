@@ -294,13 +294,13 @@ def test_a_resumed_products_ledger_covers_the_whole_computation(options, stops, 
 
 
 def count_bytes_sent(comm, folder):
-    run_rounds, sent = shuffle._run_rounds, []
+    frame, sent = shuffle._frame, []
 
-    def counted(group, streams, *rest):
-        sent.extend(array.nbytes for stream in streams for array in stream)
-        run_rounds(group, streams, *rest)
+    def counted(message):
+        sent.extend(array.nbytes for array in message.buffers)
+        return frame(message)
 
-    with mock.patch.object(shuffle, "_run_rounds", counted):
+    with mock.patch.object(shuffle, "_frame", counted):
         ledger = run_words(comm, folder, "out", checkpoint=f"{folder}/saved")
     assert sum(comm.allgather(sum(sent))) == sum(one.wire_bytes for one in ledger.passes) > 0
 

@@ -25,16 +25,6 @@ from mrmul.spgemm.spmm import ARRAYS, dense_product, has_dense_result
 from mrmul_kernels.csr.matrix import Csr, same_items
 
 
-@with_options(Options)
-def prepare(a: object, b: object, options: Options) -> PreparedProduct:
-    """Do once what depends only on the patterns of the sparse operands. It takes `matmul`'s options.
-
-    Call the result with operands of the same patterns and any values: it gives what `matmul` would, sooner.
-    """
-    with group_of(a, b, options.mask).together():
-        return PreparedProduct(a, b, options)
-
-
 class PreparedProduct:
     """What `prepare` returns. On ranks, calling it is collective."""
 
@@ -137,6 +127,16 @@ class PreparedProduct:
         if given and not is_scipy and "halos" in given.derived:
             matrix.derived.setdefault("halos", given.derived["halos"])
         return operand
+
+
+@with_options(Options)
+def prepare(a: object, b: object, options: Options) -> PreparedProduct:
+    """Do once what depends only on the patterns of the sparse operands. It takes `matmul`'s options.
+
+    Call the result with operands of the same patterns and any values: it gives what `matmul` would, sooner.
+    """
+    with group_of(a, b, options.mask).together():
+        return PreparedProduct(a, b, options)
 
 
 def _own_pattern(block: Csr) -> Csr:

@@ -91,7 +91,7 @@ def shuffle_some(
         group.control_bytes += padded - sum(
             [buffer_bytes(message.buffers) for message in outbox[rank][: len(sent)]]
         )
-        del outbox[rank][: len(sent)]
+        outbox[rank] = outbox[rank][len(sent) :]
 
     senders = np.flatnonzero(offers[:, _UNITS])
     receiving = dict(zip(senders.tolist(), offers[senders, _UNITS].tolist(), strict=True))

@@ -96,7 +96,7 @@ def gathered(
     messages = [
         Message((), tuple(map(np.copy, block.compacted().pack(True)))) for block in own if block.csr.nnz
     ]
-    inbox = stats.directory().send(dict.fromkeys(range(stats.workspace.group.size), messages[:]))
+    inbox = stats.directory().send(dict.fromkeys(range(stats.workspace.group.size), messages))
     blocks = [RowBlock.unpack(message.buffers, columns) for theirs in inbox.values() for message in theirs]
     if rows is None:
         numbers = [np.empty(0, np.int32), *(block.row_numbers() for block in blocks)]
