@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mrmul_kernels.compiler.bits import i64, popcount, u64
+from mrmul_kernels.compiler.bits import i64, popcount, trailing_zeros, u64
 from mrmul_kernels.compiler.jit import kernel
 from mrmul_kernels.compiler.pointers import opaque, raw
 
@@ -35,6 +35,29 @@ def mark_values(indices: np.ndarray, first: int, marks: np.ndarray) -> None:
     """marks[j - first] = 1 for each j that occurs."""
     for at in range(indices.size):
         raw(marks)[opaque(raw(indices)[at] - first)] = 1
+
+
+@kernel
+def set_bits(indices: np.ndarray, first: int, words: np.ndarray) -> None:
+    """Like `mark_values`, with a bit for each index."""
+    for at in range(indices.size):
+        place = raw(indices)[at] - first
+        raw(words)[place >> 6] |= 1 << (place & 63)
+
+
+@kernel
+def list_bits(words: np.ndarray, first: int, indices: np.ndarray) -> None:
+    """The inverse of `set_bits`, in rising order. It may write up to four items past the last."""
+    end = 0
+    for place in range(words.size):
+        word = raw(words)[place]
+        at, end = end, end + popcount(word)
+        while True:
+            for _ in range(4):  # needed or not, so that most words take one round and no misprediction
+                raw(indices)[at] = first + 64 * place + trailing_zeros(word)
+                word, at = word & (word - 1), at + 1
+            if not word:
+                break
 
 
 @kernel

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from scipy.sparse import issparse
 
 from mrmul.api.operands import as_operands, group_of, leading, like_operands, unwrapped
@@ -15,18 +16,40 @@ from mrmul.matrix.scipy_csr import as_csr_array
 from mrmul.matrix.validate import Matrix, plain
 from mrmul.runtime.comm import ALONE
 from mrmul.runtime.ledger import Ledger
+from mrmul.runtime.stopping import stop_if_asked
 from mrmul.runtime.workspace import FilePath
+from mrmul.spgemm.halo import HaloProduct
 from mrmul.spgemm.operand import Operand
 from mrmul.spgemm.options import Options
 from mrmul.spgemm.problem import check_shapes, mask_operand, typed_problem
 from mrmul.spgemm.product import execute_product, keep_plan, multiply_on, workspace_of
 from mrmul.spgemm.same_arguments import check_same_arguments, check_same_product
-from mrmul.spgemm.spmm import ARRAYS, dense_product, has_dense_result
+from mrmul.spgemm.spmm import ARRAYS, arranged, has_dense_result
 from mrmul_kernels.csr.matrix import Csr, same_items
+
+
+class _Repeat(NamedTuple):
+    """The usual call of an iteration: the prepared `DistMatrix` itself, times another `DistArray` like the first."""
+
+    product: HaloProduct
+    matrix: RowBands
+    dtype: np.dtype
+    shape: tuple[int, int]
+
+    def suits(self, a: object, b: object) -> bool:
+        left, right, split = unwrapped(a), unwrapped(b), self.product.split
+        return (
+            isinstance(left, RowBands) and left.bands is self.matrix.bands and left.transposed == self.matrix.transposed
+            and isinstance(right, DenseBands) and right.group is left.group
+            and (right.dtype, right.shape) == (self.dtype, self.shape)
+            and (right.starts is split or right.starts.tobytes() == split.tobytes())
+        )  # fmt: skip
 
 
 class PreparedProduct:
     """What `prepare` returns. On ranks, calling it is collective."""
+
+    _repeat: _Repeat | None = None
 
     def __init__(self, a: object, b: object, options: Options) -> None:
         group, self._masked_by = group_of(a, b, options.mask), leading(options.mask)
@@ -46,10 +69,19 @@ class PreparedProduct:
             mask = mask_operand(options, (first.shape[0], second.shape[1]), workspace)
             self._mask = mask and mask.mapped(_own_pattern)
             self._kept = keep_plan(typed_problem(left, right, self._mask, options, workspace))
-        elif isinstance(first, DenseBands) or isinstance(
-            second, DenseBands
-        ):  # a product leaves its plans behind
-            dense_product(first, second, replace(options, ledger=None), workspace)
+        elif isinstance(first, DenseBands) or isinstance(second, DenseBands):
+            product = arranged(first, second, options, workspace)  # which leaves its plans with the matrix
+            # The type of a product of integers depends on their values.
+            if (
+                product
+                and product.by_halo
+                and self._given[0]
+                and product.types.dtype.kind in "fc"
+                and not options.ledger
+            ):
+                self._repeat = _Repeat(
+                    product.by_halo, self._given[0], product.right.dtype, product.right.shape
+                )
 
     def _pattern_of(self, name: str, matrix: Matrix) -> Operand | None:
         if isinstance(matrix, ARRAYS):
@@ -64,6 +96,13 @@ class PreparedProduct:
         """AB. Operands with another pattern are refused. `out` and `ledger` replace any that `prepare` was given."""
         workspace, options, (known_a, known_b) = self._workspace, self._options, self._patterns
         with workspace.group.together():
+            if self._repeat is not None:
+                is_unusual = not (out is None and ledger is None and self._repeat.suits(a, b))
+                with workspace.group.collective(is_unusual) as is_unusual_anywhere:
+                    pass
+                if not is_unusual_anywhere:
+                    array: Any = b
+                    return array.dense_result(self._repeat.product(array.stored, None, _heed_stop), a, b)
             if out is not None or ledger is not None:
                 options = replace(options, out=out or options.out, ledger=ledger or options.ledger)
             workspace.begin_run()
@@ -137,6 +176,10 @@ def prepare(a: object, b: object, options: Options) -> PreparedProduct:
     """
     with group_of(a, b, options.mask).together():
         return PreparedProduct(a, b, options)
+
+
+def _heed_stop(_: float) -> None:
+    stop_if_asked()
 
 
 def _own_pattern(block: Csr) -> Csr:

@@ -142,7 +142,7 @@ def _own_bands(source: RowSource, workspace: Workspace) -> list[Band[csr_array]]
         for start, end in pairwise(sorted(cuts)):
             load = partial(read, start, end)
             if source.seeks_quickly:
-                bands.append(Band(start, end - start, load().nnz, load))
+                bands.append(Band(start, end - start, load().nnz, load, read))
             else:
                 bands.append(store.keep(start, load(), in_memory=False))
             progress.advance(end - start)

@@ -41,6 +41,6 @@ def converted(matrix: RowBands, dtype: np.dtype) -> RowBands:
         bands.append(
             holding(band.first_row, rows)
             if matrix.in_memory
-            else band._replace(load=partial(convert, band.load))
+            else band._replace(load=partial(convert, band.load), read=None)
         )
     return replace(matrix, dtype=dtype, bands=bands, derived={})

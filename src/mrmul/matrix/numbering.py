@@ -8,12 +8,12 @@ import numpy as np
 from mrmul.matrix.coo import index_type
 from mrmul.matrix.csr import distinct, keep_entries
 from mrmul.runtime.shuffle import Buffers
-from mrmul_kernels.csr.indices import find_places, look_up, mark_values, scan_indices
+from mrmul_kernels.csr.indices import find_places, list_bits, look_up, mark_values, scan_indices, set_bits
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import empty, zeros
 
 # How many numbers of a range there may be for each index, for a table over the range to beat sorting.
-_MARKS_PER_INDEX, _BITS_PER_INDEX = 8, 64
+_BITS_PER_INDEX = 128
 _NEARLY_ALL = 31 / 32
 _NOTHING = np.empty(0, np.uint8)
 
@@ -47,12 +47,15 @@ class Numbering(NamedTuple):
     def of(indices: np.ndarray, span: Numbering | None = None) -> Numbering:
         """The set of some indices in any order, or their whole `span` if it has hardly any others."""
         span = span or Numbering.spanning(indices)
-        if span.size > _MARKS_PER_INDEX * indices.size:
+        if span.size > _BITS_PER_INDEX * indices.size:
             return Numbering.listing(distinct(indices))
-        mark_values(indices, span.first, marks := zeros(span.size, np.uint8))
+        if span.size > indices.size:
+            return Numbering._of_bits(span.first, _bits(indices, span)).rounded()
+        # Bytes, since the many repeats would each wait for the last change to their word.
+        mark_values(indices, span.first, marks := zeros(-(-span.size // 64) * 64, np.uint8))
         if np.count_nonzero(marks) >= _NEARLY_ALL * span.size:
             return span
-        return Numbering._marked(span.first, marks)
+        return Numbering._of_bits(span.first, np.packbits(marks, bitorder="little").view(np.int64))
 
     @staticmethod
     def covering(indices: np.ndarray) -> Numbering:
@@ -61,10 +64,10 @@ class Numbering(NamedTuple):
         return span if span.suits(indices.size) else Numbering.of(indices, span)
 
     @staticmethod
-    def _marked(first: int, marks: np.ndarray) -> Numbering:
-        places = np.flatnonzero(marks.view(bool))
-        listed = np.empty(places.size, index_type(first + marks.size))
-        return Numbering.listing(np.add(places, first, listed, casting="unsafe"))
+    def _of_bits(first: int, words: np.ndarray) -> Numbering:
+        count = int(np.bitwise_count(words.view(np.uint64)).sum())
+        list_bits(words, first, listed := empty(count + 4, index_type(first + 64 * words.size)))
+        return Numbering.listing(listed[:count])
 
     @property
     def size(self) -> int:
@@ -98,7 +101,7 @@ class Numbering(NamedTuple):
 
     def local_cuts(self, cuts: np.ndarray) -> np.ndarray:
         """`before`, for each of some cuts."""
-        cuts = cuts.clip(self.first, self.stop)
+        cuts = np.minimum(np.maximum(cuts, self.first), self.stop)
         return (
             cuts - self.first
             if self.listed is None
@@ -181,15 +184,19 @@ class Numbering(NamedTuple):
         """The set as a label and an array, which is empty, a bitmap or a list: whichever is shortest."""
         if self.listed is None or self.listed.nbytes * 8 < self.stop - self.first:
             return (self.first, self.stop), (_NOTHING if self.listed is None else self.listed,)
-        mark_values(self.listed, self.first, marks := zeros(self.stop - self.first, np.uint8))
-        return (self.first, self.stop), (np.packbits(marks),)
+        return (self.first, self.stop), (_bits(self.listed, self.span).view(np.uint8),)
 
     @staticmethod
     def unpack(first: int, stop: int, code: np.ndarray) -> Numbering:
         """The inverse of `pack`."""
         if code.size and code.dtype == np.uint8:
-            return Numbering._marked(first, np.unpackbits(code))
+            return Numbering._of_bits(first, code.view(np.int64))
         return Numbering(first, stop, code if code.size else None)
+
+
+def _bits(indices: np.ndarray, span: Numbering) -> np.ndarray:
+    set_bits(indices, span.first, words := zeros(-(-span.size // 64), np.int64))
+    return words
 
 
 def union(sets: list[Numbering]) -> Numbering:

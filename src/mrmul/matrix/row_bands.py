@@ -31,6 +31,8 @@ class Band[Rows](NamedTuple):
     nnz: int
     load: Callable[[], Rows]
     """Gives the rows in canonical form: sorted, with no duplicates, and every index in range."""
+    read: Callable[[int, int], Rows] | None = None
+    """Like `load`, for any rows first..stop of this rank, where the matrix lies in a file that allows it."""
 
 
 def holding[Rows: (csr_array, Csr)](first_row: int, rows: Rows) -> Band[Rows]:

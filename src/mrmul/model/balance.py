@@ -7,6 +7,8 @@ from mrmul.runtime.cuts import balanced_cuts
 
 # What it costs, in flops, to read an entry of A, to write one of C, and to start a row.
 _ENTRY_OF_A, _ENTRY_OF_RESULT, _ROW = 4, 3, 10
+# If any rows move, a reducer must copy, number and count all its entries of A again.
+_MOVING_AN_ENTRY = 6
 # The heaviest band over the mean: the most that new cuts may have in flops, and the most not worth mending.
 _MOST_FLOP_IMBALANCE, _EVEN_ENOUGH = 1.12, 1.05
 
@@ -24,8 +26,9 @@ def _time_before(counts: RowCounts) -> np.ndarray:
     return counts.flops + entries + _ROW * counts.edges
 
 
-def _is_within(imbalance: float, edges: np.ndarray, before: np.ndarray, cuts: np.ndarray) -> bool:
-    return bool(np.diff(np.interp(cuts, edges, before)).max() * (cuts.size - 1) <= imbalance * before[-1])
+def _heaviest(edges: np.ndarray, before: np.ndarray, cuts: np.ndarray) -> float:
+    at_cuts = np.interp(cuts, edges, before)
+    return float((at_cuts[1:] - at_cuts[:-1]).max())
 
 
 def rows_by_time(counts: RowCounts, bands: int) -> np.ndarray:
@@ -34,14 +37,18 @@ def rows_by_time(counts: RowCounts, bands: int) -> np.ndarray:
     for trust in (1, 0.7, 0.4, 0.2, 0.001):  # the time is only an estimate, so the flops must be even too
         weight = trust * time / max(time[-1], 1) + (1 - trust) * counts.flops / max(counts.flops[-1], 1)
         cuts = balanced_cuts(counts.edges, weight, bands)
-        if _is_within(_MOST_FLOP_IMBALANCE, counts.edges, counts.flops, cuts):
+        if (
+            _heaviest(counts.edges, counts.flops, cuts) * (cuts.size - 1)
+            <= _MOST_FLOP_IMBALANCE * counts.flops[-1]
+        ):
             break
     return cuts
 
 
 def is_even(counts: RowCounts, cuts: np.ndarray) -> bool:
     """Whether row bands are so even, in flops and in time, that moving rows between them would not pay."""
-    measures = counts.flops, _time_before(counts)
-    return bool(np.diff(cuts).all()) and all(
-        _is_within(_EVEN_ENOUGH, counts.edges, m, cuts) for m in measures
+    moving, bands = _MOVING_AN_ENTRY * counts.entries.item(-1), cuts.size - 1
+    return bool((cuts[1:] > cuts[:-1]).all()) and all(
+        _heaviest(counts.edges, before, cuts) * bands <= max(_EVEN_ENOUGH * before[-1], before[-1] + moving)
+        for before in (counts.flops, _time_before(counts))
     )

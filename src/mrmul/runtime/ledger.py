@@ -107,11 +107,11 @@ class Ledger:
         workspace: Workspace,
         passes: Sequence[Meter],
         assembly: Meter | None = None,
-        planning_bytes: int = 0,
+        planning_bytes: int | None = None,
     ) -> None:
         """Start afresh from this rank's meters: one a pass, and one for the traffic outside. Collective."""
         group, compiling = workspace.group, seconds_compiling() - workspace.compiled_before
-        planning_bytes += group.control_bytes - workspace.control_bytes_before
+        planning_bytes = workspace.control_bytes if planning_bytes is None else planning_bytes
         traffic = [
             *(meter.sent.total() for meter in passes),
             assembly.sent.total() if assembly else 0,

@@ -37,7 +37,12 @@ class Workspace:
 
     def begin_run(self) -> None:
         """From now on, compiling and the ranks' control messages are booked to this workspace's run."""
-        self.compiled_before, self.control_bytes_before = seconds_compiling(), self.group.control_bytes
+        self.compiled_before, self._control_bytes_before = seconds_compiling(), self.group.control_bytes
+
+    @property
+    def control_bytes(self) -> int:
+        """What this rank has sent in this run to keep the ranks in step."""
+        return self.group.control_bytes - self._control_bytes_before
 
     @cached_property
     def threads(self) -> int:

@@ -91,13 +91,20 @@ class Operand(NamedTuple):
         A transpose in memory is made once for each such list.
         """
 
-        def block_of(band: Band[Csr]) -> RowBlock:
+        def block_of(band: Band[Csr]) -> Band[RowBlock]:
+            first_row, rows, nnz, load, read = band
             if self.transposed:
-                return RowBlock.transposing(band.load(), band.first_row, self.shape[1])
-            return RowBlock(band.first_row, None, band.load())
 
-        keep = cache if self.transposed and self.in_memory else lambda load: load
-        return [Band(*band[:3], keep(partial(block_of, band))) for band in self.stored if band.rows]
+                def turn() -> RowBlock:
+                    return RowBlock.transposing(load(), first_row, self.shape[1])
+
+                return Band(first_row, rows, nnz, cache(turn) if self.in_memory else turn)
+            read_block = (
+                None if read is None else lambda first, stop: RowBlock(first, None, read(first, stop))
+            )
+            return Band(first_row, rows, nnz, lambda: RowBlock(first_row, None, load()), read_block)
+
+        return [block_of(band) for band in self.stored if band.rows]
 
     def whole(self) -> Csr:
         """The operand as one matrix, where it is at most one band of one process."""
@@ -127,7 +134,10 @@ def _changed[Rows](band: Band[Rows], change: Callable[[Rows], Csr], now: bool) -
     if now:
         csr = change(band.load())
         return Band(band.first_row, band.rows, band.nnz, lambda: csr)
-    return Band(band.first_row, band.rows, band.nnz, lambda: change(band.load()))
+    read = band.read
+    return Band(
+        *band[:3], lambda: change(band.load()), read and (lambda first, stop: change(read(first, stop)))
+    )
 
 
 def without_unused_inner(a: Operand, b: Operand) -> tuple[Operand, Operand]:

@@ -58,8 +58,8 @@ def execute_plan(
         exchange.run(assembler(problem, layout.passes == 2, counts), sink, store, basis, assembly_meter)
     if ledger is None:
         return
+    planning = stats.meter.sent.total() + problem.workspace.control_bytes  # before the ledger adds its own
     count_keys.settle(problem, first.meter, assembly_meter)
-    planning = stats.meter.sent.total()
     if layout.passes == 2:  # an assembly that sums is a pass of the model
         ledger.record(problem.workspace, [first.meter, assembly_meter], None, planning)
     else:
@@ -115,7 +115,7 @@ class FirstPass:
             mapper = Mapper(grid_mapper.tasks, grid_mapper)
         else:
             mapper = plan.scatter.mapper(problem)
-        local_rows = stats.local_rows if layout.keeps_rows else None
+        local_rows = stats.local_rows if layout.keeps_rows and layout.mapping == "aware" else None
         stats.local_rows = stats.requests = None
 
         def open_partition(partition: int, messages: list[StoredMessage]) -> _Partition:

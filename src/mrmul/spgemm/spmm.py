@@ -3,17 +3,14 @@
 A NumPy array is whole on every rank, and so is its result. Of a `DistArray` each rank fetches the rows that it needs.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from mrmul.matrix.dense_bands import DenseBands, empty_rows
-from mrmul.matrix.directory import Directory
 from mrmul.matrix.redistribute import stored_by_rows
-from mrmul.matrix.row_bands import Band, RowBands
+from mrmul.matrix.row_bands import RowBands
 from mrmul.matrix.scipy_csr import as_csr_array
 from mrmul.matrix.validate import Matrix, plain
 from mrmul.runtime.comm import ALONE
@@ -25,14 +22,13 @@ from mrmul.runtime.task import Task
 from mrmul.runtime.task_store import Phase
 from mrmul.runtime.workspace import Workspace
 from mrmul.spgemm.dtypes import TypePromotion, promote
-from mrmul.spgemm.halo import BandPlan, band_plans, multiply_band
+from mrmul.spgemm.halo import HaloProduct
 from mrmul.spgemm.local.spmm import dense_times_dense, sparse_times_dense
 from mrmul.spgemm.mapreduce.count_keys import describe
 from mrmul.spgemm.operand import Operand
 from mrmul.spgemm.options import Options
 from mrmul.spgemm.problem import check_shapes, request_of
 from mrmul.spgemm.semirings import checked_semiring
-from mrmul_kernels.csr.matrix import Csr
 
 ARRAYS = np.ndarray, DenseBands
 
@@ -47,6 +43,12 @@ def dense_product(
     a: Matrix, b: Matrix, options: Options, workspace: Workspace
 ) -> np.ndarray | DenseBands | None:
     """A·B, or None if its options, its type or the way that its operands lie need the sparse kernels. Collective."""
+    product = arranged(a, b, options, workspace)
+    return None if product is None else product.run()
+
+
+def arranged(a: Matrix, b: Matrix, options: Options, workspace: Workspace) -> DenseProduct | None:
+    """What `dense_product` runs. Collective."""
     if not has_dense_result(a, b, options) or options.out is not None or options.checkpoint is not None:
         return None
     turned = not isinstance(b, ARRAYS)  # AB = (BᵀAᵀ)ᵀ
@@ -71,24 +73,27 @@ def dense_product(
         dtype = np.dtype(np.float64)
     if types.semiring.is_int128 or (dtype.kind in "iu" if is_blas else types.ignores_values):
         return None
-    run = _Run(workspace, types, options.ledger)
+    product = DenseProduct(workspace, types, options.ledger, left, right, turned)
     if isinstance(left, np.ndarray):
-        return run.by_blas(left.astype(dtype, copy=False), right.astype(dtype, copy=False))
+        product.left, product.right = left.astype(dtype, copy=False), right.astype(dtype, copy=False)
+        return product
     if turned:
-        left = left._replace(shape=left.shape[::-1], transposed=not left.transposed)
+        product.left = left = left._replace(shape=left.shape[::-1], transposed=not left.transposed)
     # Adding up the sums of several bands of a transpose would round in another order than one band does.
-    may_add_up = not is_spread and (
-        types.is_exact or not options.reproducible or workspace.group.size == len(left.stored) == 1
-    )
-    if left.transposed and not may_add_up:
-        given = run.in_row_bands(given.T if turned else given)
-        left = Operand.of("A", given, workspace.group, workspace.threads)
-    result: np.ndarray | DenseBands
+    may_add_up = types.is_exact or not options.reproducible or workspace.group.size == len(left.stored) == 1
+    if left.transposed and (is_spread or not may_add_up):
+        given = _in_row_bands(given.T if turned else given, workspace, product.meter)
+        product.left = left = Operand.of("A", given, workspace.group, workspace.threads)
     if is_spread:
-        result = run.times_spread(left, right, given.derived if isinstance(given, RowBands) else {}, turned)
-    else:
-        result = run.times_whole(left, plain(right, dtype), turned)
-    return result.T if turned else result
+        derived = given.derived if isinstance(given, RowBands) else {}
+        product.by_halo = HaloProduct(left, types, right.starts, derived, workspace)
+    return product
+
+
+def _in_row_bands(transpose: Matrix, workspace: Workspace, meter: Meter) -> Matrix:
+    if isinstance(transpose, RowBands):  # only its traffic counts, since its rows are no keys of the product
+        return stored_by_rows(transpose, workspace, Meter(sent=meter.sent, timeline=meter.timeline))
+    return as_csr_array(Operand.of("A", transpose, ALONE, workspace.threads).whole())
 
 
 def _magnitude(operand: Operand | np.ndarray | DenseBands) -> int:
@@ -100,33 +105,39 @@ def _magnitude(operand: Operand | np.ndarray | DenseBands) -> int:
 
 
 @dataclass(slots=True)
-class _Run:
-    """One product with a dense right operand. Its methods are collective."""
+class DenseProduct:
+    """A product whose right operand is dense. If it was `turned` to make it so, its result is turned back."""
 
     workspace: Workspace
     types: TypePromotion
     ledger: Ledger | None
+    left: Operand | np.ndarray
+    right: Any
+    turned: bool
+    by_halo: HaloProduct | None = None
     meter: Meter = field(default_factory=Meter)
 
-    def in_row_bands(self, transpose: Any) -> Matrix:
-        """A matrix that is stored by columns, stored by rows."""
-        if isinstance(transpose, RowBands):
-            moving = Meter(
-                sent=self.meter.sent, timeline=self.meter.timeline
-            )  # its rows are no keys of the product
-            return stored_by_rows(transpose, self.workspace, moving)
-        return as_csr_array(Operand.of("A", transpose, ALONE, self.workspace.threads).whole())
+    def run(self) -> np.ndarray | DenseBands:
+        """Collective."""
+        if isinstance(self.left, np.ndarray):
+            return self._by_blas(self.left, self.right)
+        result: np.ndarray | DenseBands
+        if self.by_halo is None:
+            result = self._times_whole(self.left, plain(self.right, self.types.semiring.dtype))
+        else:
+            result = self._times_spread(self.left, self.by_halo, self.right)
+        return result.T if self.turned else result
 
-    def by_blas(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    def _by_blas(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         self._check_room(len(left), right.shape[1])
         made = []
         self._map(
             1, lambda task: made.append(dense_times_dense(left, right, self.workspace.threads, task.advance))
         )
-        self._record(left.shape, left.size, left.size, len(left), len(right), right.shape[1], False)
+        self._record(left.shape, left.size, left.size, len(left), len(right), right.shape[1])
         return made[0].astype(self.types.dtype, copy=False)
 
-    def times_whole(self, left: Operand, right: np.ndarray, turned: bool) -> np.ndarray:
+    def _times_whole(self, left: Operand, right: np.ndarray) -> np.ndarray:
         (height, inner), width, group = left.shape, right.shape[1], self.workspace.group
         self._check_room(height, width)
         semiring, threads, bands = (
@@ -162,45 +173,18 @@ class _Run:
         if self.ledger is not None:
             own, rows = sum(band.nnz for band in bands), sum(band.rows for band in bands)
             key = (height, rows) if adds_up else (rows if group.size > 1 else height, inner)
-            self._record(left.shape, left.nnz, own, *key, width, turned, outside, adds_up)
+            self._record(left.shape, left.nnz, own, *key, width, outside, adds_up)
         return self.types.result(result)
 
-    def times_spread(
-        self, left: Operand, right: DenseBands, derived: dict[str, Any], turned: bool
-    ) -> DenseBands:
-        """`derived` keeps the plans for the next product with an array that is split alike."""
-        workspace, group, planning = self.workspace, self.workspace.group, Meter()
-        starts = np.array([0, left.shape[0]]) if left.starts is None else left.starts
-        first, stop = starts.item(group.rank), starts.item(group.rank + 1)
-        own = plain(right.rows, self.types.semiring.dtype)
-        self._check_room(stop - first, own.shape[1])
-        result, bands = (
-            empty_rows(stop - first, own.shape[1], own.dtype),
-            left.mapped(self.types.operand).stored,
+    def _times_spread(self, left: Operand, product: HaloProduct, right: DenseBands) -> DenseBands:
+        self._check_room(product.height, width := right.rows.shape[1])
+        with self.meter.phase("map"), self.workspace.progress("multiplying", product.nnz) as progress:
+            result = product(right, self.meter, progress.advance)
+        self.meter.longest_map, depth = self.meter.seconds("map"), len(right.rows) + product.remote_rows
+        self._record(
+            left.shape, left.nnz, product.nnz, product.height, depth, width, planning=product.planning
         )
-        turns: Iterable[tuple[Band[Csr] | None, BandPlan]]
-        split, plans = derived.get("halos", (None, []))
-        if split == right.starts.tobytes():
-            turns = zip_longest(bands, plans)
-        else:
-            turns, plans = band_plans(bands, Directory(group, right.starts, planning)), []
-        kept, remote_rows, meter = [], 0, self.meter if self.ledger else None
-        with self.meter.phase("map"), workspace.progress("multiplying", len(bands)) as progress:
-            for band, plan in turns:
-                values = band.load().values if band else own[:0, :0].ravel()
-                out = result[band.first_row - first :][: band.rows] if band else result
-                multiply_band(self.types.semiring, plan, values, own, out, workspace, meter, progress.advance)
-                remote_rows += plan.halo.remote_rows
-                kept += [plan] * left.in_memory
-        if left.in_memory:
-            derived["halos"] = right.starts.tobytes(), kept
-        if self.ledger is not None:
-            self.meter.longest_map = self.meter.seconds("map")
-            nnz, depth = sum(band.nnz for band in bands), len(own) + remote_rows
-            self._record(
-                left.shape, left.nnz, nnz, stop - first, depth, own.shape[1], turned, planning=planning
-            )
-        return DenseBands(group, starts, self.types.result(result))
+        return result
 
     def _map(self, tasks: int, work: Any) -> None:
         run_map_tasks("multiplying", range(tasks), work, Phase(self.workspace, tasks), self.meter)
@@ -214,7 +198,7 @@ class _Run:
             )
 
     def _record(
-        self, shape: tuple[int, ...], nnz: int, own: int, height: int, depth: int, p: int, turned: bool,
+        self, shape: tuple[int, ...], nnz: int, own: int, height: int, depth: int, p: int,
         outside: Meter | None = None, adds_up: bool = False, planning: Meter | None = None,
     ) -> None:  # fmt: skip
         """Each rank is one key, with `own` entries of the left operand in `height` rows, and `depth` dense rows."""
@@ -229,10 +213,13 @@ class _Run:
             if group.rank == 0:
                 outside.count_keys(group.size, group.size, alike=np.array([m * p]))
                 outside.count_reduce_task(group.size * m * p, m * p)
-        passes, planned = [meter, outside][: 1 + adds_up], planning.sent.total() if planning else 0
+        passes, planned = (
+            [meter, outside][: 1 + adds_up],
+            None if planning is None else planning.sent.total() + self.workspace.control_bytes,
+        )
         self.ledger.record(self.workspace, passes, None if adds_up else outside, planned)
-        bands = (1, 1, group.size) if adds_up else (1, group.size, 1) if turned else (group.size, 1, 1)
-        sizes = ((p, m), (n * p, nnz)) if turned else ((m, p), (nnz, n * p))
+        bands = (1, 1, group.size) if adds_up else (1, group.size, 1) if self.turned else (group.size, 1, 1)
+        sizes = ((p, m), (n * p, nnz)) if self.turned else ((m, p), (nnz, n * p))
         describe(
             self.ledger,
             "blocked" if adds_up else "banded",

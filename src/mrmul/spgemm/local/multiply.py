@@ -54,7 +54,7 @@ def _columns_in_use(b: Csr) -> Numbering | None:
     if b.columns <= max(_COLUMNS_NEVER_RENUMBERED, b.nnz // 2) and not is_mostly_unused(b.columns, b.nnz):
         return None
     span = Numbering.spanning(indices := stored_columns(b))
-    if is_mostly_unused(span.size, b.nnz):
+    if is_mostly_unused(span.size, b.nnz) or span.size > 64 * b.nnz:
         return Numbering.of(indices, span)
     return span if 2 * span.size <= b.columns or indices.dtype != np.int32 else None
 

@@ -34,6 +34,8 @@ class InputBlock(NamedTuple):
     load: Callable[[], RowBlock]
     rows: Numbering | None = None
     """Set if it is read in place, on its own rank. It then has all these rows, whichever are needed."""
+    read: Callable[[int, int], RowBlock] | None = None
+    """Loads any rows of that rank instead, if they lie in a file."""
 
 
 def map_task(side: int, first_row: int = 0) -> int:
@@ -112,7 +114,9 @@ class GridMapper:
             if self._stays[side] and rows.size and band.nnz:
                 columns = keys[column_axis].item(0), keys[column_axis].item(-1)
                 guess = band.nnz * operand.in_memory * min(rows.size, band.rows) // band.rows
-                blocks.append(InputBlock(task, guess, partial(_loaded_part, band, rows, columns), rows))
+                blocks.append(
+                    InputBlock(task, guess, partial(_loaded_part, band, rows, columns), rows, band.read)
+                )
         return blocks
 
 

@@ -103,23 +103,25 @@ def joined(
         raise ValueError(
             f"a reducer would get {rows.size:,} rows, and the limit is {MOST_ROWS:,}: use a finer grid"
         )
-    blocks[:] = [
-        block for block in blocks if block.rows is None or (needed or rows).between(*block.rows[:2]).size
-    ]
+    needed = needed or rows
+    blocks[:] = [block for block in blocks if block.rows is None or needed.between(*block.rows[:2]).size]
+    in_file = [(at, block.rows) for at, block in enumerate(blocks) if block.read and block.rows]
+    if in_file and needed.listed is None:  # one read then puts them side by side
+        (first, top), (last, bottom) = in_file[0], in_file[-1]
+        blocks[first : last + 1] = [blocks[first]._replace(rows=Numbering(top.first, bottom.stop))]
     count, guess = len(blocks), sum([block.nnz for block in blocks])
 
+    def load(given: InputBlock) -> RowBlock:
+        wanted = given.rows and needed.between(*given.rows[:2])
+        block = given.read(wanted.first, wanted.stop) if given.read and wanted else given.load()
+        if wanted and count > 1 and rows.listed is None:
+            block = block.only(
+                wanted.rounded(_SHARE_WORTH_COPYING_WHOLE) if operand.in_memory else wanted.rounded()
+            )
+        return block.renumbered(rows)
+
     def loaded() -> Iterator[RowBlock]:
-        while blocks:
-            _, _, load, own = blocks.pop(0)
-            block = load()
-            if own is not None and needed is not None and count > 1 and rows.listed is None:
-                wanted = needed.between(own.first, own.stop)
-                block = block.only(
-                    wanted.rounded(_SHARE_WORTH_COPYING_WHOLE) if operand.in_memory else wanted.rounded()
-                )
-            if (block := block.renumbered(rows)).csr.nnz:
-                yield block
-            del load, block
+        return filter(lambda block: block.csr.nnz, (load(blocks.pop(0)) for _ in range(count)))
 
     if count < 2 or operand.transposed:
         return join(list(loaded()), 0, rows.size, width, dtype)
@@ -151,12 +153,22 @@ def receive(
         and (own is None or (counted.boundary and not may_split))
     ):
         counted = None
-    if mapping == "oblivious":  # the keys get all of B's block, needed or not
-        inner = Numbering(keys.inner.item(0), keys.inner.item(-1))
-        counted = LocalRows(None, Run(inner.applied(joined(problem, A, sides[A], rows)), inner, inner))
-    interior, boundary, above = counted or LocalRows.of(
-        joined(problem, A, sides[A], rows), own and own.rows, may_split
-    )
+    if counted is None:
+        a = joined(problem, A, sides[A], rows)
+        if (
+            own is None
+            and problem.b is problem.a
+            and [cuts.item(-1) - cuts.item(0) for cuts in keys[1:]] == [*problem.extent[1:]]
+        ):
+            own = InputBlock(
+                map_task(B), a.nnz, partial(RowBlock, rows.first, None, a), rows
+            )  # they are B's too
+        if mapping == "oblivious":  # the keys get all of B's block, needed or not
+            inner = Numbering(keys.inner.item(0), keys.inner.item(-1))
+            counted = LocalRows(None, Run(inner.applied(a), inner, inner))
+        else:
+            counted = LocalRows.of(a, own and own.rows, may_split)
+    interior, boundary, above = counted
     mask, parts = problem.mask and joined(problem, MASK, sides[MASK], rows), []
     if interior is not None:
         assert own is not None
