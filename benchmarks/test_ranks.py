@@ -88,9 +88,7 @@ MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp FI_TCP_IFACE=lo \\
     exec "$0" -hosts 127.0.0.1 -launcher fork -iface lo -n 2 "$@"
 """
 MESHES = [name for name in ("wave", "bcsstk17", "s3rmt3m3", "stencil-5", "stencil-27") if name in SUITE]
-GRAPHS = [
-    name for name in ("email-Enron", "cit-HepPh", "wiki-Vote", "soc-Slashdot0902", "rmat-14") if name in SUITE
-]
+GRAPHS = [name for name in SUITE if name.startswith(("email-", "cit-", "wiki-", "soc-", "rmat-"))]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="a network namespace needs root")
