@@ -159,9 +159,10 @@ def sort_from_third(target, source, count):
 def test_the_networks_sort_every_length():
     random = np.random.default_rng(0)
     for count in [*range(300), 511, 512, 513, 1100, 5000]:
-        keys, target = random.integers(0, 2**32, count + 3, np.uint32), np.zeros(count + 3 + BLOCK, np.uint32)
+        keys, target = random.integers(0, 2**32, (2, count + 3 + BLOCK), np.uint32)
+        expected = np.concatenate([target[:3], np.sort(keys[3 : 3 + count]), target[3 + count :]])
         sort_from_third(target.view(np.int32), keys.view(np.int32), count)
-        np.testing.assert_array_equal(target[3 : 3 + count], np.sort(keys[3:]))
+        np.testing.assert_array_equal(target, expected)
 
 
 @pytest.mark.parametrize("density", [0, 0.01, 0.5])

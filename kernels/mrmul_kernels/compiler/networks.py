@@ -14,8 +14,8 @@ from numba import types
 from mrmul_kernels.compiler.cpu import AVX512
 from mrmul_kernels.compiler.intrinsics import GIVEN, I32, I64, INT, VOID, Builder, intrinsic
 from mrmul_kernels.compiler.jit import Compiled
-from mrmul_kernels.compiler.pointers import write
-from mrmul_kernels.compiler.simd import low_bits, read_where, shuffled, suffix, write_where
+from mrmul_kernels.compiler.pointers import read, write
+from mrmul_kernels.compiler.simd import low_bits, read_where, repeated, shuffled, suffix, write_where
 
 
 class _Register(NamedTuple):
@@ -84,26 +84,68 @@ def _in_order(builder: Builder, registers: list[_Register]) -> list[ir.Value]:
     return _in_order(builder, sides[0]) + _in_order(builder, sides[half])
 
 
-def _inside(builder: Builder, length: ir.Value, first: int, lanes: int) -> ir.Value:
-    """The mask of the lanes, numbered from `first`, that are under `length`."""
-    left = builder.call_named("llvm.smax.i64", I64, builder.sub(length, I64(first)), I64(0))
-    return low_bits(builder, builder.call_named("llvm.smin.i64", I64, left, I64(lanes)))
+class _Window(NamedTuple):
+    """The lanes of a vector, numbered from `first`, that are under `length`.
+
+    Only AVX-512 masks memory cheaply. Elsewhere whole vectors are read, blended and written.
+    """
+
+    builder: Builder
+    length: ir.Value
+    first: int
+    lanes: int
+
+    def _mask(self) -> ir.Value:
+        builder = self.builder
+        left = builder.call_named("llvm.smax.i64", I64, builder.sub(self.length, I64(self.first)), I64(0))
+        return low_bits(builder, builder.call_named("llvm.smin.i64", I64, left, I64(self.lanes)))
+
+    def _blend(self, inside: ir.Value, keys: ir.Value, at: ir.Value, outside: ir.Value) -> ir.Value:
+        builder, kind = self.builder, ir.VectorType(I32, self.lanes)
+        held, numbers = (
+            read(builder, kind, keys, at, self.lanes),
+            kind(list(range(self.first, self.first + self.lanes))),
+        )
+        flags = builder.icmp_signed(
+            "<", numbers, repeated(builder, builder.trunc(self.length, I32), self.lanes)
+        )
+        # The fence keeps LLVM from seeing a masked store here, which is very slow on AMD's cores.
+        floats = ir.VectorType(ir.FloatType(), self.lanes)
+        fenced = builder.call_named(
+            f"llvm.arithmetic.fence.{suffix(floats)}", floats, builder.bitcast(held, floats)
+        )
+        held = builder.bitcast(fenced, kind)
+        return builder.select(flags, inside or held, outside or held)
+
+    def read(self, keys: ir.Value, at: ir.Value) -> ir.Value:
+        """Emit a load, with infinite keys in the other lanes."""
+        infinite = ir.VectorType(I32, self.lanes)([-1] * self.lanes)
+        return (
+            read_where(self.builder, keys, at, self._mask(), infinite)
+            if AVX512
+            else self._blend(None, keys, at, infinite)
+        )
+
+    def write(self, keys: ir.Value, at: ir.Value, vector: ir.Value) -> None:
+        """Emit a store that leaves the keys in the other lanes as they are."""
+        if AVX512:
+            write_where(self.builder, keys, at, vector, self._mask())
+        else:
+            write(self.builder, keys, at, self._blend(vector, keys, at, None))
 
 
 def _network(size: int, merges_only: bool) -> Compiled:
     lanes = min(size // 2, 16 if AVX512 else 8)
     count = size // lanes
-    kind = ir.VectorType(I32, lanes)
 
     @intrinsic(VOID, GIVEN, INT, GIVEN, INT, INT)
     def network(
         builder: Builder, target: ir.Value, to: ir.Value, source: ir.Value, start: ir.Value, length: ir.Value
     ) -> None:
-        masks = [_inside(builder, length, index * lanes, lanes) for index in range(count)]
+        windows = [_Window(builder, length, index * lanes, lanes) for index in range(count)]
         registers = []
-        for index, mask in enumerate(masks):
-            at = builder.add(start, I64(index * lanes))
-            value = read_where(builder, source, at, mask, kind([-1] * lanes))
+        for index, window in enumerate(windows):
+            value = window.read(source, builder.add(start, I64(window.first)))
             # Unsorted input may be numbered at will. Numbered across the registers, the most frequent
             # stages need no shuffle.
             elements = range(index * lanes, (index + 1) * lanes) if merges_only else range(index, size, count)
@@ -112,13 +154,14 @@ def _network(size: int, merges_only: bool) -> Compiled:
         for level in [depth] if merges_only else range(1, depth + 1):
             for step in reversed(range(level)):
                 registers = _exchange(builder, registers, 1 << level, 1 << step)
-        for index, (vector, mask) in enumerate(zip(_in_order(builder, registers), masks, strict=True)):
-            write_where(builder, target, builder.add(to, I64(index * lanes)), vector, mask)
+        for vector, window in zip(_in_order(builder, registers), windows, strict=True):
+            window.write(target, builder.add(to, I64(window.first)), vector)
 
     return network
 
 
 # Each takes (target, to, source, start, length), and sorts up to its size of 32-bit keys, as unsigned.
+# Both arrays must have room for that size.
 sort_8, sort_16, sort_32, sort_64, sort_128 = (_network(8 << step, merges_only=False) for step in range(5))
 merge_128 = _network(128, merges_only=True)
 """Sorts keys that, filled up with infinite ones, rise and then fall, or are a rotation of such."""
@@ -137,9 +180,9 @@ def exchange_16(
     def turned(vector: ir.Value) -> ir.Value:
         return builder.select(mirrored, shuffled(builder, range(15, -1, -1), vector), vector)
 
-    inside = _inside(builder, builder.sub(stop, high), 0, 16)
-    left = read_where(builder, keys, low, I64(0xFFFF), kind(None))
-    right = turned(read_where(builder, keys, high, inside, kind([-1] * 16)))
+    inside = _Window(builder, builder.sub(stop, high), 0, 16)
+    left = read(builder, kind, keys, low, 16)
+    right = turned(inside.read(keys, high))
     smaller, larger = _min_and_max(builder, left, right)
     write(builder, keys, low, smaller)
-    write_where(builder, keys, high, turned(larger), inside)
+    inside.write(keys, high, turned(larger))

@@ -141,6 +141,33 @@ def load_where(
     return read_where(builder, pointer, start, mask, builder.result_kind(None))
 
 
+def _read_first(
+    builder: Builder, pointer: ir.Value, start: ir.Value, count: ir.Value, kind: ir.VectorType
+) -> ir.Value:
+    def masked() -> ir.Value:
+        mask = low_bits(builder, builder.call_named("llvm.umin.i64", I64, count, I64(kind.count)))
+        return read_where(builder, pointer, start, mask, kind(None))
+
+    if AVX512:
+        return masked()
+    items = cgutils.alloca_once(builder, kind)
+    fits = builder.icmp_signed("<=", builder.add(start, I64(kind.count)), builder.extract_value(pointer, 1))
+    with builder.if_else(fits, likely=True) as (inside, at_the_end):
+        with inside:
+            builder.store(read(builder, kind, pointer, start, kind.count), items)
+        with at_the_end:
+            builder.store(masked(), items)
+    return builder.load(items)
+
+
+@intrinsic(_loaded_type, GIVEN, INT, INT, CONSTANT)
+def load_first(
+    builder: Builder, pointer: ir.Value, start: ir.Value, count: ir.Value, lanes: ir.Value
+) -> ir.Value:
+    """Like `load`, but lanes from `count` on hold anything. Without AVX-512, that is cheaper than `load_where`."""
+    return _read_first(builder, pointer, start, count, builder.result_kind)
+
+
 @intrinsic(VOID, GIVEN, INT, GIVEN)
 def store(builder: Builder, pointer: ir.Value, start: ir.Value, vector: ir.Value) -> None:
     """pointer[start : start + lanes] = vector"""
@@ -214,7 +241,7 @@ def load_spread(
     if builder.return_type.lanes == 1:
         return builder.load(address(builder, pointer, start))
     if not AVX512:
-        items = read_where(builder, pointer, start, low_bits(builder, count), kind(None))
+        items = _read_first(builder, pointer, start, count, kind)
         return _permuted_by_table(builder, items, mask, spread=True)
     item, flags = address(builder, pointer, start, count), _to_flags(builder, mask, kind.count)
     return builder.call_named(f"llvm.masked.expandload.{suffix(kind)}", kind, item, flags, spare)

@@ -19,8 +19,8 @@ from mrmul_kernels.compiler.simd import (
     first_lanes,
     iota,
     load,
+    load_first,
     load_spread,
-    load_where,
     select,
     splat,
     store,
@@ -70,8 +70,9 @@ def same_columns(indptr: Pointer, indices: Pointer, row: int, other: int) -> boo
     if indptr[other + 1] - indptr[other] != length:
         return False
     for at in range(start, start + length, LANES):
-        inside = first_lanes(start + length - at, LANES)
-        if load_where(indices, at, inside, LANES) != load_where(indices, at + distance, inside, LANES):
+        left = start + length - at
+        differ = load_first(indices, at, left, LANES) != load_first(indices, at + distance, left, LANES)
+        if differ & first_lanes(left, LANES):
             return False
     return True
 

@@ -12,7 +12,7 @@ from mrmul_kernels.compiler.bits import trailing_zeros
 from mrmul_kernels.compiler.jit import helper, inlined, kernel
 from mrmul_kernels.compiler.pointers import Pointer, length_of, raw
 from mrmul_kernels.compiler.semiring import TypedSemiring, cell_width
-from mrmul_kernels.compiler.simd import LANES, first_lanes, load_where
+from mrmul_kernels.compiler.simd import LANES, first_lanes, load_first
 from mrmul_kernels.csr.matrix import Csr, spread
 from mrmul_kernels.memory import Shapes
 from mrmul_kernels.spgemm.hybrid import ROWS, Hybrid, multiply_rows
@@ -49,16 +49,16 @@ def _repeats(indptr: Pointer, indices: Pointer, row: int, limit: int) -> int:
     start, length = indptr[row], indptr[row + 1] - indptr[row]
     for run in range(1, limit, LANES):
         inside = first_lanes(limit - run, LANES)
-        ends = load_where(indptr, row + run + 1, inside, LANES)
-        differ = (load_where(indptr, row + run, inside, LANES) + length != ends) & inside
+        ends = load_first(indptr, row + run + 1, limit - run, LANES)
+        differ = (load_first(indptr, row + run, limit - run, LANES) + length != ends) & inside
         if differ:
             limit = run + trailing_zeros(differ)
             break
     stop = start + (limit - 1) * length
     for at in range(start, stop, LANES):
         inside = first_lanes(stop - at, LANES)
-        below = load_where(indices, at + length, inside, LANES)
-        differ = (load_where(indices, at, inside, LANES) + 1 != below) & inside
+        below = load_first(indices, at + length, stop - at, LANES)
+        differ = (load_first(indices, at, stop - at, LANES) + 1 != below) & inside
         if differ:
             return (at + trailing_zeros(differ) - start) // length + 1
     return limit

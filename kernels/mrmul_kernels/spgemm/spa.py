@@ -23,7 +23,7 @@ from mrmul_kernels.compiler.semiring import (
     nonzero,
     zero_is_absent,
 )
-from mrmul_kernels.compiler.simd import LANES, append_where, iota, load, splat, store
+from mrmul_kernels.compiler.simd import LANES, append_where, first_lanes, iota, load, splat, store
 from mrmul_kernels.csr.matrix import Csr, spread
 from mrmul_kernels.memory import Shapes
 from mrmul_kernels.spgemm.bitonic import BLOCK, sort_keys
@@ -87,6 +87,22 @@ def take_sum(semiring: TypedSemiring, sums: Pointer, at: int) -> Scalar:
     return total
 
 
+@inlined
+def _add_and_list(
+    spa: Spa, semiring: TypedSemiring, columns: Pointer, products: Pointer, expanded: int, count: int
+) -> int:
+    """Add products to their sums, and then list the columns whose sum was zero, so that no address waits for a sum."""
+    for at in range(expanded):
+        column = columns[at]
+        before = spa.sums[column]
+        spa.sums[column], products[at] = add(semiring, before, products[at]), before
+    lanes = lanes_of(semiring, LANES)
+    for at in range(0, expanded, lanes):
+        were_zero = first_lanes(expanded - at, lanes) & ~nonzero(semiring, load(products, at, lanes))
+        count = append_where(spa.listed, count, load(columns, at, lanes), were_zero)
+    return count
+
+
 def _scatterer(lists: bool, flagged: bool) -> Compiled:
     @inlined
     def put(spa: Spa, semiring: TypedSemiring, column: int, product: Scalar, count: int) -> int:
@@ -115,8 +131,11 @@ def _scatterer(lists: bool, flagged: bool) -> Compiled:
                     entry, expanded = expand_8(semiring, a, b, entry, stop, columns, products)
                 else:
                     entry, expanded = expand_16(semiring, a, b, entry, stop, columns, products)
-                for at in range(expanded):
-                    count = put(spa, semiring, columns[at], products[at], count)
+                if lists and not flagged:
+                    count = _add_and_list(spa, semiring, columns, products, expanded, count)
+                else:
+                    for at in range(expanded):
+                        count = put(spa, semiring, columns[at], products[at], count)
                 if expanded or entry == stop:
                     continue
             prefetch_row(semiring, a, b, entry, distance, 8 if by_8 else 32, True)

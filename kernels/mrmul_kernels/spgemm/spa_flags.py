@@ -1,10 +1,12 @@
 """Scanning a SPA's flags, a byte each, to find a row's columns in order."""
 
+import numpy as np
+
 from mrmul_kernels.compiler.bits import popcount, trailing_zeros
-from mrmul_kernels.compiler.cpu import BYTE_COMPRESS
+from mrmul_kernels.compiler.cpu import AVX2, BYTE_COMPRESS
 from mrmul_kernels.compiler.jit import helper, inlined
 from mrmul_kernels.compiler.pointers import Pointer, opaque
-from mrmul_kernels.compiler.simd import load, store, store_bit_positions
+from mrmul_kernels.compiler.simd import LANES, append_where, iota, load, store, store_bit_positions
 from mrmul_kernels.csr.matrix import Csr
 
 FLAGS = 64
@@ -37,18 +39,36 @@ def range_to_scan(a: Csr, b: Csr, row: int, width: int, listing: int) -> tuple[i
 @helper
 def find_flags(flags: Pointer, low: int, high: int, columns: Pointer, end: int, clears: bool) -> int:
     """Append the positions in low..high whose flag is set to `columns` at `end`, and return the new end."""
-    for base in range(low, high, FLAGS):
-        some = load(flags, base, FLAGS)
-        word = some != 0
-        if clears:
-            store(flags, base, some ^ some)
-        at, end = end, end + popcount(word)
-        if BYTE_COMPRESS:
-            store_bit_positions(columns, at, word, base)
-        else:
-            while word:
-                for _ in range(4):  # needed or not, so that most words take one round and no misprediction
-                    columns[at] = base + trailing_zeros(word)
-                    word &= word - 1
-                    at += 1
+    if BYTE_COMPRESS:
+        for base in range(low, high, FLAGS):
+            end = _find_in_word(flags, base, columns, end, clears)
+        return end
+    for first in range(low, high, 64 * FLAGS):  # the words with a flag are found first, with no branch
+        filled = np.uint64(0)
+        for base in range(first, min(first + 64 * FLAGS, high), FLAGS):
+            filled |= np.uint64((load(flags, base, FLAGS) != 0) != 0) << np.uint64((base - first) >> 6)
+        while filled:
+            end = _find_in_word(flags, first + FLAGS * trailing_zeros(filled), columns, end, clears)
+            filled &= filled - np.uint64(1)
+    return end
+
+
+@inlined
+def _find_in_word(flags: Pointer, base: int, columns: Pointer, at: int, clears: bool) -> int:
+    some = load(flags, base, FLAGS)
+    word = some != 0
+    if clears:
+        store(flags, base, some ^ some)
+    end = at + popcount(word)
+    if BYTE_COMPRESS:
+        store_bit_positions(columns, at, word, base)
+    elif AVX2 and end - at > 8:
+        for byte in range(0, FLAGS, LANES):
+            at = append_where(columns, at, iota(LANES) + (base + byte), word >> byte)
+    else:
+        while word:
+            for _ in range(4):  # needed or not, so that most words take one round and no misprediction
+                columns[at] = base + trailing_zeros(word)
+                word &= word - 1
+                at += 1
     return end

@@ -27,9 +27,8 @@ from mrmul_kernels.compiler.semiring import (
 from mrmul_kernels.compiler.simd import (
     LANES,
     Vector,
-    first_lanes,
+    load_first,
     load_spread,
-    load_where,
     select,
     splat,
     store,
@@ -96,7 +95,7 @@ def repeat_columns(columns: Pointer, start: int, length: int, shift: int, first:
                    model: int, end: int) -> None:  # fmt: skip
     """Append the patterns of the rows `first`..`stop` after a model, whose own columns are at `start`."""
     for at in range((length - 1) // LANES * LANES, -1, -LANES):  # the last vector spills into the next row
-        some = load_where(columns, start + at, first_lanes(length - at, LANES), LANES)
+        some = load_first(columns, start + at, length - at, LANES)
         for row in range(first, stop):
             store(out.indices, end + (row - first) * length + at, some + row * shift)
     for row in range(first, stop):
