@@ -10,6 +10,7 @@ from ranks import launch, mrmul_command
 JOB = """
 import collections, functools, os, mrmul, numpy as np, scipy.sparse as sp
 import config, helper
+lazy import settings
 config.WEIGHT = WEIGHT = int(os.environ["WEIGHT"])
 class Slotted:
     __slots__ = ["weight"]
@@ -17,7 +18,7 @@ class Slotted:
 slotted = Slotted(); slotted.weight = WEIGHT
 method, lookup, queue = slotted.get, {{0: WEIGHT}}.get, collections.deque([np.arange(5000) * (WEIGHT - 1)])
 queue[0][:3] = queue[0][-3:] = 0
-sparse = sp.csr_array([[WEIGHT]])
+sparse, frozen = sp.csr_array([[WEIGHT]]), frozendict(weight=WEIGHT)
 def imported():
     import settings
     return settings.WEIGHT
@@ -71,7 +72,7 @@ def values():
 
 # These show in one record of a small task, where running a task again may miss them.
 SEEN = ["imported()", "helper.weight()", "config.WEIGHT", "slotted.weight", "method()", "lookup(0)"]
-SEEN += ["int(sparse[0, 0])", "int(queue[0][1000] > 0) + 1"]
+SEEN += ["int(sparse[0, 0])", "int(queue[0][1000] > 0) + 1", "settings.WEIGHT", "frozen['weight']"]
 UNSEEN = ["int(open('weight.txt').read())", "int(os.environ['WEIGHT'])"]
 
 

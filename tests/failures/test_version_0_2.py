@@ -1,7 +1,8 @@
 """Checkpoints that version 0.2.0 left must resume whole in every later one.
 
 `version_0_2.zip` was made by commit ccb7a45 under Python 3.11, with `stop_all(folder)`. Its leases, which name a
-machine, were left out. Never make it again: if this fails, users' checkpoints fail too.
+machine, were left out. `version_0_2_python_3_15.zip` is its run "own" under Python 3.15, since code is compared as
+bytecode. Never make them again: if this fails, users' checkpoints fail too.
 """
 
 import shutil
@@ -69,13 +70,23 @@ def folder(tmp_path):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_jobs_resume(folder, name):
-    if name == "own" and sys.version_info[:2] != (3, 11):
-        pytest.skip("a job's code is compared as bytecode")
+    if name == "own":
+        if sys.version_info[:2] != (3, 15):
+            pytest.skip("a job's code is compared as bytecode")
+        shutil.rmtree(folder / name)
+        shutil.unpack_archive(Path(__file__).with_name("version_0_2_python_3_15.zip"), folder)
     ledger, plain = mrmul.Ledger(), mrmul.Ledger()
     resumed = run(folder, name, "out", checkpoint=folder / name, ledger=ledger)
     assert resumed == run(folder, name, "plain", ledger=plain)
     assert (ledger.tasks.resumed, ledger.tasks.uncounted) == (RUNS[name][0], 0)
     assert ledger.cost.communication == plain.cost.communication
+
+
+def test_own_code_of_another_python_is_refused_and_nothing_is_lost(folder):
+    saved = {path: path.read_bytes() for path in (folder / "own").rglob("*") if path.is_file()}
+    with pytest.raises(ValueError, match="Python"):
+        run(folder, "own", "out", checkpoint=folder / "own")
+    assert saved and all(path.read_bytes() == data for path, data in saved.items())
 
 
 @pytest.mark.parametrize("name", PRODUCTS)

@@ -80,8 +80,9 @@ def open_store(
 
 def of_another_run(folder: Path, difference: str) -> ValueError:
     """The refusal to resume a checkpoint."""
+    hint = " (another minor version of Python counts as other code)" if "code" in difference else ""
     return ValueError(
-        f"the checkpoint {folder} is of another run: {difference}. Name another folder, or remove "
+        f"the checkpoint {folder} is of another run: {difference}{hint}. Name another folder, or remove "
         f"{folder / HOME} to start afresh"
     )
 
