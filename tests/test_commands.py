@@ -30,7 +30,7 @@ def succeed(folder, line, ranks=1):
 
 
 def operands(folder):
-    return sp.csr_array(scipy.io.mmread(folder / "a.mtx.gz")), sp.load_npz(folder / "b.npz")
+    return sp.csr_array(scipy.io.mmread(folder / "a.mtx.gz", spmatrix=False)), sp.load_npz(folder / "b.npz")
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -62,7 +62,7 @@ def test_transposes_filters_and_a_users_semiring(folder):
     )
     succeed(folder, f"multiply b.npz a.mtx.gz -o d.mtx {options}")
     expected = naive_product(b.T, a.T, "max_min", mask=mask, threshold=0.1, top_k=3)
-    assert_entries(sp.csr_array(scipy.io.mmread(folder / "d.mtx")), expected)
+    assert_entries(sp.csr_array(scipy.io.mmread(folder / "d.mtx", spmatrix=False)), expected)
 
 
 def test_dense_files(folder):

@@ -47,7 +47,7 @@ def answers(*launcher, env=""):
 def without_mpi(env):
     """What `is_launched` and `launched_rank` say, which must not load MPI."""
     program = (
-        "import sys; from mrmul.runtime.launch import *; "
+        "import sys; from mrmul.runtime.launch import is_launched, launched_rank; "
         "print(is_launched(), launched_rank()); assert 'mpi4py' not in sys.modules"
     )
     finished = launch([sys.executable, "-c", program], env=variables(env))

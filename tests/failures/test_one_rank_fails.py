@@ -60,6 +60,12 @@ def in_memory(comm):
     return product.gather(), product @ np.ones(60), product.sum()
 
 
+def on_arrays(comm):
+    a = mrmul.DistMatrix.from_rows(A[30 * comm.rank :][:30], comm)
+    x = mrmul.DistArray.from_rows(np.ones(20 + 20 * comm.rank), comm)
+    return (mrmul.prepare(a, x)(a, x) + a.T @ x).gather()
+
+
 def count_words(comm, **options):
     mrmul.run(mrmul.jobs.wordcount(), "a.mtx", "counts", comm=comm, reduce_tasks=2, overwrite=True, **options)
 
@@ -68,6 +74,7 @@ WORK = {
     "npz": lambda comm: file_to_file(comm, "c.npz", grid=(2, 2, 2), ledger=mrmul.Ledger()),
     "bands": lambda comm: file_to_file(comm, "c.bands", checkpoint="saved"),
     "memory": in_memory,
+    "arrays": on_arrays,
     "job": count_words,
     "saved job": lambda comm: count_words(comm, checkpoint="saved"),
 }

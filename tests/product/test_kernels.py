@@ -57,6 +57,12 @@ def test_structure_chooses_the_accumulator(name, expected):
     assert type(product._make_accumulator()).__name__ == expected
 
 
+@pytest.mark.parametrize("name", ["blocks", "27 points"])
+def test_boolean_structures_match_scipy(name):
+    a = structure(name).astype(bool)
+    assert_same_bits(mrmul.matmul(a, a), a @ a)
+
+
 @pytest.mark.parametrize("name", ["power law", "27 points"])
 def test_a_result_grows_over_many_batches(name, monkeypatch):
     monkeypatch.setattr(multiply, "_SECONDS_A_BATCH", 0)

@@ -182,6 +182,9 @@ store_where = intrinsic(VOID, GIVEN, INT, GIVEN, INT)(write_where)
 def _permuted_by_table(builder: Builder, vector: ir.Value, mask: ir.Value, spread: bool) -> ir.Value:
     """AVX2 cannot compress or expand, so a table gives the permutation for each mask of one register."""
     lanes = vector.type.count
+    if vector.type.element == I8:
+        widened = builder.zext(vector, ir.VectorType(I32, lanes))
+        return builder.trunc(_permuted_by_table(builder, widened, mask, spread), vector.type)
     words = 8 // lanes
     rows = bytearray()
     for bits in range(2**lanes):

@@ -5,6 +5,7 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable
+from compression import zstd
 from functools import partial
 from io import BufferedIOBase
 from typing import NamedTuple, cast
@@ -12,7 +13,7 @@ from typing import NamedTuple, cast
 from isal import igzip, isal_zlib
 
 _ISAL_ERROR = cast(type[Exception], isal_zlib.error)  # Its stub declares an instance.
-STREAM_ERRORS = (EOFError, OSError, lzma.LZMAError, zlib.error, _ISAL_ERROR)
+STREAM_ERRORS = (EOFError, OSError, lzma.LZMAError, zstd.ZstdError, zlib.error, _ISAL_ERROR)
 """What reading a damaged compressed stream raises."""
 
 

@@ -116,8 +116,9 @@ class Group:
         if self.comm is None:
             return numbers
         self.control_bytes += numbers.nbytes // self.size * (self.size - 1)
+        given = np.empty_like(numbers)
         with self.collective():
-            self.comm.Alltoall(numbers, given := np.empty_like(numbers))
+            self.comm.Alltoall(numbers, given)
         return given
 
     def fill_in(self, whole: np.ndarray, starts: np.ndarray) -> None:

@@ -106,7 +106,10 @@ def shuffle_some(
 
 def _frame(message: Message) -> _Frame:
     header = pickle.dumps((message.label, [(array.dtype.str, array.size) for array in message.buffers]))
-    arrays = [np.frombuffer(len(header).to_bytes(4) + header, np.uint8), *message.buffers]
+    arrays = [
+        np.frombuffer(len(header).to_bytes(4) + header, np.uint8),
+        *map(np.ascontiguousarray, message.buffers),
+    ]
     return _Frame(arrays, sum([_units(array.nbytes) for array in arrays]))
 
 
@@ -158,19 +161,23 @@ def _rounds(
         for (rank, own), slot, end in zip(frames.items(), slots, slots[1:], strict=False)
     ]
     starts = list(accumulate(receiving.values(), initial=0))
-    for number in range(rounds):
+
+    def make(number: int) -> Round:
         sent, expected = {rank: (slot, next(packer, 0)) for rank, slot, packer in packers}, {}
         for (rank, units), start in zip(receiving.items(), starts, strict=False):
             done = min(units, number * step(units))
             expected[rank] = start + done, min(units - done, step(units))
-        yield Round(staging, sent, arrived, expected)
+        return Round(staging, sent, arrived, expected)
+
+    # Not a generator, which would allocate once the peers are waiting, and could then not tell them of a failure.
+    return map(make, range(rounds))
 
 
 def _pack(frames: list[_Frame], slot: np.ndarray) -> Iterator[int]:
     """Copy the frames through `slot`, yielding the units that it holds each time it must be sent."""
     filled = 0
     for array in (array for frame in frames for array in frame.arrays):
-        rest = np.ascontiguousarray(array).view(np.uint8)
+        rest = array.view(np.uint8)
         while rest.size:
             piece, rest = rest[: slot.size - filled], rest[slot.size - filled :]
             slot[filled : filled + piece.size] = piece
