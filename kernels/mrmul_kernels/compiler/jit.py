@@ -20,10 +20,12 @@ from numba.np.numpy_support import as_dtype
 
 from mrmul_kernels.clock import timed
 from mrmul_kernels.compiler.cache import KernelCache
+from mrmul_kernels.compiler.link_only import LinkOnlyCompiler
 
 Compiled = Callable[..., Any]
 Function = Callable[..., object]
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": LinkOnlyCompiler}
 _SYMBOL_NUMBERS = itertools.count(secrets.randbits(60))
 
 
@@ -54,7 +56,7 @@ def kernel(function: Function) -> Compiled:
 
 def helper(function: Function, inline: bool = False) -> Compiled:
     """Compile a function that only kernels call."""
-    dispatcher = njit(no_cpython_wrapper=True, forceinline=inline, **_OPTIONS)(function)
+    dispatcher = njit(forceinline=inline, **_HELPER_OPTIONS)(function)
     # Otherwise Numba compiles it again for each constant that it is called with.
     resolve = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, named: resolve(tuple(map(types.unliteral, args)), named)
@@ -76,7 +78,7 @@ class Method:
             raise TypeError("only kernels can call this")
 
         self.call: Compiled = call
-        options = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
+        options = {**_HELPER_OPTIONS, "forceinline": True}
         overload(call, jit_options=options, strict=False)(
             lambda *args: self._by_class[args[0].instance_class]
         )
