@@ -1,6 +1,7 @@
 """The products that the benchmarks time: generated ones, and those of a folder that the user names.
 
-The folder holds Matrix Market files. A square matrix is multiplied by itself, and any other by its transpose.
+The folder holds Matrix Market files. Unless a pair is given, a square matrix is multiplied by itself, and any other
+by its transpose.
 """
 
 import os
@@ -9,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.spatial import KDTree
 
 import mrmul
 from mrmul.matrix import generate
@@ -50,6 +53,57 @@ def permuted(matrix):
     return random_values(matrix[order][:, order])
 
 
+def with_holes(side):
+    """A 27-point stencil on a porous cube, which lacks a tenth of its cells."""
+    kept = np.flatnonzero(np.random.default_rng(0).random(side**3) > 0.1)
+    return random_values(generate.stencil((side,) * 3, 27)[kept][:, kept])
+
+
+def mesh(nodes, unknowns, sides=(1, 1, 1), neighbours=14):
+    """Random points in a box, joined to their nearest neighbours and numbered by reverse Cuthill-McKee."""
+    points = np.random.default_rng(0).random((nodes, len(sides))) * sides
+    nearest = KDTree(points).query(points, neighbours)[1].ravel()
+    graph = sp.csr_array((np.ones(nearest.size), nearest, neighbours * np.arange(nodes + 1)))
+    graph = graph + graph.T
+    order = reverse_cuthill_mckee(graph, symmetric_mode=True)
+    return random_values(sp.kron(graph[order][:, order], np.ones((unknowns, unknowns))))
+
+
+def circuit(nodes, rails, taps):
+    """Nodes that are wired to a few near ones, and supply rails that each reach `taps` of them."""
+    random = np.random.default_rng(0)
+    near = np.repeat(np.arange(nodes), 2)
+    starts = np.concatenate([near, np.repeat(random.choice(nodes, rails), taps)])
+    ends = np.concatenate(
+        [(near + random.geometric(0.05, near.size)) % nodes, random.choice(nodes, rails * taps)]
+    )
+    wires = sp.coo_array((np.ones(starts.size), (starts, ends)), shape=(nodes, nodes))
+    return random_values(wires + wires.T + sp.eye_array(nodes))
+
+
+def linear_program(constraints, variables):
+    """Each variable is in three constraints of nearby stages, and in one of a few that link all stages."""
+    random = np.random.default_rng(0)
+    stages = np.arange(variables) * constraints // variables
+    local = (stages + random.integers(0, 200, (3, variables))) % constraints
+    rows = np.append(local, random.integers(0, 20, variables))
+    return random_values(sp.coo_array((np.ones(rows.size), (rows, np.tile(np.arange(variables), 4)))))
+
+
+def multigrid(side, restricts):
+    """The factors of A·P, or of R·(AP), for smoothed aggregation of a 7-point stencil in cubes of 27 cells."""
+    a = random_values(generate.stencil((side,) * 3))
+    line = sp.csr_array((np.ones(side), (np.arange(side), np.arange(side) // 3)))
+    p = random_values(a @ sp.kron(sp.kron(line, line), line))
+    return (p.T.tocsr(), random_values(a @ p)) if restricts else (a, p)
+
+
+def two_hops(scale, sources):
+    """Some rows of an R-MAT graph, and the graph."""
+    graph = generate.rmat(scale, 8)
+    return graph[np.sort(np.random.default_rng(0).choice(2**scale, sources, replace=False))], graph
+
+
 GENERATED = {
     "random-8": lambda: generate.uniform(200_000, 200_000, 8),
     "random-32": lambda: generate.uniform(30_000, 30_000, 32),
@@ -70,13 +124,46 @@ UNTUNED = {
     "random-3": lambda: generate.uniform(3_000_000, 3_000_000, 3),
     "small": lambda: generate.uniform(2000, 2000, 10),
 }
+APPLIED = {
+    "holes-27": lambda: with_holes(40),
+    "mesh-1": lambda: mesh(100_000, 1),
+    "mesh-3": lambda: mesh(12_000, 3),
+    "narrow-fem": lambda: mesh(30_000, 2, sides=(300, 1), neighbours=9),
+    "circuit": lambda: circuit(100_000, 8, 1000),
+    "lp": lambda: linear_program(30_000, 400_000),
+    "multigrid-ap": lambda: multigrid(75, restricts=False),
+    "multigrid-rap": lambda: multigrid(75, restricts=True),
+}
+LARGE = {
+    "large-holes-27": lambda: with_holes(80),
+    "large-mesh-1": lambda: mesh(800_000, 1),
+    "large-mesh-3": lambda: mesh(100_000, 3),
+    "large-narrow-fem": lambda: mesh(500_000, 2, sides=(5000, 1), neighbours=9),
+    "large-circuit": lambda: circuit(1_000_000, 12, 2000),
+    "large-lp": lambda: linear_program(300_000, 4_000_000),
+    "large-multigrid-ap": lambda: multigrid(150, restricts=False),
+    "large-multigrid-rap": lambda: multigrid(150, restricts=True),
+    "large-short-rows": lambda: generate.uniform(2_000_000, 2_000_000, 5),
+    "large-long-rows": lambda: (
+        generate.uniform(1500, 50_000, 200),
+        generate.uniform(50_000, 4_000_000, 200),
+    ),
+    "large-two-hops": lambda: two_hops(21, 8000),
+}
 FILES = {path.name.split(".")[0]: path for path in sorted(Path(FOLDER).glob("*.mtx*"))} if FOLDER else {}
-SUITE = [*FILES, *GENERATED]
+SUITE = [*FILES, *GENERATED, *APPLIED]
+
+
+def _narrowed(matrix, dtype):
+    indices, indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+    return sp.csr_array((matrix.data.astype(dtype), indices, indptr), matrix.shape)
 
 
 @lru_cache(maxsize=1)
 def operands(name, dtype="float64"):
     """A and B as separate canonical CSR arrays with 32-bit indices."""
-    a = mrmul.read(FILES[name]) if name in FILES else (GENERATED | UNTUNED)[name]()
-    a = sp.csr_array((a.data.astype(dtype), a.indices.astype(np.int32), a.indptr.astype(np.int32)), a.shape)
+    made = mrmul.read(FILES[name]) if name in FILES else (GENERATED | UNTUNED | APPLIED | LARGE)[name]()
+    if isinstance(made, tuple):
+        return tuple(_narrowed(factor, dtype) for factor in made)
+    a = _narrowed(made, dtype)
     return a, a.copy() if a.shape[0] == a.shape[1] else a.T.tocsr()

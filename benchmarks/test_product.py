@@ -5,7 +5,7 @@ import pytest
 import mrmul
 import peers
 from mrmul.matrix import generate
-from suite import SUITE, UNTUNED, operands
+from suite import LARGE, SUITE, UNTUNED, operands
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -15,6 +15,17 @@ def test_plain(race, dtype, name, threads):
     a, b = operands(name, dtype)
     title = f"{'other structures' if name in UNTUNED else 'plain product'}, {dtype}, {threads} threads"
     race(title, name, lambda: mrmul.matmul(a, b, threads=threads), peers.plain_products(a, b, threads))
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_large(race, name):
+    a, b = operands(name)
+    race(
+        "large products, 2 threads",
+        name,
+        lambda: mrmul.matmul(a, b, threads=2),
+        peers.plain_products(a, b, 2),
+    )
 
 
 @pytest.mark.parametrize("per_row", [1, 5, 10, 25])

@@ -1,14 +1,19 @@
 """The kernels for other CPUs and with bounds checks, and their disk cache."""
 
 import os
+import pickle
 import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from structures import STRUCTURES
 
+import mrmul
 import mrmul_kernels
 from mrmul_kernels.compiler import cpu
+from mrmul_kernels.spgemm.driver import multiply_chunks
 from ranks import launch
 
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+bmi,+bmi2,+lzcnt,+popcnt,+fma"}
@@ -38,6 +43,8 @@ def pass_kernel_tests(env, chosen):
 def test_kernel_tests_pass(build):
     if build == "AVX2" and not cpu.AVX2:
         pytest.skip("this CPU cannot run AVX2 code")
+    if build == "AVX2" and not cpu.AVX512:
+        pytest.skip("the other tests run this build")
     pass_kernel_tests(BUILDS[build], "" if build == "AVX2" else "not float32 and not dtype1")
 
 
@@ -107,3 +114,28 @@ def test_a_users_numba_code_is_compiled_as_without_mrmul(tmp_path):
     alone, after = (launch([sys.executable, "-c", program], env=env).stdout for program in programs)
     assert "lambda" in alone
     assert after == "[1, 0, 2] compiled\n" + alone
+
+
+COMPILE_ONLY = """
+import pickle, sys
+from mrmul_kernels.spgemm.driver import multiply_chunks
+for signature in pickle.load(open(sys.argv[1], "rb")):
+    multiply_chunks.compile(signature)
+"""
+
+
+@pytest.mark.skipif(cpu.AVX512 or not cpu.AVX2, reason="the other tests run this build, or LLVM lacks it")
+def test_the_kernels_compile_for_avx512(tmp_path):
+    earlier = set(multiply_chunks.signatures)
+    for name in "nearly full", "5 points":
+        a = STRUCTURES[name]().astype(np.int8)
+        for options in {"semiring": "max_min"}, {"semiring": "or_and"}, {"semiring": "max_min", "mask": a}:
+            mrmul.matmul(a, a, **options)
+    chosen = [kinds for kinds in multiply_chunks.signatures if kinds not in earlier or "one" in str(kinds[0])]
+    (tmp_path / "signatures").write_bytes(pickle.dumps(chosen))
+    features = AVX2["NUMBA_CPU_FEATURES"] + "".join(
+        f",+avx512{name}" for name in ["f", "vl", "bw", "dq", "vbmi2", "vp2intersect"]
+    )
+    env = {"NUMBA_CPU_NAME": "znver5", "NUMBA_CPU_FEATURES": features}
+    finished = launch([sys.executable, "-c", COMPILE_ONLY, tmp_path / "signatures"], env=env)
+    assert chosen and finished.returncode == 0, finished.stderr

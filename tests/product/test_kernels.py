@@ -24,8 +24,8 @@ from mrmul_kernels.compiler import cpu
 from mrmul_kernels.compiler.jit import compile_operation, kernel
 from mrmul_kernels.compiler.pointers import raw
 from mrmul_kernels.compiler.semiring import TypedSemiring
+from mrmul_kernels.csr.bitonic import BLOCK, sort_keys
 from mrmul_kernels.csr.matrix import Csr
-from mrmul_kernels.spgemm.bitonic import BLOCK, sort_keys
 from oracles import assert_entries, assert_same_bits, naive_product, random_matrix
 
 
@@ -49,7 +49,13 @@ def test_structures_match_scipy(name, dtype, threads, awkward):
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("short rows", "Hybrid"), ("5 points", "PatternReuse"), ("27 points", "PatternReuse")],
+    [
+        ("short rows", "Hybrid"),
+        ("nearly full", "RowsInLanes"),
+        ("groups wider than a window", "RowsInLanes"),
+        ("5 points", "PatternReuse"),
+        ("27 points", "PatternReuse"),
+    ],
 )
 def test_structure_chooses_the_accumulator(name, expected):
     a = Operand.of("A", structure(name), ALONE, 1).whole()

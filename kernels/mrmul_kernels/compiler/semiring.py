@@ -161,8 +161,8 @@ def add(builder: Builder, semiring: ir.Value, total: ir.Value, product: ir.Value
 
 @intrinsic(last_type, GIVEN, GIVEN, GIVEN)
 def multiply(builder: Builder, semiring: ir.Value, scale: ir.Value, values: ir.Value) -> ir.Value:
-    """scale ⊗ values, for a scalar and a scalar or vector."""
-    scales = repeated(builder, scale, getattr(builder.return_type, "lanes", 1))
+    """scale ⊗ values, for scalars or vectors. A scalar scale serves every lane."""
+    scales = scale if scale.type == values.type else repeated(builder, scale, values.type.count)
     return _operate(builder, _semiring(builder).multiply, scales, values)
 
 

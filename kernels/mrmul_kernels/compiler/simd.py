@@ -89,8 +89,16 @@ def to_mask(builder: Builder, flags: ir.Value) -> ir.Value:
 
 
 def _to_flags(builder: Builder, mask: ir.Value, lanes: int) -> ir.Value:
-    bits = builder.trunc(mask, ir.IntType(lanes))
-    return bits if lanes == 1 else builder.bitcast(bits, ir.VectorType(ir.IntType(1), lanes))
+    if lanes == 1:
+        return builder.trunc(mask, ir.IntType(1))
+    if AVX512 or lanes > 32:
+        return builder.bitcast(builder.trunc(mask, ir.IntType(lanes)), ir.VectorType(ir.IntType(1), lanes))
+    # With no mask registers, LLVM would move the bits into a vector one at a time.
+    width = I64 if lanes <= 4 else I32
+    bits = ir.VectorType(width, lanes)([1 << lane for lane in range(lanes)])
+    return builder.icmp_unsigned(
+        "==", builder.and_(repeated(builder, builder.trunc(mask, width), lanes), bits), bits
+    )
 
 
 def _masked_address(builder: Builder, pointer: ir.Value, start: ir.Value, mask: ir.Value) -> ir.Value:
@@ -203,6 +211,10 @@ def _permuted_by_table(builder: Builder, vector: ir.Value, mask: ir.Value, sprea
 def compressed(builder: Builder, vector: ir.Value, mask: ir.Value) -> ir.Value:
     """Emit a vector whose first lanes are those in the mask."""
     kind = vector.type
+    if kind.element == I8 and kind.count < 16:  # which LLVM cannot compile for AVX-512
+        return builder.trunc(
+            compressed(builder, builder.zext(vector, ir.VectorType(I32, kind.count)), mask), kind
+        )
     flags = _to_flags(builder, mask, kind.count)
     # With zeros in the other lanes, AMD cores would wait for whatever the target register last held.
     return builder.call_named(
@@ -260,8 +272,7 @@ def _greatest(builder: Builder, vector: ir.Value) -> ir.Value:
 greatest = intrinsic(INT, GIVEN)(_greatest)
 
 
-@intrinsic(lambda pointer, indices: SimdType(pointer.dtype, indices.lanes), GIVEN, GIVEN)
-def gather(builder: Builder, pointer: ir.Value, indices: ir.Value) -> ir.Value:
+def _gather(builder: Builder, pointer: ir.Value, indices: ir.Value) -> ir.Value:
     """pointer[indices]"""
     kind, lanes = builder.result_kind, builder.return_type.lanes
     if lanes == 1:
@@ -275,6 +286,26 @@ def gather(builder: Builder, pointer: ir.Value, indices: ir.Value) -> ir.Value:
     return builder.call_named(
         f"llvm.masked.gather.{suffix(kind)}.v{lanes}p0", kind, items, I32(1), flags, kind(None)
     )
+
+
+gather = intrinsic(lambda pointer, indices: SimdType(pointer.dtype, indices.lanes), GIVEN, GIVEN)(_gather)
+
+
+@intrinsic(_loaded_type, GIVEN, GIVEN, INT, INT, CONSTANT)
+def look_up(
+    builder: Builder, table: ir.Value, indices: ir.Value, start: ir.Value, count: ir.Value, lanes: ir.Value
+) -> ir.Value:
+    """table[indices[start : start + count]], and anything in further lanes. Every index in the array must be valid."""
+    kind, lanes = builder.result_kind, builder.return_type.lanes
+    if AVX512:
+        return _gather(builder, table, _read_first(builder, indices, start, count, ir.VectorType(I32, lanes)))
+    # Elsewhere a gather takes each index out of its vector again.
+    items, last = kind(None), builder.sub(builder.extract_value(indices, 1), I64(1))
+    for lane in range(lanes):
+        at = builder.call_named("llvm.smin.i64", I64, builder.add(start, I64(lane)), last)
+        index = builder.sext(builder.load(address(builder, indices, at)), I64)
+        items = builder.insert_element(items, builder.load(address(builder, table, index)), I32(lane))
+    return items
 
 
 @intrinsic(lambda scalar, lanes: SimdType(types.unliteral(scalar), lanes.literal_value), GIVEN, CONSTANT)
@@ -294,6 +325,21 @@ def iota(builder: Builder, lanes: ir.Value) -> ir.Value:
 def slide(builder: Builder, before: ir.Value, vector: ir.Value) -> ir.Value:
     """Each lane's predecessor, in two vectors laid end to end."""
     return shuffled(builder, range(vector.type.count - 1, 2 * vector.type.count - 1), before, vector)
+
+
+@intrinsic(VOID, GIVEN, INT, GIVEN)
+def store_transposed(builder: Builder, pointer: ir.Value, start: ir.Value, square: ir.Value) -> None:
+    """Store lane 0 of each of n vectors of n lanes, then lane 1 of each, and so on."""
+    vectors = cgutils.unpack_tuple(builder, square)
+    side = len(vectors)
+    for bit in (1 << step for step in range(side.bit_length() - 1)):
+        lows = [side + lane - bit if lane & bit else lane for lane in range(side)]
+        for low in (index for index in range(side) if not index & bit):
+            pair = vectors[low], vectors[low + bit]
+            vectors[low] = shuffled(builder, lows, *pair)
+            vectors[low + bit] = shuffled(builder, [lane + bit for lane in lows], *pair)
+    for index, vector in enumerate(vectors):
+        write(builder, pointer, builder.add(start, I64(index * side)), vector)
 
 
 @intrinsic(last_type, INT, GIVEN, GIVEN)

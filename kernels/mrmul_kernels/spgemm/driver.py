@@ -18,12 +18,14 @@ from mrmul_kernels.spgemm.masked_spa import MaskedSpa
 from mrmul_kernels.spgemm.numeric import NumericPhase
 from mrmul_kernels.spgemm.numeric_groups import GroupPrograms
 from mrmul_kernels.spgemm.pattern_reuse import PatternReuse
+from mrmul_kernels.spgemm.rows_in_lanes import RowsInLanes
 from mrmul_kernels.spgemm.select import ComplementedMask, TopK, drop_masked, drop_zeros, keep_top_k
 
-Accumulator = Hybrid | PatternReuse | MaskedSpa | NumericPhase | GroupPrograms
-NEXT_CHUNK, ABANDONED, FIRST_CHUNK = range(3)
-_YIELDS_BEFORE_SLEEP = 300
-_ENTRIES_PER_TOUCH = 2**13
+Accumulator = Hybrid | RowsInLanes | PatternReuse | MaskedSpa | NumericPhase | GroupPrograms
+# Each has a cache line to itself.
+NEXT_CHUNK, TOUCHED, ABANDONED, FIRST_CHUNK = range(0, 32, 8)
+_YIELDS_BEFORE_SLEEP = 100
+_ENTRIES_PER_CLAIM, _ENTRIES_PER_TOUCH = 2**18, 2**15
 
 
 class Schedule(NamedTuple):
@@ -35,11 +37,13 @@ class Schedule(NamedTuple):
     bounds: np.ndarray
     """Chunk c has at most bounds[c + 1] - bounds[c] entries."""
     board: np.ndarray
-    """Zeros at first: NEXT_CHUNK, ABANDONED, and from FIRST_CHUNK each chunk's size + 1 and its thread + 1.
+    """Zeros at first: NEXT_CHUNK, TOUCHED, ABANDONED, and from FIRST_CHUNK each chunk's size + 1 and its thread + 1.
 
     An accumulator that writes nothing past its end may promise all sizes ahead, so that no chunk is staged.
     A broken promise abandons the batch.
     """
+    ahead: int
+    """How many entries of the result to fetch pages for, before they are written."""
 
 
 @kernel
@@ -54,7 +58,7 @@ def multiply_chunks(semiring: TypedSemiring, a: Csr, b: Csr, accumulator: Accumu
     """
     shared, stage, out = raw(schedule), raw(staging), raw(result)
     chunks, capacity = schedule.cuts.size - 1, staging.indices.size - SLACK
-    placed = position = copied = staged = waiting = touched = 0
+    placed = position = copied = staged = waiting = 0
     while True:
         chunk = min(atomic_add(shared.board, NEXT_CHUNK, 1), chunks)
         nnz_bound = shared.bounds[chunk + 1] - shared.bounds[chunk] if chunk < chunks else capacity + 1
@@ -75,12 +79,14 @@ def multiply_chunks(semiring: TypedSemiring, a: Csr, b: Csr, accumulator: Accumu
             yields += 1
             yield_core(yields > _YIELDS_BEFORE_SLEEP)
 
-        # The calling thread fetches fresh pages ahead of the others. Two threads at one page would both clear
-        # it, and the system keeps freed pages near the core that freed them, which is the caller's.
-        while thread == 0 and touched < min(position + capacity // 2, result.indices.size):
-            touch(out.indices, touched)
-            touch(out.values, touched)
-            touched += _ENTRIES_PER_TOUCH
+        # Threads claim fresh pages ahead of the writing, since two that met at one page would both clear it.
+        while atomic_load(shared.board, TOUCHED) < min(position + shared.ahead, result.indices.size):
+            claimed = atomic_add(shared.board, TOUCHED, _ENTRIES_PER_CLAIM)
+            for entry in range(
+                claimed, min(claimed + _ENTRIES_PER_CLAIM, result.indices.size), _ENTRIES_PER_TOUCH
+            ):
+                touch(out.indices, entry)
+                touch(out.values, entry)
 
         target, start = (out, position) if placed == chunk else (stage, staged)
         first, stop = shared.cuts[chunk], shared.cuts[chunk + 1]

@@ -13,10 +13,10 @@ from mrmul_kernels.compiler.networks import sort_8, sort_16
 from mrmul_kernels.compiler.pointers import Pointer, length_of, opaque
 from mrmul_kernels.compiler.semiring import Scalar, TypedSemiring, add, has_identity, has_values, identity
 from mrmul_kernels.compiler.simd import LANES, append_where, first_lanes, iota, load, slide, store
+from mrmul_kernels.csr.bitonic import BLOCK, sort_keys
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import Shapes
-from mrmul_kernels.spgemm.bitonic import BLOCK, sort_keys
-from mrmul_kernels.spgemm.expand import MOST_EXPANDED, expand_4, expand_8, expand_16, prefetch_row, suits_8
+from mrmul_kernels.spgemm.expand import MOST_EXPANDED, expand, prefetch_row
 
 
 class Esc(NamedTuple):
@@ -56,13 +56,7 @@ def arrival_bits(columns: int) -> int:
 def esc_rows(esc: Esc, semiring: TypedSemiring, a: Csr, b: Csr, row_flops: Pointer, first: int, stop: int,
              count: int, out: Csr, end: int) -> int:  # fmt: skip
     """Append A[first:stop]·B, which takes `count` flops, to `out` at `end`, and return the new end."""
-    entry, last = a.indptr[first], a.indptr[stop]
-    if 4 * count < 13 * (last - entry):
-        expand_4(semiring, a, b, entry, last, esc.keys, esc.products)
-    elif suits_8(count, last - entry):
-        expand_8(semiring, a, b, entry, last, esc.keys, esc.products)
-    else:
-        expand_16(semiring, a, b, entry, last, esc.keys, esc.products)
+    expand(semiring, a, b, a.indptr[first], a.indptr[stop], count, esc.keys, esc.products)
     _sort_each_row(esc, semiring, a, b, row_flops, first, stop, count)
     made = _compress(esc, count, out.indices, end)
     _sum_products(esc, semiring, made, count - made, out.values, end)

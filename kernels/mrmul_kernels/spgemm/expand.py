@@ -3,7 +3,7 @@
 from mrmul_kernels.compiler.jit import Compiled, helper, inlined
 from mrmul_kernels.compiler.pointers import Pointer, keep_apart, length_of, opaque, prefetch, prefetch_run
 from mrmul_kernels.compiler.semiring import TypedSemiring, has_values, lanes_of, multiply
-from mrmul_kernels.compiler.simd import load, store
+from mrmul_kernels.compiler.simd import LANES, load, store
 from mrmul_kernels.csr.matrix import Csr
 
 MOST_EXPANDED = 2048
@@ -37,7 +37,7 @@ def prefetch_row(
 
 def _expander(width: int, with_columns: bool = True) -> Compiled:
     @helper
-    def expand(
+    def expand_by_width(
         semiring: TypedSemiring, a: Csr, b: Csr, entry: int, stop: int, columns: Pointer, products: Pointer
     ) -> tuple[int, int]:
         keep_apart()
@@ -47,7 +47,7 @@ def _expander(width: int, with_columns: bool = True) -> Compiled:
             prefetch_row(semiring, a, b, entry, distance, width, with_columns)
             at, end, scale = b.indptr[a.indices[entry]], b.indptr[a.indices[entry] + 1], a.values[entry]
             after = count + end - at
-            if after > MOST_EXPANDED:
+            if after + LANES > length_of(products):
                 break
             # Whole vectors overshoot a row, even an empty one, and the next row overwrites the excess.
             in_vectors = lanes > 1 and end + lanes <= length_of(b.indices)
@@ -66,10 +66,21 @@ def _expander(width: int, with_columns: bool = True) -> Compiled:
             entry, count = entry + 1, after
         return entry, count
 
-    return expand
+    return expand_by_width
 
 
-# Each writes up to MOST_EXPANDED products of A's entries from `entry` on, in rising k, and returns the next
-# entry and the number of products.
+# Each writes the products of A's entries from `entry` on, in rising k, while they fit with LANES to spare, and
+# returns the next entry and the number of products.
 expand_4, expand_8, expand_16 = _expander(4), _expander(8), _expander(16)
 expand_values_8, expand_values_16 = _expander(8, with_columns=False), _expander(16, with_columns=False)
+
+
+@inlined
+def expand(semiring: TypedSemiring, a: Csr, b: Csr, entry: int, stop: int, flops: int, columns: Pointer,
+           products: Pointer) -> tuple[int, int]:  # fmt: skip
+    """Expand by the width that suits entries which take `flops` between them."""
+    if 4 * flops < 13 * (stop - entry):
+        return expand_4(semiring, a, b, entry, stop, columns, products)
+    if suits_8(flops, stop - entry):
+        return expand_8(semiring, a, b, entry, stop, columns, products)
+    return expand_16(semiring, a, b, entry, stop, columns, products)

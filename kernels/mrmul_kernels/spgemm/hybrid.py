@@ -1,4 +1,4 @@
-"""The hybrid accumulator, which chooses between ESC and a SPA row by row, and the interface of all of them."""
+"""The hybrid accumulator, which chooses ESC, a SPA or a bitmap row by row, and the interface of all of them."""
 
 from typing import NamedTuple
 
@@ -8,9 +8,9 @@ from mrmul_kernels.compiler.jit import Method, helper, inlined
 from mrmul_kernels.compiler.pointers import Pointer, copy, opaque
 from mrmul_kernels.compiler.semiring import TypedSemiring, multiply
 from mrmul_kernels.csr.matrix import Csr
-from mrmul_kernels.spgemm.compressed_spa import CompressedSpa
+from mrmul_kernels.spgemm.bitmap_rank import BitmapRank, rank_row, suits_ranking
 from mrmul_kernels.spgemm.esc import Esc, esc_rows, first_sum
-from mrmul_kernels.spgemm.spa import LONG_ROWS, Spa
+from mrmul_kernels.spgemm.spa import Spa, spa_row
 
 ROWS = Method()
 """(accumulator, semiring, a, b, row_flops, first, stop, out, end): append A[first:stop]·B to `out` at `end`.
@@ -18,15 +18,16 @@ ROWS = Method()
 It sets out.indptr[first + 1 : stop + 1], returns the new end, and may write up to SLACK items past it.
 """
 SLACK = 64
-multiply_rows, _long_rows = ROWS.call, LONG_ROWS.call
+multiply_rows = ROWS.call
 _ALWAYS_SORTED = 32
 
 
 class Hybrid(NamedTuple):
-    """Gives short rows to ESC, many at a time, and each long one to a SPA."""
+    """Gives short rows to ESC, many at a time, and each long one to a SPA or, if it is thin, to a bitmap."""
 
     esc: Esc
-    spa: Spa | CompressedSpa
+    spa: Spa
+    rank: BitmapRank
     recent: np.ndarray
     """The flops and the entries of recent rows. Their ratio predicts the next row's."""
     longest_sorted: int
@@ -58,7 +59,8 @@ def _rows(hybrid: Hybrid, semiring: TypedSemiring, a: Csr, b: Csr, row_flops: Po
     flops, entries = hybrid.recent[0], hybrid.recent[1]
     row = first
     while row < stop:
-        limit = min(capacity, hybrid.longest_sorted if 8 * entries >= 5 * flops else _ALWAYS_SORTED)
+        is_scattered = 8 * entries >= 5 * flops
+        limit = min(capacity, hybrid.longest_sorted if is_scattered else _ALWAYS_SORTED)
         began, count, after = end, 0, row
         while (
             after < stop
@@ -74,10 +76,11 @@ def _rows(hybrid: Hybrid, semiring: TypedSemiring, a: Csr, b: Csr, row_flops: Po
             continue
         else:
             expected = min(b.columns, np.int64(row_flops[row] * ((entries + 1) / (flops + 1))))
-            after, end = _long_rows(
-                hybrid.spa, semiring, a, b, row, stop, row_flops[row], expected, hybrid.esc, out, end
-            )
-            count = row_flops[row] * (after - row)
+            after, count = row + 1, row_flops[row]
+            if is_scattered and suits_ranking(semiring, count, b.columns):
+                end = rank_row(hybrid.rank, semiring, a, b, row, count, out, end)
+            else:
+                end = spa_row(hybrid.spa, semiring, a, b, row, count, expected, hybrid.esc, out, end)
         # Each step counts alike, so that one huge row does not speak for the many after it.
         weight = 1024 / (count + 1024)
         flops += count * weight - flops / 16

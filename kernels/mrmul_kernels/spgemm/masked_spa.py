@@ -4,20 +4,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mrmul_kernels.compiler.cpu import AVX512
 from mrmul_kernels.compiler.jit import helper, inlined
 from mrmul_kernels.compiler.pointers import Pointer, keep_apart, opaque, prefetch
 from mrmul_kernels.compiler.semiring import TypedSemiring, multiply
-from mrmul_kernels.compiler.simd import LANES, append_where, first_lanes, gather, iota, load_where, store
+from mrmul_kernels.compiler.simd import LANES, append_where, first_lanes, iota, look_up, store
 from mrmul_kernels.csr.matrix import Csr, find_column
 from mrmul_kernels.memory import Shapes
-from mrmul_kernels.spgemm.expand import look_ahead
+from mrmul_kernels.spgemm.expand import MOST_EXPANDED, expand, look_ahead
 from mrmul_kernels.spgemm.hybrid import ROWS
 from mrmul_kernels.spgemm.masked_intersection import LONGEST_MASK, can_match, match_row
 from mrmul_kernels.spgemm.spa import accumulate, take_sum
 
+_LANES = LANES if AVX512 else 8
 _HITS = 512
+_LEAST_EXPANDED, _EXPANDED_ROWS_OF_B = 8, 40
 _STEPS_PER_SEARCH = 40
-_SHORT_ROWS_OF_B = 6
+_SHORT_ROWS_OF_B = 6 if AVX512 else 3
+_FLOPS_A_HIT = 5 if AVX512 else 2
 _FIRST_PLACE = 8
 """The places before this one take the products that miss the mask. With only one, each would wait for the last."""
 
@@ -29,11 +33,13 @@ class MaskedSpa(NamedTuple):
     """For each column, its place in `sums`, or 0."""
     sums: np.ndarray
     flags: np.ndarray
+    columns: np.ndarray
+    products: np.ndarray
     hit_places: np.ndarray
     hit_in_a: np.ndarray
     hit_in_b: np.ndarray
     surplus: np.ndarray
-    """By how much recent rows' flops in the mask exceed a fifth of all their flops."""
+    """By how much recent rows' hits exceed one in `_FLOPS_A_HIT` of their flops."""
     mask: Csr
 
 
@@ -41,8 +47,8 @@ def masked_spa_arrays(dtype: np.dtype, columns: int) -> Shapes:
     """The arrays of a `MaskedSpa`."""
     size = columns + _FIRST_PLACE
     by_column: Shapes = {"places": (size, np.int32), "sums": (size, dtype), "flags": (size, np.uint8)}
-    hits = dict.fromkeys(("hit_places", "hit_in_a", "hit_in_b"), (_HITS + LANES, np.int32))
-    return {**by_column, **hits, "surplus": (1, np.int64)}
+    hits = dict.fromkeys(("columns", "hit_places", "hit_in_a", "hit_in_b"), (MOST_EXPANDED + LANES, np.int32))
+    return {**by_column, **hits, "products": (MOST_EXPANDED + LANES, dtype), "surplus": (1, np.int64)}
 
 
 @inlined
@@ -80,11 +86,14 @@ def _row_by_places(
     if not flops:
         return end, 0
     mark_row(mask, row, spa.places, 1)
-    if flops < _SHORT_ROWS_OF_B * (a.indptr[row + 1] - a.indptr[row]) or spa.surplus[0] > 0:
+    entries = a.indptr[row + 1] - a.indptr[row]
+    if not AVX512 and _LEAST_EXPANDED <= flops <= min(MOST_EXPANDED, _EXPANDED_ROWS_OF_B * entries):
+        hits = _sum_expanded(spa, semiring, a, b, row, flops)
+    elif flops < _SHORT_ROWS_OF_B * entries or spa.surplus[0] > 0:
         hits = _sum_every_product(spa, semiring, a, b, row)
     else:
         hits = _sum_only_hits(spa, semiring, a, b, row)
-    spa.surplus[0] += 5 * hits - flops - (spa.surplus[0] >> 3)
+    spa.surplus[0] += _FLOPS_A_HIT * hits - flops - (spa.surplus[0] >> 3)
     for at in range(start, stop):
         place, column = at - start + _FIRST_PLACE, opaque(mask.indices[at])
         out.indices[end], out.values[end] = column, take_sum(semiring, spa.sums, place)
@@ -110,6 +119,22 @@ def _sum_every_product(spa: MaskedSpa, semiring: TypedSemiring, a: Csr, b: Csr, 
 
 
 @helper
+def _sum_expanded(spa: MaskedSpa, semiring: TypedSemiring, a: Csr, b: Csr, row: int, flops: int) -> int:
+    """Sum a row by writing out its products first, so that short rows of B fill the vectors. Returns the hits."""
+    keep_apart()
+    expand(semiring, a, b, a.indptr[row], a.indptr[row + 1], flops, spa.columns, spa.products)
+    hits = 0
+    for at in range(0, flops, _LANES):
+        places = look_up(spa.places, spa.columns, at, flops - at, _LANES)
+        found = (places != 0) & first_lanes(flops - at, _LANES)
+        append_where(spa.hit_in_b, hits, iota(_LANES) + at, found)
+        hits = append_where(spa.hit_places, hits, places, found)
+    for hit in range(hits):
+        accumulate(semiring, spa.sums, spa.flags, spa.hit_places[hit], spa.products[spa.hit_in_b[hit]])
+    return hits
+
+
+@helper
 def _sum_only_hits(spa: MaskedSpa, semiring: TypedSemiring, a: Csr, b: Csr, row: int) -> int:
     """Sum a row by finding its hits before multiplying any, and return how many there are."""
     keep_apart()
@@ -121,7 +146,7 @@ def _sum_only_hits(spa: MaskedSpa, semiring: TypedSemiring, a: Csr, b: Csr, row:
         start, end = b.indptr[a.indices[entry]], b.indptr[a.indices[entry] + 1]
         # Look for the mask's few columns in a long row of B, or else for B's columns in the mask.
         searches = (last_wanted - wanted) * _STEPS_PER_SEARCH < end - start
-        for step in range(last_wanted - wanted if searches else -(-(end - start) // LANES)):
+        for step in range(last_wanted - wanted if searches else -(-(end - start) // _LANES)):
             if searches:
                 column = spa.mask.indices[wanted + step]
                 at = min(find_column(b.indices, start, end, column), end - 1)
@@ -129,11 +154,13 @@ def _sum_only_hits(spa: MaskedSpa, semiring: TypedSemiring, a: Csr, b: Csr, row:
                 spa.hit_in_b[hits] = at - start
                 hits += b.indices[at] == column
             else:
-                inside = first_lanes(end - start - step * LANES, LANES)
-                places = gather(spa.places, load_where(b.indices, start + step * LANES, inside, LANES))
+                inside = first_lanes(end - start - step * _LANES, _LANES)
+                places = look_up(
+                    spa.places, b.indices, start + step * _LANES, end - start - step * _LANES, _LANES
+                )
                 found = (places != 0) & inside
                 store(spa.hit_in_a, hits, (places ^ places) + (entry - first))
-                append_where(spa.hit_in_b, hits, iota(LANES) + step * LANES, found)
+                append_where(spa.hit_in_b, hits, iota(_LANES) + step * _LANES, found)
                 hits = append_where(spa.hit_places, hits, places, found)
             if hits >= _HITS:
                 _sum_hits(spa, semiring, a, b, first, hits)

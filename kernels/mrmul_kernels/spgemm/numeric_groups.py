@@ -11,7 +11,6 @@ from mrmul_kernels.compiler.jit import kernel
 from mrmul_kernels.compiler.pointers import Pointer, copy, length_of, prefetch_run, raw
 from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr, find_column
-from mrmul_kernels.spgemm.compressed_spa import same_columns
 from mrmul_kernels.spgemm.hybrid import ROWS
 from mrmul_kernels.spgemm.pattern_reuse import run_length
 from mrmul_kernels.spgemm.symbolic import (
@@ -21,6 +20,7 @@ from mrmul_kernels.spgemm.symbolic import (
     repeat_columns,
     run_on_equal_rows,
     run_on_shifted_rows,
+    same_columns,
     write_program,
 )
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mrmul_kernels.compiler.cpu import AVX2
-from mrmul_kernels.compiler.jit import Compiled, Method, helper, inlined, kernel
+from mrmul_kernels.compiler.jit import Compiled, helper, inlined, kernel
 from mrmul_kernels.compiler.pointers import Pointer, keep_apart
 from mrmul_kernels.compiler.semiring import (
     Scalar,
@@ -24,16 +24,12 @@ from mrmul_kernels.compiler.semiring import (
     zero_is_absent,
 )
 from mrmul_kernels.compiler.simd import LANES, append_where, first_lanes, iota, load, splat, store
+from mrmul_kernels.csr.bitonic import BLOCK, sort_keys
 from mrmul_kernels.csr.matrix import Csr, spread
 from mrmul_kernels.memory import Shapes
-from mrmul_kernels.spgemm.bitonic import BLOCK, sort_keys
 from mrmul_kernels.spgemm.esc import Esc
 from mrmul_kernels.spgemm.expand import expand_8, expand_16, look_ahead, prefetch_row, suits_8
 from mrmul_kernels.spgemm.spa_flags import find_flags, range_to_scan
-
-LONG_ROWS = Method()
-"""(accumulator, semiring, a, b, row, stop, flops, expected entries, esc, out, end): append one row of A·B to
-`out`, or several, and return the next row and the new end."""
 
 _SHORT_ROWS_OF_B = 40
 _COLUMNS_PER_ENTRY_OF_A_FULL_ROW = 4
@@ -152,10 +148,11 @@ _list_flagged, _flag = _scatterer(lists=True, flagged=True), _scatterer(lists=Fa
 _list_unflagged, _only_add = _scatterer(lists=True, flagged=False), _scatterer(lists=False, flagged=False)
 
 
-@LONG_ROWS.of(Spa)
-def _row(spa: Spa, semiring: TypedSemiring, a: Csr, b: Csr, row: int, _: int, flops: int, expected: int,
-         esc: Esc, out: Csr, end: int) -> tuple[int, int]:  # fmt: skip
-    low, high = range_to_scan(a, b, row, 1, flops // 2 + 2 * expected)
+@inlined
+def spa_row(spa: Spa, semiring: TypedSemiring, a: Csr, b: Csr, row: int, flops: int, expected: int, esc: Esc,
+            out: Csr, end: int) -> int:  # fmt: skip
+    """Append A[row]·B, which has about `expected` entries, to `out` at `end`, and return the new end."""
+    low, high = range_to_scan(a, b, row, flops // 2 + 2 * expected)
     # A sum that is not zero is its own flag. One that passes through zero is listed twice, and the copy,
     # which comes out as zero, is dropped with the other zeros.
     unflagged = zero_is_absent(semiring) and not spa.keeps_zeros
@@ -180,7 +177,7 @@ def _row(spa: Spa, semiring: TypedSemiring, a: Csr, b: Csr, row: int, _: int, fl
         for at in range(end, stop):
             out.values[at] = take_sum(semiring, spa.sums, out.indices[at])
     out.indptr[row + 1] = stop
-    return row + 1, stop
+    return stop
 
 
 @inlined

@@ -17,22 +17,21 @@ _FINDING_THE_RANGE = 600
 
 
 @inlined
-def range_to_scan(a: Csr, b: Csr, row: int, width: int, listing: int) -> tuple[int, int]:
-    """The range of flags, of `width` columns each, that a row can set.
+def range_to_scan(a: Csr, b: Csr, row: int, listing: int) -> tuple[int, int]:
+    """The range of flags that a row can set.
 
     It ends at 0 if scanning it would cost more than `listing`, the cycles for listing and sorting the columns.
     """
-    first, stop, count = a.indptr[row], a.indptr[row + 1], -(-b.columns // width)
-    whole, finding = count * _SCANNING_FLAGS // FLAGS, _FINDING_THE_RANGE + 4 * (stop - first)
+    first, stop = a.indptr[row], a.indptr[row + 1]
+    whole, finding = b.columns * _SCANNING_FLAGS // FLAGS, _FINDING_THE_RANGE + 4 * (stop - first)
     if min(whole, listing) < finding:
-        return 0, count * (whole < listing)
+        return 0, b.columns * (whole < listing)
     low, high = b.columns, 0
     for entry in range(first, stop):
         inner = opaque(a.indices[entry])
         start, end = b.indptr[inner], b.indptr[inner + 1]
         if start < end:
-            low, high = min(low, b.indices[start]), max(high, b.indices[end - 1])
-    low, high = low // width, high // width + 1
+            low, high = min(low, b.indices[start]), max(high, b.indices[end - 1] + 1)
     return low & -FLAGS, high * ((high - low) * _SCANNING_FLAGS // FLAGS < listing)
 
 
@@ -41,20 +40,21 @@ def find_flags(flags: Pointer, low: int, high: int, columns: Pointer, end: int, 
     """Append the positions in low..high whose flag is set to `columns` at `end`, and return the new end."""
     if BYTE_COMPRESS:
         for base in range(low, high, FLAGS):
-            end = _find_in_word(flags, base, columns, end, clears)
+            end = find_in_block(flags, base, columns, end, clears)
         return end
     for first in range(low, high, 64 * FLAGS):  # the words with a flag are found first, with no branch
         filled = np.uint64(0)
         for base in range(first, min(first + 64 * FLAGS, high), FLAGS):
             filled |= np.uint64((load(flags, base, FLAGS) != 0) != 0) << np.uint64((base - first) >> 6)
         while filled:
-            end = _find_in_word(flags, first + FLAGS * trailing_zeros(filled), columns, end, clears)
+            end = find_in_block(flags, first + FLAGS * trailing_zeros(filled), columns, end, clears)
             filled &= filled - np.uint64(1)
     return end
 
 
 @inlined
-def _find_in_word(flags: Pointer, base: int, columns: Pointer, at: int, clears: bool) -> int:
+def find_in_block(flags: Pointer, base: int, columns: Pointer, at: int, clears: bool) -> int:
+    """`find_flags`, for the FLAGS positions from `base` on."""
     some = load(flags, base, FLAGS)
     word = some != 0
     if clears:

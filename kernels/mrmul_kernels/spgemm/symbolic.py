@@ -27,6 +27,7 @@ from mrmul_kernels.compiler.semiring import (
 from mrmul_kernels.compiler.simd import (
     LANES,
     Vector,
+    first_lanes,
     load_first,
     load_spread,
     select,
@@ -51,6 +52,20 @@ class ProgramScratch(NamedTuple):
 def scratch_arrays(columns: int, steps: int) -> Shapes:
     """The arrays of a `ProgramScratch`."""
     return {"places": (columns, np.int32), "counts": (steps, np.int32), "steps": (STEP * steps, np.int32)}
+
+
+@inlined
+def same_columns(indptr: Pointer, indices: Pointer, row: int, other: int) -> bool:
+    """Whether two rows have one pattern."""
+    start, length, distance = indptr[row], indptr[row + 1] - indptr[row], indptr[other] - indptr[row]
+    if indptr[other + 1] - indptr[other] != length:
+        return False
+    for at in range(start, start + length, LANES):
+        left = start + length - at
+        differ = load_first(indices, at, left, LANES) != load_first(indices, at + distance, left, LANES)
+        if differ & first_lanes(left, LANES):
+            return False
+    return True
 
 
 @inlined

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrmul.matrix.csr import by_row_blocks, no_entries
+from mrmul.matrix.csr import no_entries
 from mrmul_kernels.compiler.int128 import from_int
 from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
-from mrmul_kernels.memory import Shapes, empty, zeros
-from mrmul_kernels.spgemm import compressed_spa, pattern_reuse
-from mrmul_kernels.spgemm.compressed_spa import CompressedSpa
+from mrmul_kernels.memory import Shapes, zeros
+from mrmul_kernels.spgemm import pattern_reuse, rows_in_lanes
+from mrmul_kernels.spgemm.bitmap_rank import LEAST_RANKED, BitmapRank, bitmap_rank_arrays
 from mrmul_kernels.spgemm.driver import Accumulator
 from mrmul_kernels.spgemm.esc import Esc, arrival_bits, esc_arrays
 from mrmul_kernels.spgemm.expand import MOST_EXPANDED
@@ -22,6 +22,7 @@ from mrmul_kernels.spgemm.masked_spa import MaskedSpa, masked_spa_arrays
 from mrmul_kernels.spgemm.numeric import NumericPhase, ProductMap
 from mrmul_kernels.spgemm.numeric_groups import GroupPrograms
 from mrmul_kernels.spgemm.pattern_reuse import PatternReuse
+from mrmul_kernels.spgemm.rows_in_lanes import RowsInLanes
 from mrmul_kernels.spgemm.spa import Spa, sample_regular, spa_arrays
 from mrmul_kernels.spgemm.symbolic import ProgramScratch
 
@@ -39,20 +40,13 @@ class Choice(NamedTuple):
     """The flops that one update of the accumulator does."""
 
 
-class _CompressedColumns(NamedTuple):
-    """B's pattern as a `CompressedSpa` reads it, and the mean number of columns in a cell."""
-
-    pattern: np.ndarray
-    extents: np.ndarray
-    fill: float
-
-
 _SAMPLES = 48
 _FLOPS_WORTH_SAMPLING = 100_000
-_LEAST_FILL = 2.8
+_LEAST_FILL = 2.3
 _LEAST_REGULAR = 0.9
 _LEAST_STENCIL = 0.3
 _CHUNK_FLOPS = 2**15
+_COLUMNS_WORTH_RANKING = 2**16
 
 
 def _allocate(semiring: TypedSemiring, shapes: Shapes) -> dict[str, np.ndarray]:
@@ -74,18 +68,16 @@ def _allocate(semiring: TypedSemiring, shapes: Shapes) -> dict[str, np.ndarray]:
 def choose(
     semiring: TypedSemiring, a: Csr, b: Csr, row_flops: np.ndarray, flops: int, threads: int
 ) -> Choice:
-    """The accumulator for A·B: the hybrid, with compressed columns or pattern reuse where samples say they pay."""
+    """The accumulator for A·B: the hybrid, with rows in lanes or pattern reuse where samples say they pay."""
     if flops < _FLOPS_WORTH_SAMPLING and semiring.is_builtin and b.columns <= MOST_EXPANDED:
         return Choice(lambda: _kept_hybrid(get_ident(), semiring, b.columns), _CHUNK_FLOPS)
     if flops < _FLOPS_WORTH_SAMPLING or not semiring.is_builtin:
-        return Choice(_hybrid(semiring, b, flops, None), _CHUNK_FLOPS)
-    compressed = _compress(semiring, a, b, flops, threads)
+        return Choice(_hybrid(semiring, b, flops), _CHUNK_FLOPS)
     is_stencil = pattern_reuse.sample_stencil(a, b, row_flops, _SAMPLES) >= _LEAST_STENCIL
-    is_regular = compressed is None and sample_regular(a, b, _SAMPLES) >= _LEAST_REGULAR
-    hybrid = _hybrid(semiring, b, flops, compressed, is_stencil, is_regular)
+    hybrid = _hybrid(semiring, b, flops, is_stencil, sample_regular(a, b, _SAMPLES) >= _LEAST_REGULAR)
     if not is_stencil:
-        fill = 1.0 if compressed is None else compressed.fill
-        return Choice(hybrid, round(_CHUNK_FLOPS * fill), fill)
+        fill = rows_in_lanes.sample_fill(a, b, 2 * _SAMPLES) if semiring.is_vector else 1.0
+        return _in_lanes(semiring, b, hybrid, fill) if fill >= _LEAST_FILL else Choice(hybrid, _CHUNK_FLOPS)
 
     def make() -> PatternReuse:
         arrays = _allocate(semiring, pattern_reuse.pattern_reuse_arrays(b.columns))
@@ -98,51 +90,33 @@ def choose(
 @lru_cache(maxsize=16)
 def _kept_hybrid(_thread: int, semiring: TypedSemiring, columns: int) -> Hybrid:
     """A thread's small workspace, which kernels leave clean. Making it anew would rival a small product."""
-    return _hybrid(semiring, no_entries(0, columns, semiring.dtype), MOST_EXPANDED, None)()
+    return _hybrid(semiring, no_entries(0, columns, semiring.dtype), MOST_EXPANDED)()
 
 
-def _compress(semiring: TypedSemiring, a: Csr, b: Csr, flops: int, threads: int) -> _CompressedColumns | None:
-    """B's compressed columns, if they are clustered and each is used often enough to repay compressing."""
-    width = semiring.cell_width
-    if width == 1 or b.columns > compressed_spa.MOST_CELLS * width or flops < max(8 * b.nnz, 64 * a.rows):
-        return None
-    fill = compressed_spa.sample_fill(a, b, width, _SAMPLES)
-    if fill < _LEAST_FILL:
-        return None
-    pattern, extents = empty(b.nnz, np.int32), empty(2 * b.rows, b.indptr.dtype)
-    by_row_blocks(
-        b.indptr,
-        threads,
-        lambda *rows: compressed_spa.pack_cells(b.indptr, b.indices, width, pattern, extents, *rows),
+def _in_lanes(semiring: TypedSemiring, b: Csr, hybrid: Callable[[], Hybrid], fill: float) -> Choice:
+    shapes = rows_in_lanes.rows_in_lanes_arrays(semiring.dtype, b)
+    return Choice(
+        lambda: RowsInLanes(hybrid(), **_allocate(semiring, shapes)), round(_CHUNK_FLOPS * fill), fill
     )
-    return _CompressedColumns(pattern, extents, fill)
 
 
 def _hybrid(
-    semiring: TypedSemiring,
-    b: Csr,
-    flops: int,
-    compressed: _CompressedColumns | None,
-    keeps_zeros: bool = False,
-    is_regular: bool = False,
+    semiring: TypedSemiring, b: Csr, flops: int, keeps_zeros: bool = False, is_regular: bool = False
 ) -> Callable[[], Hybrid]:
-    width, rows = semiring.cell_width, compressed_spa.most_rows(b.columns, b.nnz)
-    if compressed is None:
-        spa_shapes = spa_arrays(semiring.dtype, b.columns)
-    else:
-        spa_shapes = compressed_spa.compressed_spa_arrays(semiring.dtype, b.columns, width, rows)
-    shapes: Shapes = {**esc_arrays(semiring.dtype, flops), **spa_shapes, "recent": (2, np.float64)}
-    # The wider the result, the more a SPA misses the cache, and the longer ESC wins.
-    longest_sorted = max(64, b.columns // 16)
+    esc, spa = esc_arrays(semiring.dtype, flops), spa_arrays(semiring.dtype, b.columns)
+    rank = bitmap_rank_arrays(semiring.dtype, flops, b.columns)
+    # The wider the result, the more a SPA misses the cache, and the longer ESC wins, until a bitmap beats both.
+    longest_sorted = max(64, b.columns // 16) if b.columns < _COLUMNS_WORTH_RANKING else LEAST_RANKED
 
     def make() -> Hybrid:
-        arrays = _allocate(semiring, shapes)
-        sums, flags, listed, recent = map(arrays.pop, ("sums", "flags", "listed", "recent"))
-        if compressed is None:
-            spa: Spa | CompressedSpa = Spa(sums, flags, listed, keeps_zeros, is_regular)
-        else:
-            spa = CompressedSpa(sums, flags, listed, rows, compressed.pattern, compressed.extents)
-        return Hybrid(Esc(**arrays, bits=arrival_bits(b.columns)), spa, recent, longest_sorted)
+        arrays = _allocate(semiring, esc | spa)
+        return Hybrid(
+            Esc(**{name: arrays[name] for name in esc}, bits=arrival_bits(b.columns)),
+            Spa(**{name: arrays[name] for name in spa}, keeps_zeros=keeps_zeros, is_regular=is_regular),
+            BitmapRank(**_allocate(semiring, rank)),
+            np.zeros(2),
+            longest_sorted,
+        )
 
     return make
 

@@ -211,8 +211,9 @@ class GustavsonProduct:
         board = np.zeros(driver.FIRST_CHUNK + 2 * (stop - start), np.int64)
         if self._bounds_are_exact:
             board[driver.FIRST_CHUNK :: 2] = np.diff(bounds) + 1
-        schedule = driver.Schedule(self.row_flops, self._cuts[start : stop + 1], bounds, board)
         threads = min(self.threads, stop - start)
+        ahead = (threads + 1) * self.nnz_bound // self._cuts.size if threads > 1 else 0
+        schedule = driver.Schedule(self.row_flops, self._cuts[start : stop + 1], bounds, board, ahead)
 
         def run_thread(thread: int) -> None:
             try:
