@@ -45,7 +45,7 @@ def _striper(width: int, masked: bool = False) -> Compiled:
 
 
 _wide, _medium, _narrow = _striper(64 if AVX512 else 32), _striper(32), _striper(16)
-_rest, _single = _striper(8, masked=True), _striper(1)
+_rest = _striper(8, masked=True)
 
 
 @kernel
@@ -54,9 +54,6 @@ def multiply_dense(
 ) -> None:
     """result[first:stop] = A[first:stop]·B, where B and the result are dense, flat and row-major."""
     left, right, out = raw(a), raw(b), raw(result)
-    if columns == 1:
-        _single(semiring, left, first, stop, right, columns, 0, out)
-        return
     for row in range(first, stop, _ROWS_AT_ONCE):
         end = min(row + _ROWS_AT_ONCE, stop)
         column = _wide(semiring, left, row, end, right, columns, 0, out)

@@ -74,12 +74,12 @@ def inspect_rows(
 
 
 @kernel
-def all_nonzero(values: np.ndarray) -> bool:
-    """`values.all()`, vectorised. NumPy takes floats one at a time."""
-    has_zero = False
+def count_nonzero(values: np.ndarray) -> int:
+    """`numpy.count_nonzero`, vectorised. NumPy takes floats one at a time."""
+    count = 0
     for at in range(values.size):
-        has_zero |= values[u64(at)] == 0
-    return not has_zero
+        count += values[u64(at)] != 0
+    return count
 
 
 @kernel

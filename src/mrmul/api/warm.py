@@ -14,12 +14,11 @@ from mrmul.matrix import generate
 from mrmul.runtime.ledger import Ledger
 from mrmul.spgemm.dtypes import value_type_named
 
-# Each takes another accumulator: a SPA or a compressed one, with pattern reuse or without.
+# Each takes another accumulator: the hybrid alone, with rows in lanes, or with pattern reuse.
 _STRUCTURES: dict[str, Callable[[], csr_array]] = {
     "scattered": lambda: generate.uniform(600, 600, 4),
     "clustered": lambda: generate.uniform(150, 150, 100),
     "stencil": lambda: generate.stencil((80, 80)),
-    "clustered stencil": lambda: generate.stencil((20, 5, 40), 27),
 }
 
 
@@ -61,10 +60,14 @@ def _square(
 
 
 def _other_methods(kind: np.dtype, semiring: Any) -> None:
-    """SpMM, SYRK and the two numeric phases of `prepare`."""
+    """SpMM, SpMV, SYRK, the two numeric phases of `prepare`, and operands that are not sorted CSR."""
     full, wide = _ones(generate.dense(128, 128), kind), _ones(generate.uniform(100, 40_000, 4000), kind)
-    for a, b in ((full, full), (full, full.toarray()), (wide, wide.T)):
+    vector, row, unsorted = np.ones(128, kind), wide[:1, :9], full[:, ::-1]
+    row.resize(1, wide.shape[1])
+    dense = [(side, other) for side in (full, full.T) for other in (vector, full.toarray())]
+    forms = [(unsorted, full), (full.tobsr((2, 2)), full), (full[:9].todia(), full), (row, wide.T)]
+    for a, b in ((full, full), (wide, wide.T), *dense, *forms):
         matmul(a, b, semiring=semiring)
-    for pattern in (_STRUCTURES["scattered"](), _STRUCTURES["clustered stencil"]()):
+    for pattern in (_STRUCTURES["scattered"](), generate.stencil((20, 5, 40), 27)):
         a = _ones(pattern, kind)
         prepare(a, a, semiring=semiring)(a, a)

@@ -1,6 +1,8 @@
 """Cutting, joining and transposing blocks in the kernels' CSR form."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -8,12 +10,17 @@ from numpy.typing import DTypeLike
 from mrmul.matrix.coo import index_type
 from mrmul.runtime.cuts import weighted_cuts
 from mrmul_kernels.csr import rearrange
-from mrmul_kernels.csr.counting_sort import bucket_cursors, lengths_to_starts
-from mrmul_kernels.csr.matrix import Csr, all_nonzero
+from mrmul_kernels.csr.counting_sort import count_values, lengths_to_starts
+from mrmul_kernels.csr.matrix import Csr, count_nonzero
 from mrmul_kernels.memory import Growable, empty, zeros
 from mrmul_kernels.threads import on_threads
 
 _ENTRIES_PER_THREAD = 100_000
+
+
+def threads_for(entries: float, threads: int) -> int:
+    """How many threads repay waking them, for work on so many entries."""
+    return max(1, min(threads, int(entries) // _ENTRIES_PER_THREAD))
 
 
 def by_row_blocks[T](
@@ -21,8 +28,7 @@ def by_row_blocks[T](
 ) -> list[T]:
     """Run `task(first, stop)` on row blocks with about equal entries, on threads where that pays."""
     rows, start, stop = indptr.size - 1, indptr.item(0), indptr.item(-1)
-    count = min(threads, int((stop - start) * cost) // _ENTRIES_PER_THREAD)
-    if count <= 1:
+    if (count := threads_for((stop - start) * cost, threads)) == 1:
         return [task(0, rows)]
     # Sorted and clipped, since `indptr` may be unchecked.
     cuts = sorted(min(cut, rows) for cut in weighted_cuts(indptr, count).tolist())
@@ -101,16 +107,34 @@ def keep_entries(block: Csr, wanted: np.ndarray, by_column: bool = False) -> Csr
 
 def without_zeros(block: Csr) -> Csr:
     """The block without its stored zeros."""
-    return block if all_nonzero(block.values) else keep_entries(block, block.values != 0)
+    return (
+        block if count_nonzero(block.values) == block.values.size else keep_entries(block, block.values != 0)
+    )
 
 
-def transpose(block: Csr, first_row: int = 0, all_rows: int | None = None) -> Csr:
+def transpose(block: Csr, first_row: int = 0, all_rows: int | None = None, threads: int = 1) -> Csr:
     """The transpose of a block, which may be rows from `first_row` on of a matrix of `all_rows`."""
     columns = block.rows if all_rows is None else all_rows
-    indptr = bucket_cursors([stored_columns(block)], 0, block.columns, index_type(block.nnz))
-    result = Csr(indptr, empty(block.nnz, index_type(columns)), empty(block.nnz, block.values.dtype), columns)
-    rearrange.transpose_into(block, first_row, result)
-    return result
+    # Each thread has a cursor for each column, so those must be few beside the entries.
+    count = threads_for(block.nnz, min(threads, block.nnz // (2 * block.columns + 1)))
+    cuts = [0, block.rows] if count == 1 else weighted_cuts(block.indptr, count).tolist()
+    parts = [block.view_rows(first, stop) for first, stop in pairwise(cuts)]
+    cursors = [zeros(block.columns + 1, index_type(block.nnz)) for _ in parts]
+    on_threads(count, lambda part: count_values(stored_columns(parts[part]), cursors[part][1:]))
+    starts = reduce(np.add, cursors)
+    lengths_to_starts(starts[1:])
+    for part in range(count - 1):
+        cursors[part], starts = starts, np.add(starts, cursors[part], cursors[part])
+    cursors[-1] = starts
+    indices, values = empty(block.nnz, index_type(columns)), empty(block.nnz, block.values.dtype)
+
+    def move(part: int) -> None:
+        rearrange.transpose_into(
+            parts[part], first_row + cuts[part], Csr(cursors[part], indices, values, columns)
+        )
+
+    on_threads(count, move)
+    return Csr(cursors[-1], indices, values, columns)
 
 
 def stack(blocks: Sequence[Csr]) -> Csr:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse import issparse, sparray
 
+from mrmul.matrix.convert import from_blocks, from_diagonals, with_rows_sorted
 from mrmul.matrix.coo import Entries, index_type
 from mrmul.matrix.csr import by_row_blocks
 from mrmul.matrix.dense_bands import DenseBands
@@ -81,23 +82,46 @@ def from_sparse(name: str, matrix: sparray, threads: int) -> tuple[Csr, bool]:
     if form not in ("csr", "csc"):
         # Triplets can be stored either way, and `indptr` follows the rows.
         transposed = shape[0] > max(2**22, 4 * shape[1], 4 * matrix.nnz)
-        return _from_triplets(name, matrix, transposed), transposed
-    transposed = form == "csc"
-    rows, columns = shape[::-1] if transposed else shape
+        block = None if transposed or shape[0] > MOST_ROWS else _from_structured(name, matrix, threads)
+        return block or _from_triplets(name, matrix, transposed), transposed
+    arrays, transposed = stored_arrays(name, matrix), form == "csc"
+    is_canonical = _is_canonical(name, arrays, "row" if transposed else "column", threads)
+    block = as_block(matrix, arrays.columns)
+    if is_canonical:
+        return block, transposed
+    block = block._replace(values=_summable(block.values))
+    if (ordered := with_rows_sorted(block, threads)) is None:
+        copied = csr_of(
+            block.values.copy(), block.indices.copy(), block.indptr.copy(), (block.rows, block.columns)
+        )
+        ordered = as_block(canonical(name, copied, "sum"), block.columns)
+    return ordered, transposed
+
+
+def stored_arrays(name: str, matrix: sparray) -> Csr:
+    """The arrays of a CSR, CSC or BSR matrix, once their sizes are known to agree. Their items are unchecked."""
+    height, width = getattr(matrix, "blocksize", (1, 1))
+    rows, columns = matrix.shape[::-1] if matrix.format == "csc" else matrix.shape
     indptr, indices, values = matrix.indptr, matrix.indices, matrix.data
     if not (
-        indptr.shape == (rows + 1,)
+        indptr.shape == (rows // height + 1,)
         and indptr.dtype.kind in "iu"
         and indices.dtype.kind in "iu"
-        and indices.ndim == values.ndim == 1
-        and indices.size == values.size
+        and indices.ndim == 1
+        and values.ndim == (3 if matrix.format == "bsr" else 1)
+        and indices.size == len(values)
         and indptr.item(0) == 0
     ):
         raise ValueError(
-            f"{name} is corrupt: it needs an integer indptr of {rows + 1:,} items that starts at 0, and as "
+            f"{name} is corrupt: it needs an integer indptr of {rows // height + 1:,} items that starts at 0, and as "
             "many integer indices as values"
         )
-    indptr, indices = plain(indptr), plain(indices)
+    return Csr(plain(indptr), plain(indices), values, columns // width)
+
+
+def _is_canonical(name: str, arrays: Csr, axis: str, threads: int) -> bool:
+    """Whether each row's indices rise. Arrays that point outside the matrix are a ValueError."""
+    indptr, indices, _, columns = arrays
 
     def inspect(first: int, stop: int) -> int:
         return inspect_rows(indptr, indices, columns, np.empty(_INSPECTED_AT_ONCE, np.uint8), first, stop)
@@ -107,11 +131,22 @@ def from_sparse(name: str, matrix: sparray, threads: int) -> tuple[Csr, bool]:
     if state == BAD_INDPTR:
         check_indptr(f"{name} is corrupt", indptr, indices.size)
     if state == BAD_INDEX:
-        check_indices(f"{name} is corrupt", indices[: indptr[-1]], columns, "row" if transposed else "column")
-    if state == CANONICAL:
-        return as_block(matrix, columns), transposed
-    unsorted = csr_of(_summable(values).copy(), indices.copy(), indptr.copy(), (rows, columns))
-    return as_block(canonical(name, unsorted, "sum"), columns), transposed
+        check_indices(f"{name} is corrupt", indices[: indptr[-1]], columns, axis)
+    return state == CANONICAL
+
+
+def _from_structured(name: str, matrix: sparray, threads: int) -> Csr | None:
+    """A DIA or BSR matrix with no repeated entries, without a detour through triplets."""
+    if matrix.format == "dia" and matrix.data.ndim == 2 and matrix.offsets.shape == matrix.data.shape[:1]:
+        return from_diagonals(plain(_summable(matrix.data)), matrix.offsets, matrix.shape, threads)
+    if matrix.format == "bsr" and _is_canonical(
+        name, blocks := stored_arrays(name, matrix), "block column", threads
+    ):
+        height, width = matrix.blocksize
+        return from_blocks(
+            blocks._replace(values=plain(_summable(blocks.values)).ravel()), height, width, threads
+        )
+    return None
 
 
 def _summable(values: np.ndarray) -> np.ndarray:

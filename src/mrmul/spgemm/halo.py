@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mrmul.matrix.csr import by_row_blocks
 from mrmul.matrix.dense_bands import DenseBands, RowFetch, empty_rows
 from mrmul.matrix.directory import Directory
 from mrmul.matrix.local_rows import LocalRows
@@ -20,10 +19,7 @@ from mrmul.spgemm.dtypes import TypePromotion
 from mrmul.spgemm.local.spmm import sparse_times_dense
 from mrmul.spgemm.operand import Operand
 from mrmul_kernels.csr.matrix import Csr
-from mrmul_kernels.spmv import multiply_vector, order_by_length
-
-# A longer run goes in batches, between which Ctrl-C is heard.
-_MOST_ENTRIES_IN_ORDER = 2**28
+from mrmul_kernels.spmv import order_by_length
 
 
 class _Run(NamedTuple):
@@ -32,7 +28,7 @@ class _Run(NamedTuple):
     csr: Csr
     rows: slice
     entries: slice
-    order: np.ndarray | None
+    order: np.ndarray
     """For SpMV, if the plan is kept."""
 
 
@@ -136,16 +132,8 @@ class HaloProduct:
         semiring, threads = self._types.semiring, self._workspace.threads
         while runs:
             a, place, _entries, order = runs.pop()
-            if order is not None and rows.shape[1] == 1:
-                by_row_blocks(
-                    a.indptr,
-                    threads,
-                    partial(multiply_vector, semiring, a, order, rows.ravel(), result.ravel()[place]),
-                )
-                advance(a.values.size)
-            else:
-                tell = partial(_tell_entries, advance, a.values.size)
-                sparse_times_dense(semiring, a, rows, threads, tell, result[place])
+            tell = partial(_tell_entries, advance, a.values.size)
+            sparse_times_dense(semiring, a, rows, threads, tell, result[place], order)
 
 
 def _tell_entries(advance: Callable[[float], None], entries: int, share: float) -> None:
@@ -155,7 +143,7 @@ def _tell_entries(advance: Callable[[float], None], entries: int, share: float) 
 def _run(band: Csr, offset: int, is_kept: bool, first: int, part: Csr) -> _Run:
     """Rows of a band from `first` on, which starts at row `offset` of this rank's."""
     stop, pattern = first + part.rows, part.trimmed()._replace(values=np.empty(0))
-    order = order_by_length(pattern.indptr) if is_kept and pattern.nnz <= _MOST_ENTRIES_IN_ORDER else None
+    order = order_by_length(pattern.indptr) if is_kept else np.empty(0, np.uint16)
     return _Run(
         pattern,
         slice(offset + first, offset + stop),

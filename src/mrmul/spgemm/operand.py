@@ -14,11 +14,14 @@ from mrmul.matrix.directory import places_among_all
 from mrmul.matrix.numbering import Numbering, is_mostly_unused
 from mrmul.matrix.row_bands import Band, RowBands
 from mrmul.matrix.row_block import RowBlock
-from mrmul.matrix.validate import Matrix, as_block, dense_as_block, from_sparse
+from mrmul.matrix.validate import Matrix, as_block, dense_as_block, from_sparse, plain, stored_arrays
 from mrmul.runtime.comm import Group
 from mrmul.runtime.cuts import weighted_cuts
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import unread
+
+_MOST_UNCHECKED = 2**27
+"""Larger ones are cut into batches by their `indptr`, which must then be sound."""
 
 
 class Operand(NamedTuple):
@@ -63,6 +66,18 @@ class Operand(NamedTuple):
         stored = [Band(first, csr.rows, own_nnz, lambda: csr)]
         return Operand(group, matrix.shape, nnz, matrix.dtype, transposed, stored, starts, True, dense)
 
+    @staticmethod
+    def unchecked(name: str, matrix: Matrix, group: Group) -> Operand | None:
+        """A lone process's CSR or CSC matrix as it is, for a kernel that checks it as it goes."""
+        if group.size > 1 or (form := getattr(matrix, "format", None)) not in ("csr", "csc"):
+            return None
+        csr = stored_arrays(name, matrix)
+        if not 0 < csr.nnz <= min(csr.indices.size, _MOST_UNCHECKED) or csr.values.dtype.kind not in "fc":
+            return None
+        csr = csr._replace(values=plain(csr.values))
+        stored = [Band(0, csr.rows, csr.nnz, lambda: csr)]
+        return Operand(group, matrix.shape, csr.nnz, matrix.dtype, form == "csc", stored, None, True)
+
     def mapped(self, change: Callable[[Csr], Csr]) -> Operand:
         """With each stored band changed: now if it is in memory, else whenever it is loaded."""
         return self._replace(stored=[_changed(band, change, now=self.in_memory) for band in self.stored])
@@ -77,9 +92,10 @@ class Operand(NamedTuple):
         return self.mapped(positions)._replace(is_pattern=True)
 
     def recounted(self) -> Operand:
-        """With `nnz` counted afresh."""
+        """With `nnz` less the entries that its bands have dropped."""
         stored = [band._replace(nnz=band.load().nnz) for band in self.stored]
-        return self._replace(stored=stored, nnz=sum(self.group.allgather(sum(band.nnz for band in stored))))
+        dropped = sum(old.nnz - new.nnz for old, new in zip(self.stored, stored, strict=True))
+        return self._replace(stored=stored, nnz=self.nnz - sum(self.group.allgather(dropped)))
 
     def stored_rows(self) -> Iterator[Csr]:
         """This rank's stored bands, loaded one at a time."""
@@ -106,14 +122,14 @@ class Operand(NamedTuple):
 
         return [block_of(band) for band in self.stored if band.rows]
 
-    def whole(self) -> Csr:
+    def whole(self, threads: int = 1) -> Csr:
         """The operand as one matrix, where it is at most one band of one process."""
         csr = (
             self.stored[0].load()
             if self.stored
             else no_entries(0, self.shape[not self.transposed], self.dtype)
         )
-        return transpose(csr) if self.transposed else csr
+        return transpose(csr, threads=threads) if self.transposed else csr
 
     def largest_magnitude(self) -> int:
         """The largest absolute value, of integers."""

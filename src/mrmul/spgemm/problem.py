@@ -12,6 +12,7 @@ from mrmul.spgemm.local.select import KEEP_ALL, Filters
 from mrmul.spgemm.operand import Operand, without_unused_inner
 from mrmul.spgemm.options import Options
 from mrmul.spgemm.semirings import checked_semiring
+from mrmul.spgemm.touched import touched_operands
 
 _AUTOMATIC = Request()
 
@@ -80,9 +81,19 @@ def check_shapes(a: Matrix, b: Matrix, ranks: int) -> None:
         raise ValueError(f"the product would have {m:,} rows, and the limit is {MOST_ROWS:,} a rank")
 
 
-def validate(a: Matrix, b: Matrix, options: Options, workspace: Workspace) -> Problem:
-    """Check two matrices and the options. A matrix that is passed twice is checked once. Collective."""
+def validate(
+    a: Matrix, b: Matrix, options: Options, workspace: Workspace, runs_here: bool = False
+) -> Problem:
+    """Check two matrices and the options. A matrix that is passed twice is checked once. Collective.
+
+    If the product `runs_here`, and is not only planned, rows that it never touches may be left out.
+    """
     check_shapes(a, b, workspace.group.size)
+    is_one_task = runs_here and workspace.group.size == 1 and options.checkpoint is None
+    if is_one_task and request_of(options).is_automatic and (touched := touched_operands(a, b, workspace)):
+        return typed_problem(
+            *touched, mask_operand(options, (a.shape[0], b.shape[1]), workspace), options, workspace
+        )
     left = Operand.of("A", a, workspace.group, workspace.threads)
     right = left if b is a else Operand.of("B", b, workspace.group, workspace.threads)
     checked = left if options.mask is a else right if options.mask is b else None

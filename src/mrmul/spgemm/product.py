@@ -76,7 +76,7 @@ def multiply_on(a: Matrix, b: Matrix, options: Options, workspace: Workspace) ->
     """C = A·B, where the ranks are known to have the same arguments. Collective."""
     if (array := dense_product(a, b, options, workspace)) is not None:
         return array
-    return execute_product(validate(a, b, options, workspace), options)
+    return execute_product(validate(a, b, options, workspace, runs_here=True), options)
 
 
 def is_one_task(problem: Problem) -> bool:
@@ -170,10 +170,9 @@ def _execute_in_place(
     """The one shortcut: the only reducer takes the operands where they lie, with no statistics and no shuffle."""
     a, b, mask, began = problem.a, problem.b, problem.mask, working_time()
     if scatter is None:
-        left = a.whole()
-        blocks = Blocks(
-            0, left, left if b is a else b.whole(), mask and mask.whole(), Numbering(0, left.columns)
-        )
+        left = a.whole(threads := problem.workspace.threads)
+        right = left if b is a else b.whole(threads)
+        blocks = Blocks(0, left, right, mask and mask.whole(threads), Numbering(0, left.columns))
     else:
         (blocks,) = scatter.receive(problem, 0, [])
     product, made = blocks.multiply(problem, may_halve=sink.takes_at_once), []

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mrmul.matrix.dense_bands import DenseBands, empty_rows
+from mrmul.matrix.dense_bands import DenseBands
 from mrmul.matrix.redistribute import stored_by_rows
 from mrmul.matrix.row_bands import RowBands
 from mrmul.matrix.scipy_csr import as_csr_array
@@ -23,14 +23,22 @@ from mrmul.runtime.task_store import Phase
 from mrmul.runtime.workspace import Workspace
 from mrmul.spgemm.dtypes import TypePromotion, promote
 from mrmul.spgemm.halo import HaloProduct
-from mrmul.spgemm.local.spmm import dense_times_dense, sparse_times_dense
+from mrmul.spgemm.local.spmm import (
+    NotCanonical,
+    add_transpose_times_dense,
+    dense_times_dense,
+    sparse_times_dense,
+)
 from mrmul.spgemm.mapreduce.count_keys import describe
 from mrmul.spgemm.operand import Operand
 from mrmul.spgemm.options import Options
 from mrmul.spgemm.problem import check_shapes, request_of
 from mrmul.spgemm.semirings import checked_semiring
+from mrmul_kernels.memory import empty, zeros
 
 ARRAYS = np.ndarray, DenseBands
+_WIDEST_SCATTERED = 16
+"""For more dense columns than this, transposing the sparse operand pays."""
 
 
 def has_dense_result(a: Matrix, b: Matrix, options: Options) -> bool:
@@ -43,11 +51,18 @@ def dense_product(
     a: Matrix, b: Matrix, options: Options, workspace: Workspace
 ) -> np.ndarray | DenseBands | None:
     """A·B, or None if its options, its type or the way that its operands lie need the sparse kernels. Collective."""
+    try:
+        product = arranged(a, b, options, workspace, may_defer_checks=True)
+        return None if product is None else product.run()
+    except NotCanonical:
+        pass
     product = arranged(a, b, options, workspace)
     return None if product is None else product.run()
 
 
-def arranged(a: Matrix, b: Matrix, options: Options, workspace: Workspace) -> DenseProduct | None:
+def arranged(
+    a: Matrix, b: Matrix, options: Options, workspace: Workspace, may_defer_checks: bool = False
+) -> DenseProduct | None:
     """What `dense_product` runs. Collective."""
     if not has_dense_result(a, b, options) or options.out is not None or options.checkpoint is not None:
         return None
@@ -62,7 +77,11 @@ def arranged(a: Matrix, b: Matrix, options: Options, workspace: Workspace) -> De
     ):
         return None
     check_shapes(a, b, workspace.group.size)
-    left = given if is_blas else Operand.of("B" if turned else "A", given, workspace.group, workspace.threads)
+    left, name = given, "B" if turned else "A"
+    if not is_blas:
+        may_defer_checks &= not is_spread and right.shape[1] == 1
+        unchecked = Operand.unchecked(name, given, workspace.group) if may_defer_checks else None
+        left = unchecked or Operand.of(name, given, workspace.group, workspace.threads)
 
     def bounds() -> tuple[int, int, int]:
         return _magnitude(left), _magnitude(right), a.shape[1]
@@ -140,18 +159,18 @@ class DenseProduct:
     def _times_whole(self, left: Operand, right: np.ndarray) -> np.ndarray:
         (height, inner), width, group = left.shape, right.shape[1], self.workspace.group
         self._check_room(height, width)
-        semiring, threads, bands = (
-            self.types.semiring,
-            self.workspace.threads,
-            left.mapped(self.types.operand).blocks(),
-        )
-        result = (
-            np.zeros((height, width), right.dtype)
-            if left.transposed
-            else empty_rows(height, width, right.dtype)
-        )
+        semiring, threads = self.types.semiring, self.workspace.threads
+        typed = left.mapped(self.types.operand)
+        bands = typed.blocks()
+        result = (zeros if left.transposed else empty)(height * width, right.dtype).reshape(height, width)
 
         def multiply(task: Task) -> None:
+            if left.transposed and 0 < width <= _WIDEST_SCATTERED:
+                band = [band for band in typed.stored if band.rows][task.number]
+                add_transpose_times_dense(
+                    semiring, band.load(), right[band.first_row :], threads, task.advance, result
+                )
+                return
             block = bands[task.number].load()
             rows = slice(*block.extent()) if block.listed is None else block.listed
             if left.transposed and (len(bands) > 1 or block.listed is not None):

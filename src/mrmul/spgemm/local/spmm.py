@@ -3,22 +3,30 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 
 import numpy as np
 
 from mrmul.matrix.coo import index_type
-from mrmul.matrix.csr import by_row_blocks, without_zeros
-from mrmul.runtime.cuts import weighted_cuts
+from mrmul.matrix.csr import by_row_blocks, threads_for, without_zeros
+from mrmul.runtime.cuts import equal_cuts, weighted_cuts
 from mrmul.spgemm.local.pacing import Pacing
 from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import empty
 from mrmul_kernels.spmm import multiply_dense
+from mrmul_kernels.spmv import add_transpose_product, multiply_vector
+from mrmul_kernels.threads import on_threads
 
 # A batch takes a few tenths of a second.
 _BATCH_FLOPS_PER_THREAD, _BLAS_BATCH_FLOPS_PER_THREAD, _LEAST_BLAS_ROWS = 2**28, 2**32, 128
+_ENTRIES_A_SEARCH = 16
+_AS_STORED = np.empty(0, np.uint16)
+
+
+class NotCanonical(ValueError):
+    """A product with a vector checks its matrix as it goes, and has met a row that is unsorted or corrupt."""
 
 
 def sparse_times_dense(
@@ -28,19 +36,64 @@ def sparse_times_dense(
     threads: int,
     advance: Callable[[float], None],
     out: np.ndarray | None = None,
+    order: np.ndarray = _AS_STORED,
 ) -> np.ndarray:
-    """A·B for a C-contiguous, two-dimensional B. `advance` is called with each batch's share of the flops."""
+    """A·B for a C-contiguous, two-dimensional B. `advance` is called with each batch's share of the flops.
+
+    For one column, `order` may be the `order_by_length` of A's rows.
+    """
     columns = b.shape[1]
     result = empty(a.rows * columns, semiring.dtype) if out is None else out.reshape(-1)
-    batches = a.nnz * columns // (_BATCH_FLOPS_PER_THREAD * threads) + 1
-    for top, bottom in pairwise([0, a.rows] if batches == 1 else weighted_cuts(a.indptr, batches).tolist()):
+    if columns == 1:
+        kernel = partial(multiply_vector, semiring, a, order, b.ravel(), result)
+    else:
+        kernel = partial(multiply_dense, semiring, a, b.ravel(), columns, result)
+    for top, bottom in _batches(a, columns / threads, advance):
 
-        def multiply(first: int, stop: int, top: int = top) -> None:
-            multiply_dense(semiring, a, b.ravel(), columns, result, top + first, top + stop)
+        def multiply(first: int, stop: int, top: int = top) -> bool | None:
+            return kernel(top + first, top + stop)
 
-        by_row_blocks(a.indptr[top : bottom + 1], threads, multiply, cost=1 + columns // 8)
-        advance(1 / batches)
+        if False in by_row_blocks(a.indptr[top : bottom + 1], threads, multiply, cost=1 + columns // 8):
+            raise NotCanonical
     return result.reshape(a.rows, columns)
+
+
+def add_transpose_times_dense(
+    semiring: TypedSemiring,
+    a: Csr,
+    b: np.ndarray,
+    threads: int,
+    advance: Callable[[float], None],
+    out: np.ndarray,
+) -> None:
+    """out += Aᵀ·B, with no transposing. Each thread takes some of A's columns, so that sums keep their order."""
+    width = b.shape[1]
+    if (count := threads_for(a.nnz * width, threads)) > 1:
+        # Each thread looks at every row, and must search those that reach into another's columns.
+        rows = np.arange(64) * a.rows // 64
+        starts, ends = a.indptr[rows], a.indptr[rows + 1]
+        firsts, lasts = (
+            a.indices.take(at[ends > starts].astype(int), mode="clip") for at in (starts, ends - 1)
+        )
+        is_wide = (lasts - firsts).sum(dtype=float) * 4 > lasts.size * a.columns
+        count = max(1, min(count, a.nnz * width // (a.rows * (_ENTRIES_A_SEARCH if is_wide else 2))))
+    cuts = equal_cuts(a.columns, count).tolist()
+    for top, bottom in _batches(a, width, advance):
+
+        def add(part: int, batch: Csr = a.view_rows(top, bottom), top: int = top) -> int:  # noqa: B008
+            return add_transpose_product(
+                semiring, batch, b[top:].ravel(), width, out.ravel(), *cuts[part : part + 2]
+            )
+
+        if sum(on_threads(count, add)) != a.view_rows(top, bottom).nnz:
+            raise NotCanonical
+
+
+def _batches(a: Csr, flops_an_entry: float, advance: Callable[[float], None]) -> Iterator[tuple[int, int]]:
+    count = int(a.nnz * flops_an_entry) // _BATCH_FLOPS_PER_THREAD + 1
+    for rows in pairwise([0, a.rows] if count == 1 else weighted_cuts(a.indptr, count).tolist()):
+        yield rows
+        advance(1 / count)
 
 
 @cache

@@ -36,7 +36,7 @@ def pays(whole: GustavsonProduct) -> bool:
         return False
     if whole.updates < _LEAST_UPDATES + _MIRRORING * whole.nnz_bound + _CUTTING * b.nnz:
         return False
-    a_t, b = transpose(a), b.trimmed()
+    a_t, b = transpose(a, threads=whole.threads), b.trimmed()
     pairs = (a_t.indptr, b.indptr), (a_t.indices, b.indices), (a_t.values, b.values)
     return all(np.array_equal(x.view(np.uint8), y.view(np.uint8)) for x, y in pairs)
 
