@@ -42,3 +42,31 @@ def copy_slices(data: np.ndarray, starts: np.ndarray, offsets: np.ndarray, copie
     for item in range(starts.size):
         prefetch(data, starts[min(item + LOOKAHEAD, starts.size - 1)])
         copy_bytes(data, starts[item], offsets[item + 1] - offsets[item], copies, offsets[item])
+
+
+@kernel
+def locate_strings(offsets: np.ndarray, chosen: np.ndarray, starts: np.ndarray, packed: np.ndarray) -> None:
+    """Find where the chosen strings start, and the offsets that they have when packed together."""
+    packed[0] = 0
+    for item in range(chosen.size):
+        prefetch(offsets, chosen[min(item + LOOKAHEAD, chosen.size - 1)])
+        starts[item] = offsets[u64(chosen[item])]
+        packed[item + 1] = packed[item] + offsets[u64(chosen[item] + 1)] - starts[item]
+
+
+@kernel
+def paste_column(
+    offsets: np.ndarray, data: np.ndarray, ending: int, cursors: np.ndarray, text: np.ndarray
+) -> None:
+    """Write string i and the byte `ending` at `text[cursors[i]:]`, and move that cursor past them."""
+    for item in range(cursors.size):
+        start, at = offsets[item], cursors[item]
+        length = offsets[item + 1] - start
+        if length < 8:
+            for byte in range(length):
+                text[u64(at + byte)] = data[u64(start + byte)]
+        else:
+            for done in range(0, length - 8, 8):
+                store_word(text, at + done, load_word(data, start + done))
+            store_word(text, at + length - 8, load_word(data, start + length - 8))
+        text[u64(at + length)], cursors[item] = ending, at + length + 1

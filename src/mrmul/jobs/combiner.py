@@ -115,7 +115,7 @@ class Combiner:
         highest = np.maximum.accumulate(np.append(known - 1, numbers))
         if (firsts := np.flatnonzero(np.diff(highest))).size:
             # Joining drops the validity bitmap that `take` adds, whose size would move the windows.
-            self._keys.append(pa.concat_arrays([keys.take(firsts)]))
+            self._keys.append(pa.concat_arrays([strings.take(keys, firsts)]))
             self._held += self._keys[-1].nbytes
 
     def finish(self) -> Iterator[Batch]:

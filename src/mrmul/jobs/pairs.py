@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from mrmul.jobs.codes import encode
 from mrmul.jobs.columns import concatenate
-from mrmul.jobs.strings import BYTES, TEXT
+from mrmul.jobs.strings import BYTES, TEXT, take
 from mrmul.runtime.shuffle import Buffers
 
 Batch = tuple[pa.Array, pa.Array]
@@ -74,7 +74,7 @@ class Pairs:
 
     def take(self, chosen: np.ndarray) -> Pairs:
         """The pairs at these indices."""
-        return Pairs(*(array.take(chosen) for array in self.arrays))
+        return Pairs(*(take(array, chosen) for array in self.arrays))
 
 
 @dataclass(frozen=True)

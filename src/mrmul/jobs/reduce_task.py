@@ -6,6 +6,7 @@ from itertools import chain, groupby, pairwise
 import numpy as np
 import pyarrow.compute as pc
 
+from mrmul.jobs import strings
 from mrmul.jobs.calls import Reduction
 from mrmul.jobs.columns import Item, to_objects
 from mrmul.jobs.job import Job
@@ -53,7 +54,7 @@ class ReduceTask:
         sizes = np.diff(bounds)
         workloads = sizes.copy()
         if self._step.per_key or self._step.batched:
-            keys = pairs.keys if sizes.size == len(pairs) else pairs.keys.take(bounds[:-1])
+            keys = pairs.keys if sizes.size == len(pairs) else strings.take(pairs.keys, bounds[:-1])
             yield from self._step.apply(KeyGroups(keys, pairs.values, bounds), workloads)
         else:
             workloads += sizes

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mrmul_kernels.csr.counting_sort import bucket_cursors, list_items
 from mrmul_kernels.strings import copying, hashing, sorting, text, utf8
@@ -43,16 +42,33 @@ def slices(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
     offsets = scratch(starts.size + 1)
     offsets[0] = 0
     np.cumsum(np.subtract(ends, starts, out=offsets[1:]), out=offsets[1:])
+    return _copied(data, starts, offsets, TEXT)
+
+
+def _copied(data: np.ndarray, starts: np.ndarray, offsets: np.ndarray, kind: pa.DataType) -> pa.Array:
     copies = scratch(offsets[-1] + SPARE_BYTES, np.uint8)
     copying.copy_slices(data, frozen(starts), offsets, copies)
-    return pack(offsets, copies[:-SPARE_BYTES])
+    return pack(offsets, copies[:-SPARE_BYTES], kind)
+
+
+def take(column: pa.Array, chosen: np.ndarray) -> pa.Array:
+    """`column.take(chosen)`. With Arrow's own for this and for `paste`, counting n-grams takes up to 1.4× as long."""
+    if column.null_count or column.type not in (TEXT, BYTES):
+        return column.take(chosen)
+    (offsets, data), starts, packed = unpack(column), scratch(chosen.size), scratch(chosen.size + 1)
+    copying.locate_strings(offsets, frozen(chosen.astype(np.int64, copy=False)), starts, packed)
+    return _copied(data, starts, packed, column.type)
 
 
 def paste(columns: list[pa.Array], between: bytes, ending: bytes) -> pa.Array:
     """Each row's texts, with the byte `between` between them and the byte `ending` after the last."""
-    separator, last, nothing = (pa.scalar(byte.decode(), TEXT) for byte in (between, ending, b""))
-    rows = pc.binary_join_element_wise(*columns, separator) if len(columns) > 1 else columns[0]
-    return pc.binary_join_element_wise(rows, last, nothing)
+    unpacked, offsets = list(map(unpack, columns)), np.arange(len(columns[0]) + 1) * len(columns)
+    for starts, _ in unpacked:
+        offsets += starts - starts[0]
+    pasted, cursors = scratch(offsets[-1], np.uint8), offsets[:-1].copy()
+    for column, byte in zip(unpacked, between * (len(columns) - 1) + ending, strict=True):
+        copying.paste_column(*column, byte, cursors, pasted)
+    return pack(offsets, pasted)
 
 
 def content(strings: pa.Array) -> np.ndarray:
