@@ -41,12 +41,12 @@ def _finish(semiring: TypedSemiring, a: Csr, x: Pointer, total: Scalar, entry: i
     return total
 
 
-@helper
-def _multiply_in_order(
-    semiring: TypedSemiring, a: Csr, x: Pointer, out: Pointer, first: int, stop: int
+@kernel
+def multiply_unchecked(
+    semiring: TypedSemiring, matrix: Csr, vector: np.ndarray, result: np.ndarray, first: int, stop: int
 ) -> bool:
-    """out[first:stop] = A[first:stop]·x. The arrays may be unchecked: at a row that is not canonical it gives False."""
-    keep_apart()
+    """result[first:stop] = A[first:stop]·x. It checks A as it goes, and gives False at a row that is not canonical."""
+    a, x, out = raw(matrix), raw(vector), raw(result)
     entry = i64(a.indptr[first])
     for row in range(first, stop if entry >= 0 else first):
         total, last, end = identity(semiring), -1, i64(a.indptr[row + 1])
@@ -71,11 +71,16 @@ def multiply_vector(
     result: np.ndarray,
     first: int,
     stop: int,
-) -> bool:
-    """result = A·x, for the windows that start in rows first..stop. With no `order`, it is `_multiply_in_order`."""
+) -> None:
+    """result = A·x, for the windows that start in rows first..stop, or with no `order` for those rows."""
     a, places, x, out = raw(matrix), raw(order), raw(vector), raw(result)
     if not order.size:
-        return _multiply_in_order(semiring, a, x, out, first, stop)
+        for row in range(first, stop):
+            total = identity(semiring)
+            for entry in range(a.indptr[row], a.indptr[row + 1]):
+                total = add(semiring, total, multiply(semiring, a.values[entry], x[a.indices[entry]]))
+            out[row] = total
+        return
     for base in range(-(-first // WINDOW) * WINDOW, stop, WINDOW):
         at, end = base, min(base + WINDOW, result.size)
         while at + 4 <= end:
@@ -107,7 +112,6 @@ def multiply_vector(
         for rest in range(at, end):
             row = base + places[rest]
             out[row] = _finish(semiring, a, x, identity(semiring), a.indptr[row], row)
-    return True
 
 
 def _scatterer(is_whole: bool, is_vector: bool) -> Compiled:

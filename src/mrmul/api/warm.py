@@ -5,12 +5,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array
 
+from mrmul.api.distarray import DistArray
+from mrmul.api.distmatrix import DistMatrix
 from mrmul.api.matmul import matmul
 from mrmul.api.plan import plan
 from mrmul.api.prepare import prepare
 from mrmul.matrix import generate
+from mrmul.matrix.numbering import Numbering
 from mrmul.runtime.ledger import Ledger
 from mrmul.spgemm.dtypes import value_type_named
 
@@ -26,6 +29,7 @@ def steps(dtype: str, semiring: str, filters: bool) -> Iterator[Callable[[], Non
     """Small products that, between them, put every kernel for a type and a built-in semiring in the disk cache."""
     kind = value_type_named(dtype)
     yield partial(_other_methods, kind, semiring)
+    yield _numbering
     # A threshold shares the code of top-k.
     for top_k in (None, 3) if filters and kind.kind != "c" else (None,):
         square = partial(_square, kind, semiring, top_k)
@@ -65,9 +69,23 @@ def _other_methods(kind: np.dtype, semiring: Any) -> None:
     vector, row, unsorted = np.ones(128, kind), wide[:1, :9], full[:, ::-1]
     row.resize(1, wide.shape[1])
     dense = [(side, other) for side in (full, full.T) for other in (vector, full.toarray())]
-    forms = [(unsorted, full), (full.tobsr((2, 2)), full), (full[:9].todia(), full), (row, wide.T)]
+    forms = [
+        (unsorted, full),
+        (full.tobsr((2, 2)), full),
+        (eye_array(128, dtype=kind), full),
+        (row, wide.T),
+        (row, wide.T.tocsr()),
+    ]
     for a, b in ((full, full), (wide, wide.T), *dense, *forms):
         matmul(a, b, semiring=semiring)
     for pattern in (_STRUCTURES["scattered"](), generate.stencil((20, 5, 40), 27)):
         a = _ones(pattern, kind)
         prepare(a, a, semiring=semiring)(a, a)
+    matmul(DistMatrix.from_rows(full, None), DistArray.from_rows(vector, None), semiring=semiring)
+
+
+def _numbering() -> None:
+    """The kernels with which ranks number the rows that they need."""
+    indices = np.arange(0, 300, 3, dtype=np.int32)
+    used = Numbering.of(indices)
+    used.restored(used.local(indices), np.int32)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mrmul.matrix.csr import by_row_blocks
 from mrmul.matrix.dense_bands import DenseBands, RowFetch, empty_rows
 from mrmul.matrix.directory import Directory
 from mrmul.matrix.local_rows import LocalRows
@@ -19,7 +20,10 @@ from mrmul.spgemm.dtypes import TypePromotion
 from mrmul.spgemm.local.spmm import sparse_times_dense
 from mrmul.spgemm.operand import Operand
 from mrmul_kernels.csr.matrix import Csr
-from mrmul_kernels.spmv import order_by_length
+from mrmul_kernels.spmv import multiply_vector, order_by_length
+
+# A longer run goes in batches, between which Ctrl-C is heard.
+_MOST_ENTRIES_AT_ONCE = 2**28
 
 
 class _Run(NamedTuple):
@@ -132,8 +136,16 @@ class HaloProduct:
         semiring, threads = self._types.semiring, self._workspace.threads
         while runs:
             a, place, _entries, order = runs.pop()
-            tell = partial(_tell_entries, advance, a.values.size)
-            sparse_times_dense(semiring, a, rows, threads, tell, result[place], order)
+            if rows.shape[1] == 1 and a.values.size <= _MOST_ENTRIES_AT_ONCE:
+                by_row_blocks(
+                    a.indptr,
+                    threads,
+                    partial(multiply_vector, semiring, a, order, rows.ravel(), result.ravel()[place]),
+                )
+                advance(a.values.size)
+            else:
+                tell = partial(_tell_entries, advance, a.values.size)
+                sparse_times_dense(semiring, a, rows, threads, tell, result[place])
 
 
 def _tell_entries(advance: Callable[[float], None], entries: int, share: float) -> None:

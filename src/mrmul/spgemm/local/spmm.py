@@ -16,13 +16,12 @@ from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import empty
 from mrmul_kernels.spmm import multiply_dense
-from mrmul_kernels.spmv import add_transpose_product, multiply_vector
+from mrmul_kernels.spmv import add_transpose_product, multiply_unchecked
 from mrmul_kernels.threads import on_threads
 
 # A batch takes a few tenths of a second.
 _BATCH_FLOPS_PER_THREAD, _BLAS_BATCH_FLOPS_PER_THREAD, _LEAST_BLAS_ROWS = 2**28, 2**32, 128
 _ENTRIES_A_SEARCH = 16
-_AS_STORED = np.empty(0, np.uint16)
 
 
 class NotCanonical(ValueError):
@@ -36,16 +35,12 @@ def sparse_times_dense(
     threads: int,
     advance: Callable[[float], None],
     out: np.ndarray | None = None,
-    order: np.ndarray = _AS_STORED,
 ) -> np.ndarray:
-    """A·B for a C-contiguous, two-dimensional B. `advance` is called with each batch's share of the flops.
-
-    For one column, `order` may be the `order_by_length` of A's rows.
-    """
+    """A·B for a C-contiguous, two-dimensional B. `advance` is called with each batch's share of the flops."""
     columns = b.shape[1]
     result = empty(a.rows * columns, semiring.dtype) if out is None else out.reshape(-1)
     if columns == 1:
-        kernel = partial(multiply_vector, semiring, a, order, b.ravel(), result)
+        kernel = partial(multiply_unchecked, semiring, a, b.ravel(), result)
     else:
         kernel = partial(multiply_dense, semiring, a, b.ravel(), columns, result)
     for top, bottom in _batches(a, columns / threads, advance):
