@@ -295,12 +295,12 @@ gather = intrinsic(lambda pointer, indices: SimdType(pointer.dtype, indices.lane
 def look_up(
     builder: Builder, table: ir.Value, indices: ir.Value, start: ir.Value, count: ir.Value, lanes: ir.Value
 ) -> ir.Value:
-    """table[indices[start : start + count]], and anything in further lanes. Every index in the array must be valid."""
+    """table[indices[start : start + count]], and anything in further lanes. `count` is at least 1."""
     kind, lanes = builder.result_kind, builder.return_type.lanes
     if AVX512:
         return _gather(builder, table, _read_first(builder, indices, start, count, ir.VectorType(I32, lanes)))
     # Elsewhere a gather takes each index out of its vector again.
-    items, last = kind(None), builder.sub(builder.extract_value(indices, 1), I64(1))
+    items, last = kind(None), builder.sub(builder.add(start, count), I64(1))
     for lane in range(lanes):
         at = builder.call_named("llvm.smin.i64", I64, builder.add(start, I64(lane)), last)
         index = builder.sext(builder.load(address(builder, indices, at)), I64)

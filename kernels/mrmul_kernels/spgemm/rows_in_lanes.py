@@ -21,7 +21,7 @@ from mrmul_kernels.spgemm.spa_flags import FLAGS, find_flags, find_in_block
 from mrmul_kernels.spgemm.symbolic import same_columns
 
 GROUP = 8
-_LEAST_WINDOW = 2**17
+_LEAST_WINDOW, _MOST_WINDOW = 2**17, 2**18
 
 
 class RowsInLanes(NamedTuple):
@@ -46,7 +46,7 @@ class RowsInLanes(NamedTuple):
 
 def rows_in_lanes_arrays(dtype: np.dtype, b: Csr) -> Shapes:
     """The arrays of a `RowsInLanes`."""
-    window = min(max(b.rows, b.columns), max(b.nnz // 8, _LEAST_WINDOW)) + 2 * FLAGS
+    window = min(max(b.rows, b.columns), max(b.nnz // 8, _LEAST_WINDOW), _MOST_WINDOW) + 2 * FLAGS
     return {
         "marks": (window // FLAGS + FLAGS, np.uint8),
         **dict.fromkeys(("flags", "masks"), (window, np.uint8)),

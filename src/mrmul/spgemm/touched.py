@@ -51,11 +51,9 @@ def touched_operands(a: sparray, b: sparray, workspace: Workspace) -> tuple[Oper
 
 
 def _is_large(matrix: sparray, *formats: str) -> bool:
-    return (
-        getattr(matrix, "format", None) in formats
-        and matrix.data.size >= _LEAST_LARGE
-        and matrix.dtype != np.float16
-    )
+    if getattr(matrix, "format", None) not in formats or matrix.data.size < _LEAST_LARGE:
+        return False
+    return matrix.indptr.dtype.kind == matrix.indices.dtype.kind == "i" and matrix.dtype != np.float16
 
 
 def _has_at_most(matrix: sparray, entries: int) -> bool:
