@@ -167,6 +167,12 @@ def keep_apart(builder: Builder) -> None:
     builder.function.attributes.add("noinline")
 
 
+@intrinsic(types.boolean, types.boolean)
+def likely(builder: Builder, condition: ir.Value) -> ir.Value:
+    """The condition itself. LLVM then favours the branch on which it holds."""
+    return builder.call_named("llvm.expect.i1", condition.type, condition, cgutils.true_bit)
+
+
 @intrinsic(INT, INT)
 def opaque(builder: Builder, index: ir.Value) -> ir.Value:
     """The index itself. It keeps LLVM from turning a loop into gathers, which are slower than plain loads."""

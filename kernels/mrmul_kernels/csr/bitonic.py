@@ -2,7 +2,7 @@
 
 from mrmul_kernels.compiler.jit import helper, inlined
 from mrmul_kernels.compiler.networks import exchange_16, merge_128, sort_32, sort_64, sort_128
-from mrmul_kernels.compiler.pointers import Pointer
+from mrmul_kernels.compiler.pointers import Pointer, keep_apart, likely
 
 BLOCK = 128
 """The most keys that are sorted in registers."""
@@ -11,7 +11,7 @@ BLOCK = 128
 @inlined
 def sort_keys(target: Pointer, source: Pointer, start: int, count: int) -> None:
     """target[start : start + count] = sorted(source[start : start + count]), as unsigned."""
-    if count <= 32:
+    if likely(count <= 32):  # or its permutations would not stay in registers
         sort_32(target, start, source, start, count)
     else:
         _sort_blocks(target, source, start, start + count)
@@ -20,6 +20,7 @@ def sort_keys(target: Pointer, source: Pointer, start: int, count: int) -> None:
 @helper
 def _sort_blocks(keys: Pointer, source: Pointer, start: int, stop: int) -> None:
     """Sort each block in registers, and then merge the blocks in pairs of runs."""
+    keep_apart()
     if stop - start <= 64:
         sort_64(keys, start, source, start, stop - start)
         return

@@ -10,7 +10,7 @@ import numpy as np
 from mrmul_kernels.compiler.bits import popcount
 from mrmul_kernels.compiler.jit import helper, inlined
 from mrmul_kernels.compiler.networks import sort_8, sort_16
-from mrmul_kernels.compiler.pointers import Pointer, length_of, opaque
+from mrmul_kernels.compiler.pointers import Pointer, keep_apart, length_of, opaque
 from mrmul_kernels.compiler.semiring import Scalar, TypedSemiring, add, has_identity, has_values, identity
 from mrmul_kernels.compiler.simd import LANES, append_where, first_lanes, iota, load, slide, store
 from mrmul_kernels.csr.bitonic import BLOCK, sort_keys
@@ -56,6 +56,7 @@ def arrival_bits(columns: int) -> int:
 def esc_rows(esc: Esc, semiring: TypedSemiring, a: Csr, b: Csr, row_flops: Pointer, first: int, stop: int,
              count: int, out: Csr, end: int) -> int:  # fmt: skip
     """Append A[first:stop]·B, which takes `count` flops, to `out` at `end`, and return the new end."""
+    keep_apart()
     expand(semiring, a, b, a.indptr[first], a.indptr[stop], count, esc.keys, esc.products)
     _sort_each_row(esc, semiring, a, b, row_flops, first, stop, count)
     made = _compress(esc, count, out.indices, end)
@@ -68,11 +69,12 @@ def esc_rows(esc: Esc, semiring: TypedSemiring, a: Csr, b: Csr, row_flops: Point
     return end + made
 
 
-@inlined
+@helper
 def _sort_each_row(
     esc: Esc, semiring: TypedSemiring, a: Csr, b: Csr, row_flops: Pointer, first: int, stop: int, count: int
 ) -> None:
     """Sort each row's keys into `ordered`. Rows are listed by length first, so that no branch depends on it."""
+    keep_apart()
     tiny, small, others = esc.repeats, esc.small, esc.others
     at = tiny_rows = small_rows = other_rows = 0
     for row in range(first, stop):
