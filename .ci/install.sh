@@ -16,7 +16,7 @@ import json, sys
 import mrmul, scipy.io, scipy.sparse
 
 assert mrmul.__file__.startswith(sys.prefix), mrmul.__file__
-a = scipy.io.mmread("a.mtx.gz").tocsr()
+a = scipy.io.mmread("a.mtx.gz", spmatrix=False).tocsr()
 assert (scipy.sparse.load_npz("c.npz") != a @ a).nnz == 0
 assert json.load(open("run.json"))["ranks"] == 2
 PYTHON
