@@ -159,6 +159,16 @@ def test_empty_rows_count_against_the_budget():
         mrmul.matmul(a, sp.csc_array(np.ones((2, 1))), memory="200M")
 
 
+def test_empty_rows_on_disk_are_reduced_some_at_a_time(tmp_path):
+    rows, ledger = 3 * 10**6, mrmul.Ledger()
+    a = sp.coo_array(([2.0, 3.0], ([5, rows - 1], [rows - 1, 5])), shape=(rows, rows))
+    mrmul.write(tmp_path / "a.mtx", a)
+    stored = mrmul.DistMatrix.read(tmp_path / "a.mtx", None, memory="30M")
+    mrmul.matmul(stored, stored, out=tmp_path / "c.mtx", memory="30M", ledger=ledger)
+    assert ledger.grid[0] > 2 and ledger.grid[1:] == [1, 1]
+    assert_same_bits(mrmul.read(tmp_path / "c.mtx"), (a @ a).tocsr())
+
+
 TOP_K_UNDER_A_LIMIT = """
 import resource, scipy.sparse as sp, mrmul
 A = sp.random_array((20000, 20000), density=0.0025, format="csr", rng=0)

@@ -222,8 +222,8 @@ def check_more_rows_than_a_rank_may_have(comm, folder):
         header = f"%%MatrixMarket matrix coordinate real general\n{size} {size} {len(lines)}\n"
         (folder / "a.mtx").write_text(header + "".join(lines))
     comm.Barrier()
-    a = mrmul.DistMatrix.read(folder / "a.mtx", comm, memory="3G", scratch=folder)
-    mrmul.matmul(a, a, out=folder / "c.mtx", memory="3G", scratch=folder)
+    a = mrmul.DistMatrix.read(folder / "a.mtx", comm, memory="6G", scratch=folder)
+    mrmul.matmul(a, a, out=folder / "c.mtx", memory="6G", scratch=folder)
     expected = {
         (i, j): x * y for (i, k), x in listed.items() for (inner, j), y in listed.items() if k == inner
     }

@@ -117,6 +117,7 @@ class Planner:
     def _anything_fits(self) -> bool:
         at_hand = self.ranks == 1 and self.stats.a.in_memory and self.stats.b.in_memory
         size = self.stats.mask_bytes + self._operand_bytes * (not at_hand)
+        size += 0 if self.stats.a.in_memory else _ROW_BYTES * self.stats.extent[0] // self.ranks
         return self.stats.fits(size / LEAST_PARTITION_SHARE)
 
     def _partition_counts(self) -> Iterable[int]:

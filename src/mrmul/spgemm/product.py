@@ -190,7 +190,9 @@ def check_rows(problem: Problem) -> None:
     """Refuse a product whose rows alone, however empty, are more than the budget."""
     a, b, budget, ranks = problem.a, problem.b, problem.workspace.budget, problem.workspace.group.size
     # Each row has its flops and its place in the result. Those of a transpose have a length too.
-    size = (a.shape[0] * (12 if a.transposed else 8 * a.in_memory) + b.shape[0] * 4 * b.transposed) / ranks
+    # So do those of a B on disk, which must leave half the budget for counting its bands.
+    of_b = 4 * b.transposed if b.in_memory else 8
+    size = (a.shape[0] * (12 if a.transposed else 8 * a.in_memory) + b.shape[0] * of_b) / ranks
     if size > _SLACK_FOR_ROWS and not budget.fits(size - _SLACK_FOR_ROWS):
         raise MemoryError(
             f"the rows of A and B would take {format_size(size)} a rank even if they were empty, but the memory budget "
