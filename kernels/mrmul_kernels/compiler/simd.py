@@ -292,7 +292,7 @@ gather = intrinsic(lambda pointer, indices: SimdType(pointer.dtype, indices.lane
 
 
 @intrinsic(_loaded_type, GIVEN, GIVEN, INT, INT, CONSTANT)
-def look_up(
+def gather_first(
     builder: Builder, table: ir.Value, indices: ir.Value, start: ir.Value, count: ir.Value, lanes: ir.Value
 ) -> ir.Value:
     """table[indices[start : start + count]], and anything in further lanes. `count` is at least 1."""

@@ -8,7 +8,7 @@ from mrmul_kernels.compiler.cpu import AVX512
 from mrmul_kernels.compiler.jit import helper, inlined
 from mrmul_kernels.compiler.pointers import Pointer, keep_apart, opaque, prefetch
 from mrmul_kernels.compiler.semiring import TypedSemiring, multiply
-from mrmul_kernels.compiler.simd import LANES, append_where, first_lanes, iota, look_up, store
+from mrmul_kernels.compiler.simd import LANES, append_where, first_lanes, gather_first, iota, store
 from mrmul_kernels.csr.matrix import Csr, find_column
 from mrmul_kernels.memory import Shapes
 from mrmul_kernels.spgemm.expand import MOST_EXPANDED, expand, look_ahead
@@ -125,7 +125,7 @@ def _sum_expanded(spa: MaskedSpa, semiring: TypedSemiring, a: Csr, b: Csr, row: 
     expand(semiring, a, b, a.indptr[row], a.indptr[row + 1], flops, spa.columns, spa.products)
     hits = 0
     for at in range(0, flops, _LANES):
-        places = look_up(spa.places, spa.columns, at, flops - at, _LANES)
+        places = gather_first(spa.places, spa.columns, at, flops - at, _LANES)
         found = (places != 0) & first_lanes(flops - at, _LANES)
         append_where(spa.hit_in_b, hits, iota(_LANES) + at, found)
         hits = append_where(spa.hit_places, hits, places, found)
@@ -155,7 +155,7 @@ def _sum_only_hits(spa: MaskedSpa, semiring: TypedSemiring, a: Csr, b: Csr, row:
                 hits += b.indices[at] == column
             else:
                 inside = first_lanes(end - start - step * _LANES, _LANES)
-                places = look_up(
+                places = gather_first(
                     spa.places, b.indices, start + step * _LANES, end - start - step * _LANES, _LANES
                 )
                 found = (places != 0) & inside

@@ -83,7 +83,7 @@ class _Partition:
     """Those of all its rows, or of an interior and then its boundary. None are held if it has `steps`."""
     steps: InnerSteps | None = None
     product: LocalProduct | None = None
-    """Its tasks share one, so that B is looked at and packed only once."""
+    """Its tasks share one, so that flops are counted and an accumulator is chosen only once."""
 
 
 @dataclass

@@ -136,7 +136,7 @@ class GustavsonProduct:
         return other
 
     def of_rows(self, first: int, stop: int) -> GustavsonProduct:
-        """The product A[first:stop]·B. What was counted, compressed and chosen is not done again."""
+        """The product A[first:stop]·B. What was counted and chosen is not done again."""
         other, mask = copy.copy(self), self.filters.mask
         other.a, other.row_flops = self.a.view_rows(first, stop), self.row_flops[first:stop]
         if mask is not None:
