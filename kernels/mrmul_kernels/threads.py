@@ -3,59 +3,82 @@
 `ThreadPoolExecutor` would not: it refuses work once the main thread has ended, as in an exit handler.
 """
 
+import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, wait
 from functools import partial
 from queue import SimpleQueue
-from threading import Lock, Thread
+from threading import Event, Lock, Thread
+from typing import Any
 
-_Inbox = SimpleQueue[tuple[Future, Callable[[], object]]]
+_Inbox = SimpleQueue[tuple[Callable[[], object], Callable[[], object]]]
+"""Takes a task, and what to call once the thread is idle again."""
 _idle: list[_Inbox] = []
 os.register_at_fork(after_in_child=_idle.clear)
 
 
-def _run(future: Future, task: Callable[[], object], inbox: _Inbox | None) -> None:
-    try:
-        finish = partial(future.set_result, task())
-    except BaseException as error:
-        finish = partial(future.set_exception, error)
-    if inbox is not None:  # before the caller wakes, so that its next task finds this thread
-        _idle.append(inbox)
-    finish()
-
-
 def _serve(inbox: _Inbox) -> None:
     while True:
-        _run(*inbox.get(), inbox)
+        task, finish = inbox.get()
+        task()
+        del task
+        _idle.append(inbox)  # before the caller wakes, so that its next task finds this thread
+        finish()
+        del finish
 
 
-def _start[T](task: Callable[[], T]) -> Future[T]:
-    """Run a task on an idle thread or a new one, or on this one if the system allows no more."""
-    future: Future[T] = Future()
+def _start(task: Callable[[], object], finish: Callable[[], object] = bool) -> None:
+    """Run a task that never raises, on an idle thread or a new one, or on this one if the system allows no more."""
     try:
         inbox = _idle.pop()
     except IndexError:
         try:
             Thread(target=_serve, args=[inbox := SimpleQueue()], name="mrmul", daemon=True).start()
         except RuntimeError:
-            _run(future, task, None)
-            return future
-    inbox.put((future, task))
-    return future
+            task()
+            finish()
+            return
+    inbox.put((task, finish))
+
+
+def _run_subtree(
+    task: Callable[[int], object], outcomes: list[Any], finish: Callable[[], None], index: int
+) -> None:
+    """Start two more threads, and leave this one's result and error in `outcomes`."""
+    for child in range(2 * index, min(2 * index + 2, len(outcomes))):
+        _start(partial(_run_subtree, task, outcomes, finish, child), finish)
+    try:
+        outcomes[index] = task(index), None
+    except BaseException as error:
+        outcomes[index] = None, error
 
 
 def on_threads[T](count: int, task: Callable[[int], T]) -> list[T]:
-    """[task(0), …, task(count - 1)], all at once. The first runs on this thread."""
+    """[task(0), …, task(count - 1)], all at once. The first runs on this thread.
+
+    The others start each other in a binary tree, and the last to end wakes this one, so its work does not grow.
+    """
     if count == 1:
         return [task(0)]
-    others = [_start(partial(task, index)) for index in range(1, count)]
+    outcomes: list[Any] = [None] * count
+    ended, all_ended = itertools.count(1), Event()
+
+    def finish() -> None:
+        if next(ended) == count - 1:
+            all_ended.set()
+
+    _start(partial(_run_subtree, task, outcomes, finish, 1), finish)
     try:
-        return [task(0), *(other.result() for other in others)]
-    except BaseException:
-        wait(others)
-        raise
+        outcomes[0] = task(0), None
+        all_ended.wait()
+    finally:
+        all_ended.wait()  # even after Ctrl-C, since they use the caller's arrays
+    for _, error in outcomes:
+        if error is not None:
+            raise error
+    return [result for result, _ in outcomes]
 
 
 def in_order[T](tasks: Iterable[Callable[[], T]], threads: int) -> Generator[T]:
@@ -75,7 +98,10 @@ def in_order[T](tasks: Iterable[Callable[[], T]], threads: int) -> Generator[T]:
                     busy -= 1
                     return
                 future, task = waiting.popleft()
-            _run(future, task, None)
+            try:
+                future.set_result(task())
+            except BaseException as error:
+                future.set_exception(error)
 
     try:
         for task in tasks:

@@ -20,12 +20,12 @@ from numba.np.numpy_support import as_dtype
 
 from mrmul_kernels.clock import timed
 from mrmul_kernels.compiler.cache import KernelCache
-from mrmul_kernels.compiler.link_only import LinkOnlyCompiler
+from mrmul_kernels.compiler.pipeline import HelperCompiler, KernelCompiler
 
 Compiled = Callable[..., Any]
 Function = Callable[..., object]
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": LinkOnlyCompiler}
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
+_HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
 _SYMBOL_NUMBERS = itertools.count(secrets.randbits(60))
 
 

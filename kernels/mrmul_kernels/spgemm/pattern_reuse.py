@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mrmul_kernels.compiler.bits import trailing_zeros
-from mrmul_kernels.compiler.jit import helper, inlined, kernel
-from mrmul_kernels.compiler.pointers import Pointer, length_of, raw
+from mrmul_kernels.compiler.jit import helper, inlined
+from mrmul_kernels.compiler.pointers import Pointer, length_of
 from mrmul_kernels.compiler.semiring import TypedSemiring, cell_width
 from mrmul_kernels.compiler.simd import LANES, first_lanes, load_first
 from mrmul_kernels.csr.matrix import Csr, spread
@@ -79,14 +79,14 @@ def run_length(a: Csr, b: Csr, row: int, limit: int) -> int:
     return run if run >= _SHORTEST_RUN else 0
 
 
-@kernel
-def sample_stencil(a: Csr, b: Csr, row_flops: np.ndarray, samples: int) -> float:
+@inlined
+def sample_stencil(a: Csr, b: Csr, row_flops: Pointer, rows: int, samples: int) -> float:
     """The share of some evenly spread rows that start a run."""
     found = 0
     for sample in range(samples):
-        row = spread(sample, row_flops.size)
+        row = spread(sample, rows)
         if 0 < row_flops[row] <= _MOST_FLOPS:
-            found += run_length(raw(a), raw(b), row, min(row_flops.size - row, _SHORTEST_RUN)) > 0
+            found += run_length(a, b, row, min(rows - row, _SHORTEST_RUN)) > 0
     return found / samples
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mrmul_kernels.compiler.bits import u8
-from mrmul_kernels.compiler.jit import Compiled, helper, inlined, kernel
-from mrmul_kernels.compiler.pointers import Pointer, keep_apart, length_of, opaque, prefetch_run, raw
+from mrmul_kernels.compiler.jit import Compiled, helper, inlined
+from mrmul_kernels.compiler.pointers import Pointer, keep_apart, length_of, opaque, prefetch_run
 from mrmul_kernels.compiler.semiring import Scalar, TypedSemiring, add, has_values, identity, multiply
 from mrmul_kernels.compiler.simd import Vector, append_where, load, select, splat, store, store_transposed
 from mrmul_kernels.csr.matrix import Csr, find_column, spread
@@ -56,19 +56,18 @@ def rows_in_lanes_arrays(dtype: np.dtype, b: Csr) -> Shapes:
     }
 
 
-@kernel
-def sample_fill(a: Csr, b: Csr, samples: int) -> float:
+@inlined
+def sample_fill(a: Csr, b: Csr, rows: int, samples: int) -> float:
     """The flops that one update would do, judged by some evenly spread entries of A."""
-    left, right, rows = raw(a), raw(b), a.indptr.size - 1
     flops = updates = 1e-9
     for sample in range(samples):
-        entry = left.indptr[0] + spread(sample, left.indptr[rows] - left.indptr[0])
-        inner, first = left.indices[entry], (find_column(left.indptr, 0, rows, entry + 1) - 1) & -GROUP
+        entry = a.indptr[0] + spread(sample, a.indptr[rows] - a.indptr[0])
+        inner, first = a.indices[entry], (find_column(a.indptr, 0, rows, entry + 1) - 1) & -GROUP
         sharing = 0
         for row in range(first, min(first + GROUP, rows)):
-            at = find_column(left.indices, left.indptr[row], left.indptr[row + 1], inner)
-            sharing += at < left.indptr[row + 1] and left.indices[at] == inner
-        length = right.indptr[inner + 1] - right.indptr[inner]
+            at = find_column(a.indices, a.indptr[row], a.indptr[row + 1], inner)
+            sharing += at < a.indptr[row + 1] and a.indices[at] == inner
+        length = b.indptr[inner + 1] - b.indptr[inner]
         flops, updates = flops + length, updates + length / sharing
     return flops / updates
 

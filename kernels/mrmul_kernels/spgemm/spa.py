@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mrmul_kernels.compiler.cpu import AVX2
-from mrmul_kernels.compiler.jit import Compiled, helper, inlined, kernel
+from mrmul_kernels.compiler.jit import Compiled, helper, inlined
 from mrmul_kernels.compiler.pointers import Pointer, keep_apart
 from mrmul_kernels.compiler.semiring import (
     Scalar,
@@ -47,10 +47,10 @@ class Spa(NamedTuple):
     """Whether a row of B is mostly as long as the one met before it."""
 
 
-@kernel
-def sample_regular(a: Csr, b: Csr, samples: int) -> float:
+@inlined
+def sample_regular(a: Csr, b: Csr, rows: int, samples: int) -> float:
     """The share of some evenly spread entries of A that meet a row of B as long as the entry before did."""
-    start, count = a.indptr[0], a.indptr[-1] - a.indptr[0]
+    start, count = a.indptr[0], a.indptr[rows] - a.indptr[0]
     alike = 0
     for sample in range(samples):
         entry = start + spread(sample, count)

@@ -69,17 +69,21 @@ def stored_columns(block: Csr) -> np.ndarray:
     return block.indices[block.indptr.item(0) : block.indptr.item(-1)]
 
 
-def take_runs(block: Csr, starts: np.ndarray, stops: np.ndarray) -> Csr:
+def take_runs(block: Csr, starts: np.ndarray, stops: np.ndarray, threads: int = 1) -> Csr:
     """A block whose row i is the entries starts[i]..stops[i]."""
     indptr = pointers(stops - starts)
     result = allocate_like(indptr, indptr.item(-1), block)
-    rearrange.copy_runs(block, starts, stops, indptr, result)
+
+    def copy(first: int, stop: int) -> None:
+        rearrange.copy_runs(block, starts[first:stop], stops[first:stop], indptr[first:stop], result)
+
+    by_row_blocks(indptr, threads, copy)
     return result
 
 
-def take_rows(block: Csr, rows: np.ndarray) -> Csr:
+def take_rows(block: Csr, rows: np.ndarray, threads: int = 1) -> Csr:
     """block[rows]"""
-    return take_runs(block, block.indptr.take(rows), block.indptr[1:].take(rows))
+    return take_runs(block, block.indptr.take(rows), block.indptr[1:].take(rows), threads)
 
 
 def column_positions(block: Csr, column: int) -> np.ndarray:

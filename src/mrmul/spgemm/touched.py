@@ -40,7 +40,7 @@ def touched_operands(a: sparray, b: sparray, workspace: Workspace) -> tuple[Oper
     arrays = stored_arrays(name, large)
     arrays = arrays._replace(values=plain(arrays.values))
     is_by_inner = large is a or b.format == "csr"
-    met = _rows(name, arrays, used) if is_by_inner else _columns(name, arrays, used, threads)
+    met = (_rows if is_by_inner else _columns)(name, arrays, used, threads)
     little = as_csr_array(stored)
     parts = (little.T if small.transposed else little), (met if large is b else met.T)
     sides = [
@@ -67,12 +67,12 @@ def _is_mostly_empty(b: sparray) -> bool:
     return b.format == "csc" and b.shape[0] > 16 * b.data.size
 
 
-def _rows(name: str, arrays: Csr, used: Numbering) -> sparray:
+def _rows(name: str, arrays: Csr, used: Numbering, threads: int) -> sparray:
     """Some stored rows of unchecked arrays."""
     rows = used.indices()
     extents = np.column_stack([arrays.indptr.take(rows), arrays.indptr[1:].take(rows)])
     check_indptr(f"{name} is corrupt", np.append(extents, arrays.nnz), arrays.indices.size)
-    taken = take_rows(arrays, rows)
+    taken = take_rows(arrays, rows, threads)
     check_indices(f"{name} is corrupt", taken.indices, arrays.columns, "column" if name == "B" else "row")
     return as_csr_array(taken)
 

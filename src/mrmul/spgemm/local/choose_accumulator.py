@@ -23,7 +23,8 @@ from mrmul_kernels.spgemm.numeric import NumericPhase, ProductMap
 from mrmul_kernels.spgemm.numeric_groups import GroupPrograms
 from mrmul_kernels.spgemm.pattern_reuse import PatternReuse
 from mrmul_kernels.spgemm.rows_in_lanes import RowsInLanes
-from mrmul_kernels.spgemm.spa import Spa, sample_regular, spa_arrays
+from mrmul_kernels.spgemm.spa import Spa, spa_arrays
+from mrmul_kernels.spgemm.structure import sample_structure
 from mrmul_kernels.spgemm.symbolic import ProgramScratch
 
 Maker = Callable[[], Accumulator]
@@ -73,11 +74,11 @@ def choose(
         return Choice(lambda: _kept_hybrid(get_ident(), semiring, b.columns), _CHUNK_FLOPS)
     if flops < _FLOPS_WORTH_SAMPLING or not semiring.is_builtin:
         return Choice(_hybrid(semiring, b, flops), _CHUNK_FLOPS)
-    is_stencil = pattern_reuse.sample_stencil(a, b, row_flops, _SAMPLES) >= _LEAST_STENCIL
-    hybrid = _hybrid(semiring, b, flops, is_stencil, sample_regular(a, b, _SAMPLES) >= _LEAST_REGULAR)
-    if not is_stencil:
-        fill = rows_in_lanes.sample_fill(a, b, 2 * _SAMPLES) if semiring.is_vector else 1.0
-        return _in_lanes(semiring, b, hybrid, fill) if fill >= _LEAST_FILL else Choice(hybrid, _CHUNK_FLOPS)
+    stencil, regular, fill = sample_structure(a, b, row_flops, _SAMPLES)
+    hybrid = _hybrid(semiring, b, flops, stencil >= _LEAST_STENCIL, regular >= _LEAST_REGULAR)
+    if stencil < _LEAST_STENCIL:
+        suits_lanes = semiring.is_vector and fill >= _LEAST_FILL
+        return _in_lanes(semiring, b, hybrid, fill) if suits_lanes else Choice(hybrid, _CHUNK_FLOPS)
 
     def make() -> PatternReuse:
         arrays = _allocate(semiring, pattern_reuse.pattern_reuse_arrays(b.columns))

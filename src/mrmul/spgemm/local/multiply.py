@@ -194,6 +194,9 @@ class GustavsonProduct:
                 if stop < count:
                     batch_chunks = (stop - start) * _SECONDS_A_BATCH / max(working_time() - began, 1e-6)
                     pacing.advance((stop - start) / count, block.entries)
+            if stop == count and self.total_flops > _FIRST_BATCH_FLOPS_PER_THREAD:
+                # Each thread frees its own workspace, since unmapping pages takes time.
+                on_threads(self.threads, lambda thread: workers.__setitem__(thread, None))
             result = block.finish(self.columns)
             if self._used_columns is not None:
                 result = _with_columns_restored(result, self._used_columns)
