@@ -6,12 +6,11 @@ from scipy.sparse import csgraph
 
 import markov
 import multigrid
-import neighbours
 import paths
 import peers
 import triangles
 from mrmul import DistMatrix
-from suite import FILES, documents, operands
+from suite import FILES, operands
 from usual_ways import markov_in_scipy
 
 
@@ -36,14 +35,6 @@ def test_triangles(race, name):
 
     assert triangles.count_triangles(lower) == theirs() == {"email-Enron": 727_044}.get(name, theirs())
     race("triangles", name, lambda: triangles.count_triangles(lower), {"GraphBLAS": theirs})
-
-
-@pytest.mark.parametrize("name", [*pick("war_and_peace_termdoc", "documents")])
-def test_neighbours(race, name):
-    vectors = neighbours.tf_idf(placed(operands(name)[1] if name in FILES else documents(8000, 50_000, 60)))
-    (rows,) = peers.own_copies(vectors.local)
-    theirs = {"topn": lambda: peers.sparse_dot_topn.sp_matmul_topn(rows, rows.T, top_n=10, n_threads=2)}
-    race("nearest neighbours", name, lambda: neighbours.nearest(vectors, 10), theirs)
 
 
 @pytest.mark.parametrize("name", pick("wiki-Vote", "small"))

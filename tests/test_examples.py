@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from scipy.sparse import csgraph
@@ -41,10 +42,36 @@ def test_triangles(example):
 
 def test_neighbours(example):
     counts = (generate.uniform(200, 300, 12) * 5).ceil()
-    cosines = cosine_similarity(TfidfTransformer().fit_transform(counts))
+    cosines = cosine_similarity(TfidfTransformer().fit_transform(counts)) - np.eye(200)
     found = example("neighbours.py", counts, "out.npz", 4)
     np.testing.assert_allclose(np.sort(found.data.reshape(-1, 4)), np.sort(cosines)[:, -4:])
     np.testing.assert_allclose(found.data, cosines[found.nonzero()])
+
+
+def test_match_names(tmp_path):
+    (tmp_path / "typed.txt").write_text("Acme Trading Ltd\nzzz\n\nNORTH WIND, inc\nAcme Trading Ltd\n")
+    (tmp_path / "known.txt").write_text("Northwind, Inc.\nAcme Trading Limited\nApex Foods\n")
+    finished = launch(
+        [sys.executable, EXAMPLES / "match_names.py", "typed.txt", "known.txt", "out.csv"], cwd=tmp_path
+    )
+    assert finished.returncode == 0, finished.stderr
+    matches = pd.read_csv(tmp_path / "out.csv").set_index("row").column.to_dict()
+    assert matches == {"Acme Trading Ltd": "Acme Trading Limited", "NORTH WIND, inc": "Northwind, Inc."}
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_recommend(ranks, tmp_path):
+    rated = generate.uniform(40, 15, 4)
+    users, items = rated.nonzero()
+    pd.DataFrame({"user": users + 100, "item": items + 100, "rating": rated.data}).to_csv(
+        tmp_path / "r.csv", index=False
+    )
+    finished = launch([sys.executable, EXAMPLES / "recommend.py", "r.csv", "out.csv"], ranks, cwd=tmp_path)
+    assert finished.returncode == 0, finished.stderr
+    scores = (rated @ (cosine_similarity(rated.T) - np.eye(15))) * (rated.toarray() == 0)
+    found = pd.read_csv(tmp_path / "out.csv")
+    np.testing.assert_allclose(found.value, scores[found.row - 100, found.column - 100])
+    np.testing.assert_allclose(found.groupby("row").value.sum(), np.sort(scores)[:, -10:].sum(axis=1))
 
 
 @pytest.mark.parametrize("listed", [sp.csr_array, sp.triu], ids=["both ways", "one way"])

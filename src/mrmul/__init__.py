@@ -5,7 +5,9 @@ lazy import mrmul.jobs as jobs
 lazy from mrmul.api.distarray import DistArray
 lazy from mrmul.api.distmatrix import DistMatrix
 lazy from mrmul.api.files import read, write
+lazy from mrmul.api.labelled import Labelled
 lazy from mrmul.api.matmul import matmul
+lazy from mrmul.api.nearest import Index, nearest
 lazy from mrmul.api.plan import Plan, plan
 lazy from mrmul.api.prepare import prepare
 lazy from mrmul.jobs import Job, run
@@ -14,8 +16,8 @@ lazy from mrmul.runtime.ledger import Ledger
 lazy from mrmul.spgemm.semirings import Semiring
 
 __all__ = [
-    "DistArray", "DistMatrix", "Job", "Ledger", "Plan", "Semiring", "jobs", "matmul", "plan", "prepare", "read", "run",
-    "world", "write",
+    "DistArray", "DistMatrix", "Index", "Job", "Labelled", "Ledger", "Plan", "Semiring", "jobs", "matmul", "nearest",
+    "plan", "prepare", "read", "run", "world", "write",
 ]  # fmt: skip
 
 

@@ -27,6 +27,7 @@ from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.bitonic import BLOCK, sort_keys
 from mrmul_kernels.csr.matrix import Csr
 from oracles import assert_entries, assert_same_bits, naive_product, random_matrix
+from selecting import best_of, selecting_by, short_texts
 
 
 def structure(name, dtype=np.float64, awkward=False):
@@ -211,3 +212,17 @@ def test_a_users_operation_reports_its_type():
     for wrong in (lambda x: x, lambda x, y: (x, y), lambda x, y: x.missing):
         with pytest.raises(TypeError):
             compile_operation(wrong, np.dtype(np.int64))
+
+
+@pytest.mark.parametrize("method", ["pruned", "tiled"])
+def test_accumulators_that_select(method):
+    rows = short_texts(np.random.default_rng(0))
+    scores, ones = (rows @ rows.T).toarray(), (rows != 0) * 1.0
+    shared, sizes = (ones @ ones.T).toarray(), ones.sum(axis=1)
+    for k, threshold in (3, None), (40, 0.2), (None, 0.3):
+        with selecting_by(method):
+            found = mrmul.matmul(rows, rows.T, top_k=k, threshold=threshold)
+            by_jaccard = mrmul.nearest(rows, k=k, metric="jaccard", threshold=threshold)
+        assert_same_bits(found, best_of(scores, scores != 0, k, threshold))
+        union = np.maximum(sizes[:, None] + sizes - shared, 1)
+        assert_same_bits(by_jaccard, best_of(shared / union, shared * (1 - np.eye(500)) != 0, k, threshold))

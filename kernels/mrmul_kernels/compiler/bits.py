@@ -13,6 +13,7 @@ from mrmul_kernels.compiler.intrinsics import I64, INT, WORD, Builder, intrinsic
 u8: Callable[..., Any] = np.uint8
 u64: Callable[..., Any] = np.uint64
 i64: Callable[..., Any] = np.int64
+f32: Callable[..., Any] = np.float32
 I128 = ir.IntType(128)
 
 

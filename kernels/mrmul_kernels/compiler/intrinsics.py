@@ -14,7 +14,7 @@ from numba.core.typing.templates import AbstractTemplate, Signature, infer_globa
 from mrmul_kernels.compiler.jit import Compiled
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-VOID, INT, WORD = types.none, types.int64, types.uint64
+VOID, INT, WORD, FLOAT = types.none, types.int64, types.uint64, types.float64
 GIVEN, CONSTANT = "an argument of any type, as it is given", "an integer that is known while compiling"
 Emit = Callable[..., ir.Value | None]
 """Takes a `Builder` and the arguments' values, and returns the result's."""

@@ -23,7 +23,11 @@ from mrmul_kernels.compiler.simd import last_type, repeated, to_mask
 type Scalar = np.generic
 """One value of a semiring's type."""
 Operation = str | Compiled
-"""plus, times, min, max, one (always 1), second (its right operand), or a compiled function of two values."""
+"""plus, times, min, max, one (always 1), second (its right operand), or a compiled function of two values.
+
+Jaccard's semiring adds by `overlap` and multiplies by `sizes`, on the values that `similarity` describes.
+"""
+SIZE_SHIFT = 32
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,11 @@ class TypedSemiring:
     def is_builtin(self) -> bool:
         """Whether both operations are our own."""
         return isinstance(self.add, str) and isinstance(self.multiply, str)
+
+    @property
+    def is_jaccard(self) -> bool:
+        """Whether sums hold an overlap and two sizes."""
+        return self.add == "overlap"
 
     @cached_property
     def is_vector(self) -> bool:
@@ -107,47 +116,58 @@ register_model(SemiringType)(models.OpaqueModel)
 unbox(SemiringType)(lambda kind, _, unboxer: NativeValue(unboxer.context.get_dummy_value()))
 
 
-def _semiring(builder: Builder) -> TypedSemiring:
+def semiring_of(builder: Builder) -> TypedSemiring:
     """The semiring that every intrinsic here takes first."""
     return builder.arg_types[0].semiring
 
 
 def _constant(builder: Builder, number: float) -> ir.Value:
-    dtype = _semiring(builder).dtype
-    if _semiring(builder).is_int128:
+    dtype = semiring_of(builder).dtype
+    if semiring_of(builder).is_int128:
         return int128.constant(builder, int(number))
     return builder.context.get_constant_generic(builder.llvm, from_dtype(dtype), dtype.type(number).item())
 
 
 def _compare(builder: Builder, sign: str, left: ir.Value, right: ir.Value) -> ir.Value:
-    if _semiring(builder).is_int128:
+    if semiring_of(builder).is_int128:
         return builder.icmp_signed(sign, int128.unpack(builder, left), int128.unpack(builder, right))
     compare = {"f": builder.fcmp_ordered, "i": builder.icmp_signed, "u": builder.icmp_unsigned}
-    return compare[_semiring(builder).dtype.kind](sign, left, right)
+    return compare[semiring_of(builder).dtype.kind](sign, left, right)
 
 
 def _operate(builder: Builder, operation: Operation, left: ir.Value, right: ir.Value) -> ir.Value:
-    kind = _semiring(builder).dtype.kind
+    kind = semiring_of(builder).dtype.kind
     if not isinstance(operation, str):
         return _call(builder, types.Dispatcher(operation), left, right)
     if operation == "second":
         return right
     if operation == "one":
         return repeated(builder, _constant(builder, 1), getattr(left.type, "count", 1))
+    if operation in ("overlap", "sizes"):
+        return _jaccard_operation(builder, operation, left, right)
     if operation in ("min", "max"):
         takes_right = _compare(builder, "<" if operation == "min" else ">", right, left)
         if kind == "f":  # NaN spreads, as in numpy.minimum
             takes_right = builder.or_(takes_right, builder.fcmp_unordered("uno", right, right))
         return builder.select(takes_right, right, left)
-    if _semiring(builder).is_int128:
+    if semiring_of(builder).is_int128:
         return int128.operate(builder, operation, left, right)
     if kind == "c":
         return _call(builder, {"plus": operator.add, "times": operator.mul}[operation], left, right)
     return getattr(builder, "f" * (kind == "f") + {"plus": "add", "times": "mul"}[operation])(left, right)
 
 
+def _jaccard_operation(builder: Builder, operation: str, left: ir.Value, right: ir.Value) -> ir.Value:
+    """Zero is the identity of ⊕, and ⊗ by it gives zero."""
+    lanes, both, total = getattr(left.type, "count", 1), builder.and_(left, right), builder.add(left, right)
+    if operation == "overlap":  # the terms of one sum have the same sizes, which count once
+        return builder.sub(total, builder.and_(both, repeated(builder, I64(-1 << SIZE_SHIFT), lanes)))
+    one = repeated(builder, I64(1), lanes)
+    return builder.and_(builder.sub(total, one), builder.sub(left.type(None), builder.and_(both, one)))
+
+
 def _call(builder: Builder, function: object, left: ir.Value, right: ir.Value) -> ir.Value:
-    context, dtype = builder.context, from_dtype(_semiring(builder).dtype)
+    context, dtype = builder.context, from_dtype(semiring_of(builder).dtype)
     signature = context.typing_context.resolve_function_type(function, (dtype, dtype), {})
     result = context.get_function(function, signature)(builder.llvm, (left, right))
     return context.cast(builder.llvm, result, signature.return_type, dtype)
@@ -156,27 +176,27 @@ def _call(builder: Builder, function: object, left: ir.Value, right: ir.Value) -
 @intrinsic(last_type, GIVEN, GIVEN, GIVEN)
 def add(builder: Builder, semiring: ir.Value, total: ir.Value, product: ir.Value) -> ir.Value:
     """total ⊕ product, for scalars or vectors."""
-    return _operate(builder, _semiring(builder).add, total, product)
+    return _operate(builder, semiring_of(builder).add, total, product)
 
 
 @intrinsic(last_type, GIVEN, GIVEN, GIVEN)
 def multiply(builder: Builder, semiring: ir.Value, scale: ir.Value, values: ir.Value) -> ir.Value:
     """scale ⊗ values, for scalars or vectors. A scalar scale serves every lane."""
     scales = scale if scale.type == values.type else repeated(builder, scale, values.type.count)
-    return _operate(builder, _semiring(builder).multiply, scales, values)
+    return _operate(builder, semiring_of(builder).multiply, scales, values)
 
 
 @intrinsic(lambda semiring: semiring.dtype, GIVEN)
 def identity(builder: Builder, semiring: ir.Value) -> ir.Value:
     """The identity of ⊕, from which a sum starts."""
-    return _constant(builder, _semiring(builder).identity)
+    return _constant(builder, semiring_of(builder).identity)
 
 
 @intrinsic(INT, GIVEN, GIVEN)
 def nonzero(builder: Builder, semiring: ir.Value, values: ir.Value) -> ir.Value:
     """The mask of the values that are not zero."""
-    dtype = _semiring(builder).dtype
-    if _semiring(builder).is_int128:
+    dtype = semiring_of(builder).dtype
+    if semiring_of(builder).is_int128:
         flags = builder.icmp_signed("!=", int128.unpack(builder, values), I128(0))
     elif dtype.kind == "c":
         flags = builder.context.is_true(builder.llvm, from_dtype(dtype), values)
@@ -189,8 +209,8 @@ def nonzero(builder: Builder, semiring: ir.Value, values: ir.Value) -> ir.Value:
 @intrinsic(INT, GIVEN, GIVEN, GIVEN)
 def beats(builder: Builder, semiring: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
     """The mask of the lanes where top-k ranks `left` before `right`. NaN comes after every number."""
-    sign = "<" if _semiring(builder).prefers_small else ">"
-    if _semiring(builder).dtype.kind != "f":
+    sign = "<" if semiring_of(builder).prefers_small else ">"
+    if semiring_of(builder).dtype.kind != "f":
         return to_mask(builder, _compare(builder, sign, left, right))
     is_number = builder.fcmp_ordered("ord", left, left)
     return to_mask(builder, builder.and_(builder.fcmp_unordered(sign, left, right), is_number))
@@ -198,11 +218,11 @@ def beats(builder: Builder, semiring: ir.Value, left: ir.Value, right: ir.Value)
 
 def semiring_flag(test: Callable[[TypedSemiring], bool]) -> Compiled:
     """A property of the semiring as a constant in kernels, so that a branch on it disappears."""
-    return intrinsic(types.boolean, GIVEN)(lambda builder, _: cgutils.bool_t(test(_semiring(builder))))
+    return intrinsic(types.boolean, GIVEN)(lambda builder, _: cgutils.bool_t(test(semiring_of(builder))))
 
 
 drops_zeros = semiring_flag(lambda semiring: semiring.drops_zeros)
-zero_is_absent = semiring_flag(lambda semiring: semiring.is_vector and semiring.add == "plus")
+zero_is_absent = semiring_flag(lambda semiring: semiring.is_vector and semiring.add in ("plus", "overlap"))
 has_identity = semiring_flag(lambda semiring: isinstance(semiring.add, str))
 has_values = semiring_flag(lambda semiring: semiring.add != "one")
 

@@ -297,6 +297,8 @@ def gather_first(
 ) -> ir.Value:
     """table[indices[start : start + count]], and anything in further lanes. `count` is at least 1."""
     kind, lanes = builder.result_kind, builder.return_type.lanes
+    if lanes == 1:
+        return _gather(builder, table, builder.load(address(builder, indices, start)))
     if AVX512:
         return _gather(builder, table, _read_first(builder, indices, start, count, ir.VectorType(I32, lanes)))
     # Elsewhere a gather takes each index out of its vector again.
@@ -348,6 +350,22 @@ def select(builder: Builder, mask: ir.Value, inside: ir.Value, outside: ir.Value
     return builder.select(_to_flags(builder, mask, builder.return_type.lanes), inside, outside)
 
 
+@intrinsic(lambda total, *_: total, GIVEN, GIVEN, types.int32, types.int32)
+def add_where_set(
+    builder: Builder, totals: ir.Value, words: ir.Value, bit: ir.Value, amount: ir.Value
+) -> ir.Value:
+    """totals + amount in the lanes whose word has a bit set, and totals in the others."""
+    bits, amounts = (repeated(builder, scalar, totals.type.count) for scalar in (bit, amount))
+    is_set = builder.icmp_unsigned("!=", builder.and_(words, bits), words.type(None))
+    return builder.select(is_set, builder.add(totals, amounts), totals)
+
+
+@intrinsic(lambda vector: SimdType(types.float32, vector.lanes), GIVEN)
+def to_floats(builder: Builder, vector: ir.Value) -> ir.Value:
+    """A vector of signed 32-bit integers as float32."""
+    return builder.sitofp(vector, builder.result_kind)
+
+
 @intrinsic(INT, INT, INT)
 def first_lanes(builder: Builder, count: ir.Value, lanes: ir.Value) -> ir.Value:
     """The mask of the first `count` of `lanes` lanes. `count` is not negative, and `lanes` is under 64."""
@@ -394,23 +412,32 @@ def bytes_between(
     return to_mask(builder, builder.icmp_unsigned("<=", builder.sub(block, low), width))
 
 
-def _define_lanewise(symbol: object, operate: Emit, compares: bool = False) -> None:
-    """Let an integer vector meet another, or a scalar, through a Python operator. A comparison gives a mask."""
+def _define_lanewise(
+    symbol: object, operate: Emit, of_floats: Emit | None = None, compares: bool = False
+) -> None:
+    """Let a vector meet another, or a scalar, through a Python operator. A comparison gives a mask."""
 
     def signature(left: SimdType, right: types.Type) -> Signature:
         return (INT if compares else left)(left, right if isinstance(right, SimdType) else left.dtype)
 
     def emit(builder: Builder, left: ir.Value, right: ir.Value) -> ir.Value:
         right = right if left.type == right.type else repeated(builder, right, left.type.count)
-        return operate(builder.llvm, left, right)
+        is_float = isinstance(builder.arg_types[0].dtype, types.Float)
+        return (of_floats if of_floats and is_float else operate)(builder.llvm, left, right)
 
     define_operator(symbol, SimdType, signature, emit)
 
 
-_define_lanewise(operator.add, ir.IRBuilder.add)
+_define_lanewise(operator.add, ir.IRBuilder.add, ir.IRBuilder.fadd)
+_define_lanewise(operator.mul, ir.IRBuilder.mul, ir.IRBuilder.fmul)
 _define_lanewise(operator.and_, ir.IRBuilder.and_)
 _define_lanewise(operator.xor, ir.IRBuilder.xor)
 _define_lanewise(operator.lshift, ir.IRBuilder.shl)
 _define_lanewise(operator.rshift, ir.IRBuilder.lshr)
 _define_lanewise(operator.ne, lambda b, x, y: to_mask(b, b.icmp_unsigned("!=", x, y)), compares=True)
-_define_lanewise(operator.ge, lambda b, x, y: to_mask(b, b.icmp_unsigned(">=", x, y)), compares=True)
+_define_lanewise(
+    operator.ge,
+    lambda b, x, y: to_mask(b, b.icmp_unsigned(">=", x, y)),
+    lambda b, x, y: to_mask(b, b.fcmp_ordered(">=", x, y)),
+    compares=True,
+)

@@ -18,10 +18,14 @@ from mrmul_kernels.spgemm.masked_spa import MaskedSpa
 from mrmul_kernels.spgemm.numeric import NumericPhase
 from mrmul_kernels.spgemm.numeric_groups import GroupPrograms
 from mrmul_kernels.spgemm.pattern_reuse import PatternReuse
+from mrmul_kernels.spgemm.pruned_search import PrunedSearch
 from mrmul_kernels.spgemm.rows_in_lanes import RowsInLanes
 from mrmul_kernels.spgemm.select import ComplementedMask, TopK, drop_masked, drop_zeros, keep_top_k
+from mrmul_kernels.spgemm.tiled_spa import TiledSpa
 
-Accumulator = Hybrid | RowsInLanes | PatternReuse | MaskedSpa | NumericPhase | GroupPrograms
+Accumulator = (
+    Hybrid | RowsInLanes | PatternReuse | MaskedSpa | NumericPhase | GroupPrograms | PrunedSearch | TiledSpa
+)
 # Each has a cache line to itself.
 NEXT_CHUNK, TOUCHED, ABANDONED, FIRST_CHUNK = range(0, 32, 8)
 _YIELDS_BEFORE_SLEEP = 100

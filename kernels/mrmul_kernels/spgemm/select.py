@@ -16,17 +16,17 @@ from mrmul_kernels.compiler.simd import (
     Vector,
     append_where,
     first_lanes,
-    gather,
+    gather_first,
     greatest,
     iota,
     load,
-    load_where,
     lowest_bits,
     select,
     splat,
     store,
 )
-from mrmul_kernels.csr.matrix import Csr
+from mrmul_kernels.compiler.similarity import similarity
+from mrmul_kernels.csr.matrix import Csr, find_column
 from mrmul_kernels.spgemm.masked_spa import mark_row
 
 _SAMPLES = 16
@@ -34,6 +34,8 @@ _RANKED = 32
 """Up to this many values are all compared with each other."""
 _SHORT_ROW = 512
 """In a shorter row, a branch that skips the vectors with nothing to keep would often be mispredicted."""
+_ENTRIES_PER_SEARCH = 64
+"""Looking up this many of a row's entries in a mask costs about as much as finding one masked column in the row."""
 
 
 class ComplementedMask(NamedTuple):
@@ -53,6 +55,18 @@ class TopK(NamedTuple):
     spare: np.ndarray
     """`spare_size` values."""
     columns: int
+    """The most entries of a row."""
+    is_similarity: bool
+    """Whether each sum must first become its `similarity`."""
+
+
+class Selection(NamedTuple):
+    """All the filters, for an accumulator that selects as it goes. One type serves with and without a mask."""
+
+    top_k: TopK
+    mask: Csr
+    """A complemented one."""
+    has_mask: bool
 
 
 def spare_size(columns: int) -> int:
@@ -96,47 +110,85 @@ def drop_zeros(semiring: TypedSemiring, out: Csr, first: int, stop: int, start: 
     return to
 
 
+@inlined
+def _move(out: Csr, start: int, count: int, to: int) -> int:
+    """Move some entries down to `to`, and return where they end."""
+    copy(out.indices, to, out.indices, start, count * (to < start))
+    copy(out.values, to, out.values, start, count * (to < start))
+    return to + count
+
+
 @helper
 def drop_masked(
     complement: ComplementedMask, semiring: TypedSemiring, out: Csr, first: int, stop: int, start: int
 ) -> int:
     """Drop the positions of a mask."""
-    lanes, to = lanes_of(semiring, LANES), start
+    lanes, mask, to = lanes_of(semiring, LANES), complement.mask, start
     for row in range(first, stop):
         row_end = out.indptr[row + 1]
-        mark_row(complement.mask, row, complement.places, 1)
-        for at in range(start, row_end, lanes):
-            inside = first_lanes(row_end - at, lanes)
-            masked = gather(complement.places, load_where(out.indices, at, inside, lanes)) != 0
-            to = _pack(semiring, out, at, row_end, to, inside & ~masked)
-        mark_row(complement.mask, row, complement.places, 0)
+        if _ENTRIES_PER_SEARCH * (mask.indptr[row + 1] - mask.indptr[row]) < row_end - start:
+            for masked in range(mask.indptr[row], mask.indptr[row + 1]):
+                at = find_column(out.indices, start, row_end, mask.indices[masked])
+                if at < row_end and out.indices[at] == mask.indices[masked]:
+                    start, to = at + 1, _move(out, start, at - start, to)
+            to = _move(out, start, row_end - start, to)
+        else:
+            mark_row(mask, row, complement.places, 1)
+            for at in range(start, row_end, lanes):
+                is_masked = gather_first(complement.places, out.indices, at, row_end - at, lanes) != 0
+                to = _pack(semiring, out, at, row_end, to, first_lanes(row_end - at, lanes) & ~is_masked)
+            mark_row(mask, row, complement.places, 0)
         start, out.indptr[row + 1] = row_end, to
     return to
 
 
 @helper
 def keep_top_k(top_k: TopK, semiring: TypedSemiring, out: Csr, first: int, stop: int, start: int) -> int:
-    """Keep what reaches the threshold, and of that each row's top k. Ties go to the lower column."""
-    to, k = start, top_k.k
+    """`keep_best`, for each row."""
+    to = start
+    to_similarities(top_k, semiring, out.values, start, out.indptr[stop])
     for row in range(first, stop):
         row_end = out.indptr[row + 1]
-        count = row_end - start
-        if top_k.has_threshold:
-            count = _keep_above(semiring, out, start, count, row_end, to, top_k.threshold[0], count) - to
-            start = to
-        if k <= lanes_of(semiring, LANES) and count > _RANKED:
-            cutoff = _cutoff_of_lanes(semiring, out.values, start, count, k, top_k.spare)
-            count = _keep_above(semiring, out, start, count, row_end, to, cutoff, k) - to
-            start = to
-        if count > k:
-            cutoff, ties = _kth_best(top_k, semiring, out.values, start, count)
-            to = _keep_above(semiring, out, start, count, row_end, to, cutoff, ties)
-        else:
-            copy(out.indices, to, out.indices, start, count * (to < start))
-            copy(out.values, to, out.values, start, count * (to < start))
-            to += count
+        to = keep_best(top_k, semiring, out, start, row_end - start, row_end, to)
         start, out.indptr[row + 1] = row_end, to
     return to
+
+
+@inlined
+def to_similarities(top_k: TopK, semiring: TypedSemiring, sums: Pointer, start: int, stop: int) -> None:
+    """Turn some sums into what they are ranked by."""
+    if top_k.is_similarity:
+        for at in range(start, stop):
+            sums[at] = similarity(semiring, sums[at])
+
+
+@inlined
+def keep_best(
+    top_k: TopK, semiring: TypedSemiring, out: Csr, start: int, count: int, row_end: int, to: int
+) -> int:
+    """Of `count` entries, move the top k that reach the threshold to `to`, in order. The first wins a tie.
+
+    It returns where they end, and writes nothing from `row_end` on.
+    """
+    k = top_k.k
+    if top_k.has_threshold:
+        count = _keep_above(semiring, out, start, count, row_end, to, top_k.threshold[0], count) - to
+        start = to
+    if k <= lanes_of(semiring, LANES) and count > _RANKED:
+        cutoff = _cutoff_of_lanes(semiring, out.values, start, count, k, top_k.spare)
+        count = _keep_above(semiring, out, start, count, row_end, to, cutoff, k) - to
+        start = to
+    if count <= k:
+        return _move(out, start, count, to)
+    cutoff, ties = _kth_best(top_k, semiring, out.values, start, count)
+    return _keep_above(semiring, out, start, count, row_end, to, cutoff, ties)
+
+
+@helper
+def keep_leaders(top_k: TopK, semiring: TypedSemiring, out: Csr, count: int) -> tuple[Scalar, int]:
+    """Of at least k entries in any order, keep those that reach the k-th best. Returns it, and their number."""
+    cutoff, _ = _kth_best(top_k, semiring, out.values, 0, count)
+    return cutoff, _keep_above(semiring, out, 0, count, count + LANES, 0, cutoff, count)
 
 
 @inlined

@@ -64,6 +64,8 @@ class DistMatrix(Distributed):
         With `square`, an edge list is widened to as many rows as columns, and any other shape is refused.
         """
         with (group := Group.of(comm)).together():
+            if options.get("labels"):
+                raise ValueError("a DistMatrix has no labels: use mrmul.read(path, comm, labels=True)")
             resources = [options.pop(name, None) for name in ("threads", "memory", "scratch", "progress")]
             return DistMatrix(read_bands(path, Workspace(group, *resources), ReadOptions(**options), square))
 

@@ -4,24 +4,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from scipy.sparse import csr_array, issparse
-
-from mrmul.api.distarray import DistArray
 from mrmul.api.distmatrix import DistMatrix
-from mrmul.api.operands import group_of
+from mrmul.api.operands import Distributed, group_of
 from mrmul.io.options import ReadOptions
 from mrmul.io.read import read_bands
 from mrmul.io.write import write_bands
 from mrmul.matrix.band_store import BandStore
-from mrmul.matrix.coo import checked_shape, value_type
 from mrmul.matrix.row_bands import RowBands
-from mrmul.matrix.scipy_csr import as_csr_array, from_dense
-from mrmul.matrix.validate import from_sparse
+from mrmul.matrix.validate import as_rows
 from mrmul.runtime.budget import Size
-from mrmul.runtime.comm import ALONE
+from mrmul.runtime.comm import ALONE, Group
 from mrmul.runtime.memory import format_size
 from mrmul.runtime.workspace import FilePath, Workspace
+lazy from mrmul.api.labelled import Labelled
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -41,6 +36,8 @@ def read(
 
     A dense file is read as sparse too, without its zeros unless `dense_zeros`. A vector is one column.
 
+    With `labels=True`, the ids of a list or a Parquet table are names or any integers, and the result is `Labelled`.
+
     Edge lists and Parquet triplets are read as they describe themselves, as KONECT's, SNAP's and Gephi's do.
     Otherwise they are directed, count from 0 and are as large as their greatest ids. `base`, `shape` and
     `undirected`, which adds each edge's reverse, override both; but a file that mrmul wrote keeps its base.
@@ -49,6 +46,12 @@ def read(
     Where a file leaves it in doubt, `header` says whether a first line of bare numbers is a header, `thousands` gives
     the mark that groups digits, or "none", and `decimal_comma` says that weights are written as 2,5.
     """
+    if options.get("labels"):
+        with (group := Group.of(comm)).together():
+            bands = read_bands(
+                path, Workspace(group, threads, memory, scratch, progress), ReadOptions(**options)
+            )
+            return Labelled.holding(bands, is_distributed=comm is not None)
     if comm is not None:
         return DistMatrix.read(
             path, comm, memory=memory, scratch=scratch, threads=threads, progress=progress, **options
@@ -80,23 +83,7 @@ def write(
         workspace = Workspace(group, threads, memory, progress=progress)
         rows = (
             matrix.by_rows
-            if isinstance(matrix, DistMatrix | DistArray)
-            else RowBands.whole(_as_rows(matrix, workspace.threads))
+            if isinstance(matrix, Distributed)
+            else RowBands.whole(as_rows("the matrix to write", matrix, workspace.threads))
         )
         write_bands(path, rows, workspace)
-
-
-def _as_rows(matrix: Any, threads: int) -> csr_array:
-    """A caller's matrix as canonical rows of its own type. The matrix is not changed."""
-    where = "the matrix to write"
-    matrix = matrix if issparse(matrix) else np.asarray(matrix)
-    shape, dtype = checked_shape(where, matrix.shape), value_type(where, matrix.dtype)
-    if not issparse(matrix):
-        return from_dense(matrix.reshape(shape).astype(dtype, copy=False), keep_zeros=False)
-    csr, transposed = from_sparse(where, matrix if matrix.ndim == 2 else matrix.reshape(shape), threads)
-    rows = as_csr_array(csr).T.tocsr() if transposed else as_csr_array(csr)
-    # Narrow integers were widened, in case repeated entries had to be added up.
-    sums, rows.data = rows.data, rows.data.astype(dtype, copy=False)
-    if sums.dtype != dtype and not np.array_equal(sums, rows.data):
-        raise OverflowError(f"{where}: repeated entries add up to more than {dtype} holds")
-    return rows

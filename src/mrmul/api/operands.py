@@ -13,15 +13,20 @@ from mrmul.runtime.comm import ALONE, Group
 
 
 class Distributed:
-    """What `DistMatrix` and `DistArray` share, and as much of them as a product needs to know."""
+    """What `DistMatrix`, `DistArray` and `Labelled` share, and as much of them as a product needs to know."""
 
     stored: Any
     group: Group
     ndim: int
     _NOT_AN_ARRAY: str
 
+    @property
+    def by_rows(self) -> RowBands:
+        """Its entries in row bands."""
+        raise NotImplementedError
+
     def sparse_result(self, result: RowBands) -> Any:
-        """A product's rows as a `DistMatrix`."""
+        """A product's rows as a `DistMatrix`, or as a `Labelled`."""
         raise NotImplementedError
 
     def dense_result(self, result: RowBands | DenseBands, a: object, b: object) -> Any:

@@ -11,6 +11,7 @@ from mrmul.api.operands import as_operands, group_of, leading, like_operands, un
 from mrmul.api.options import with_options
 from mrmul.matrix.csr import by_row_blocks
 from mrmul.matrix.dense_bands import DenseBands
+from mrmul.matrix.labels import check_labels, labels_of
 from mrmul.matrix.row_bands import RowBands
 from mrmul.matrix.scipy_csr import as_csr_array
 from mrmul.matrix.validate import Matrix, plain
@@ -57,6 +58,8 @@ class PreparedProduct:
         self._workspace = workspace = workspace_of(group, options)
         first, second = as_operands(a, b)
         check_same_product(group, first, second, options)
+        if check_labels(first, second, options.mask):
+            raise TypeError("prepare takes no Labelled operands: give it their `matrix`")
         if all(isinstance(side, ARRAYS) for side in (first, second)):
             raise ValueError("prepare needs a sparse matrix: dense operands have no pattern to reuse")
         check_shapes(first, second, group.size)
@@ -132,6 +135,8 @@ class PreparedProduct:
             raise ValueError(
                 f"{name} is on another communicator than the one that this product was prepared on"
             )
+        if labels_of(matrix):
+            raise TypeError(f"{name} is Labelled: give a prepared product its `matrix`")
         if known is None:
             if not isinstance(matrix, ARRAYS):
                 raise ValueError(f"{name} must be dense, as it was when this product was prepared")

@@ -10,12 +10,14 @@ from scipy.sparse import csr_array, eye_array
 from mrmul.api.distarray import DistArray
 from mrmul.api.distmatrix import DistMatrix
 from mrmul.api.matmul import matmul
+from mrmul.api.nearest import Index, nearest
 from mrmul.api.plan import plan
 from mrmul.api.prepare import prepare
 from mrmul.matrix import generate
 from mrmul.matrix.numbering import Numbering
 from mrmul.runtime.ledger import Ledger
 from mrmul.spgemm.dtypes import value_type_named
+from mrmul.spgemm.semirings import Metric
 
 # Each takes another accumulator: the hybrid alone, with rows in lanes, or with pattern reuse.
 _STRUCTURES: dict[str, Callable[[], csr_array]] = {
@@ -34,6 +36,8 @@ def steps(dtype: str, semiring: str, filters: bool) -> Iterator[Callable[[], Non
     for top_k in (None, 3) if filters and kind.kind != "c" else (None,):
         square = partial(_square, kind, semiring, top_k)
         yield from (partial(square, structure) for structure in _STRUCTURES)
+        if top_k and semiring == "plus_times":
+            yield partial(_searches, kind)
         if filters:
             yield from (partial(square, structure, masked=True, complement=True) for structure in _STRUCTURES)
             yield partial(square, "scattered", masked=True)
@@ -82,6 +86,15 @@ def _other_methods(kind: np.dtype, semiring: Any) -> None:
         a = _ones(pattern, kind)
         prepare(a, a, semiring=semiring)(a, a)
     matmul(DistMatrix.from_rows(full, None), DistArray.from_rows(vector, None), semiring=semiring)
+
+
+def _searches(kind: np.dtype) -> None:
+    """The accumulators that select as they go, and what `nearest` adds to them."""
+    thin, full = _ones(generate.uniform(20_000, 4_000, 5), kind), _ones(generate.uniform(400, 100, 50), kind)
+    for metric in Metric:
+        Index(thin, metric).nearest(thin[:1], threshold=0.9)
+        for rows in (full, *(_ones(make(), kind) for make in _STRUCTURES.values())):
+            nearest(rows, metric=metric)
 
 
 def _numbering() -> None:

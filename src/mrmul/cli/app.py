@@ -5,7 +5,7 @@ lazy from importlib.metadata import version
 
 import typer
 
-from mrmul.cli import doctor, files, generate, multiply, pictures, run, status, warm
+from mrmul.cli import doctor, files, generate, multiply, nearest, pictures, run, status, warm
 from mrmul.runtime.launch import launched_rank
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (multiply, run, pictures, files, generate, status, doctor, warm):
+for module in (multiply, nearest, run, pictures, files, generate, status, doctor, warm):
     app.add_typer(module.commands)
 
 

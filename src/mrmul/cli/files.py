@@ -34,7 +34,7 @@ def convert(
     load_numba()
 
     workspace = workspace_of(options)
-    check_output(target, workspace)
+    check_output(target, workspace, has_labels=reading.labels)
     write_bands(target, read_bands(source, workspace, reading), workspace)
 
 

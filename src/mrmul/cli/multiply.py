@@ -51,7 +51,7 @@ def multiply(
 
     workspace = workspace_of(options)
     refuse_overwriting("--ledger", ledger_file, [files.a, files.b, cast(Path | None, options.mask), output])
-    check_output(output, workspace)
+    check_output(output, workspace, has_labels=reading.labels)
     with reporting(workspace.group, ledger_file) as ledger:
         options.out, options.ledger = output, ledger
         product.multiply(*files.read(options, workspace, reading), options, workspace.group)

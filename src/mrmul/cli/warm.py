@@ -29,7 +29,7 @@ def warm(
     semiring: Annotated[
         list[str] | None, Option(metavar="NAME", help="Repeat it. Default: plus_times.")
     ] = None,
-    filters: Annotated[bool, Option("--filters", help="Masks, threshold and top-k too.")] = False,
+    filters: Annotated[bool, Option("--filters", help="Masks, threshold, top-k and nearest too.")] = False,
     jobs: Annotated[bool, Option("--jobs", help="The kernels of general jobs too.")] = False,
 ) -> None:
     """Compile the kernels for this CPU, so that later runs start at once.

@@ -17,6 +17,8 @@ from mrmul.io.sources import Source
 from mrmul.io.text.splits import TextFile
 from mrmul.runtime import nfs
 lazy from mrmul.io.formats.edge_list import CsvSink, EdgeListSink, EdgeListSource, TsvSink
+lazy from mrmul.io.formats.labelled import ParquetTable, Table
+lazy from mrmul.io.formats.labelled_list import LabelledCsvSink, LabelledList, LabelledListSink
 lazy from mrmul.io.formats.matrix_market import BANNER, MatrixMarketSink, MatrixMarketSource
 lazy from mrmul.io.formats.parquet import ParquetSink, ParquetSource
 
@@ -30,16 +32,31 @@ def _suffixes(path: Path) -> tuple[str, Compression | None]:
     return Path(path.stem if compression else path).suffix.lower(), compression
 
 
+def _regular_file(path: Path) -> TextFile:
+    if not path.exists():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    if not path.is_file():
+        raise ValueError(f"{path}: mrmul reads files, not pipes or devices: save the data to a file first")
+    return TextFile.at(path)
+
+
+def open_table(path: Path, options: ReadOptions) -> Table:
+    """Open a file whose ids are labels."""
+    nfs.refresh(path)
+    if not path.is_dir():
+        if (file := _regular_file(path)).magic.startswith(b"PAR1"):
+            return ParquetTable(path)
+        if _suffixes(path)[0] not in (*_BINARY, *_MATRIX_MARKET) and not _has_banner(file):
+            return LabelledList(file, options)
+    raise ValueError(f"{path} has no labels: only lists and Parquet tables do")
+
+
 def open_source(path: Path, options: ReadOptions) -> Source:
     """Open a matrix file. Its content tells the format, whatever its name."""
     nfs.refresh(path)
     if path.is_dir():
         return BandsSource(path)
-    if not path.exists():
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
-    if not path.is_file():
-        raise ValueError(f"{path}: mrmul reads files, not pipes or devices: save the data to a file first")
-    file = TextFile.at(path)
+    file = _regular_file(path)
     if file.magic.startswith(b"PK\3\4"):
         return open_npz(path, options)
     if file.magic.startswith(b"\x93NUMPY"):
@@ -50,18 +67,23 @@ def open_source(path: Path, options: ReadOptions) -> Source:
         raise ValueError(
             f"{path}: it does not start as a {suffix} file does: it is damaged, or has the wrong name"
         )
-    return _open_text(file, suffix, options)
-
-
-def _open_text(file: TextFile, suffix: str, options: ReadOptions) -> Source:
-    first = next(file.lines(), None)
-    is_matrix_market = suffix in _MATRIX_MARKET or (first and BANNER.match(first.text))
+    is_matrix_market = suffix in _MATRIX_MARKET or _has_banner(file)
     return MatrixMarketSource(file, options) if is_matrix_market else EdgeListSource(file, options)
 
 
-def sink_for(path: Path) -> tuple[type[FileSink], Compression | None]:
+def _has_banner(file: TextFile) -> bool:
+    return bool((first := next(file.lines(), None)) and BANNER.match(first.text))
+
+
+def sink_for(path: Path, has_labels: bool = False) -> tuple[type[FileSink], Compression | None]:
     """Choose the writer, and any compression, by the suffixes of an output's name."""
     suffix, compression = _suffixes(path)
+    if has_labels and suffix in (*_MATRIX_MARKET, *_BINARY) and suffix != ".parquet":
+        raise ValueError(
+            f"{path}: a {suffix} file cannot hold labels: end the name in .csv, .tsv or .parquet"
+        )
+    if has_labels and suffix in _TEXT:
+        return LabelledCsvSink if suffix == ".csv" else LabelledListSink, compression
     if suffix in _TEXT:
         edge_list = {".csv": CsvSink, ".tsv": TsvSink}.get(suffix, EdgeListSink)
         return MatrixMarketSink if suffix in _MATRIX_MARKET else edge_list, compression

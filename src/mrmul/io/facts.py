@@ -25,7 +25,7 @@ class FileFacts(NamedTuple):
 
 def file_facts(path: FilePath, workspace: Workspace, options: ReadOptions) -> FileFacts:
     """Read all of a file, and count. Collective."""
-    file = MatrixFile(path, workspace, options)
+    file = MatrixFile.at(path, workspace, options)
     matrix = file.read()
     longest = empty = zeros = 0
     for band in matrix.bands:

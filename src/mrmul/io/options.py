@@ -16,6 +16,7 @@ THOUSANDS = (".", ",", "'", " ", "none")
 class ReadOptions:
     """How to read a file. All but `duplicates` and `dense_zeros` apply only to edge lists and Parquet."""
 
+    labels: bool = option(False, "Edge lists: ids are names or any integers, and not positions.", bool)
     base: int | None = option(
         None, "Edge lists: the id of the first row and column. Default: the file's, or 0.", int
     )
@@ -54,6 +55,8 @@ class ReadOptions:
         for name, parse in as_typed.items():
             if isinstance(text := getattr(self, name), str):
                 object.__setattr__(self, name, parse(text))
+        if self.labels and not (self.base is None and self.shape is None):
+            raise ValueError("base and shape describe positions, and labels have none")
         if self.base is not None and not _is_natural(self.base):
             raise ValueError(f"base must be a whole number, usually 0 or 1, not {self.base!r}")
         if self.shape is not None and not (len(self.shape) == 2 and all(map(_is_natural, self.shape))):

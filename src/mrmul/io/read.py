@@ -8,18 +8,19 @@ from pathlib import Path
 
 from scipy.sparse import csr_array
 
-from mrmul.io.catalog import open_source
+from mrmul.io.catalog import open_source, open_table
 from mrmul.io.coo_to_csr import coo_to_csr
 from mrmul.io.formats.triplets import TripletSource
 from mrmul.io.options import ReadOptions
 from mrmul.io.scan import Scan
 from mrmul.io.sources import EntrySource, RowSource, Source
 from mrmul.matrix.band_store import BandStore
-from mrmul.matrix.row_bands import Band, RowBands
+from mrmul.matrix.row_bands import Band, Listing, RowBands
 from mrmul.runtime import nfs
 from mrmul.runtime.comm import Group
 from mrmul.runtime.cuts import weighted_cut
 from mrmul.runtime.workspace import FilePath, Workspace
+lazy from mrmul.io.formats.labelled import LabelledSource
 
 _DEFAULTS = ReadOptions()
 
@@ -29,7 +30,7 @@ def read_bands(
 ) -> RowBands:
     """A file's matrix. A rank's rows stay on disk if they are over the budget's share for operands. Collective."""
     with workspace.group.together():
-        file = MatrixFile(path, workspace, options)
+        file = MatrixFile.at(path, workspace, options)
         if square:
             for axis in (0, 1):
                 file.widen(axis, max(file.shape))
@@ -43,32 +44,33 @@ def read_operands(
     workspace: Workspace,
     options: ReadOptions,
     transposes: tuple[bool, bool],
-    structural: bool,
+    structural: bool = False,
+    dense_zeros: bool = True,
 ) -> list[RowBands]:
     """A and B as stored, and a mask if there is a third path. Edge lists are widened to fit. Collective.
 
-    A dense operand stores its zeros, as a NumPy one does. If A and B are one file, it is read once.
+    With `dense_zeros`, a dense operand stores its zeros, as a NumPy one does. If A and B are one file, it is read once.
     """
-    for_operand = replace(options, dense_zeros=True)
+    for_operand = replace(options, dense_zeros=dense_zeros)
     each = [for_operand, for_operand, replace(options, shape=None, dense_zeros=structural)]
-    if options.undirected:
+    if options.undirected and not options.labels:
         # Beside another program's list, it is meant for that one, and not for an earlier result.
         sources = [open_source(path, options) for path in paths]
         ours = [source.is_ours if isinstance(source, TripletSource) else None for source in sources]
         if False in ours:
             each = [replace(one, undirected=not is_ours) for one, is_ours in zip(each, ours, strict=False)]
-    a = MatrixFile(paths[0], workspace, each[0])
+    a = MatrixFile.at(paths[0], workspace, each[0])
     nfs.refresh(paths[1])
     is_one_file = all(workspace.group.allgather(paths[0].samefile(paths[1])))
-    b = a if is_one_file else MatrixFile(paths[1], workspace, each[1])
-    masks = [MatrixFile(path, workspace, each[2]) for path in paths[2:]]
+    b = a if is_one_file else MatrixFile.at(paths[1], workspace, each[1])
+    masks = [MatrixFile.at(path, workspace, each[2]) for path in paths[2:]]
     _check_bases([file.source for file in (a, b, *masks)])
     axis_a, axis_b = int(not transposes[0]), int(transposes[1])
     inner = max(a.shape[axis_a], b.shape[axis_b])
     a.widen(axis_a, inner)
     b.widen(axis_b, inner)
     shape = a.shape[1 - axis_a], b.shape[1 - axis_b]
-    for mask in masks:
+    for mask in () if options.labels else masks:
         for axis, size in enumerate(shape):
             mask.widen(axis, size)
         if mask.shape != shape:
@@ -89,13 +91,19 @@ def _check_bases(sources: Sequence[Source]) -> None:
 class MatrixFile:
     """A file that has been read far enough to know its shape. Opening and reading are collective."""
 
-    def __init__(self, path: FilePath, workspace: Workspace, options: ReadOptions) -> None:
+    def __init__(self, source: Source, workspace: Workspace) -> None:
         self._workspace = workspace
-        source = open_source(Path(path), options)
         _verify_checksums(source, workspace.group)
         self.source, self.description = source, source.description
         self._content = source if isinstance(source, RowSource) else Scan(source, workspace)
         self.shape = self._content.shape
+
+    @staticmethod
+    def at(path: FilePath, workspace: Workspace, options: ReadOptions) -> MatrixFile:
+        """The file at a path."""
+        if options.labels:
+            return MatrixFile(LabelledSource(open_table(Path(path), options), options, workspace), workspace)
+        return MatrixFile(open_source(Path(path), options), workspace)
 
     def widen(self, axis: int, size: int) -> None:
         """Grow to a size along an axis, if only the greatest ids gave the shape."""
@@ -111,7 +119,7 @@ class MatrixFile:
         else:
             bands = _own_bands(self._content, self._workspace)
         matrix = RowBands.of(self._workspace.group, self.shape[1], self._content.dtype, bands)
-        return replace(matrix, is_dense=self.source.is_dense)
+        return replace(matrix, is_dense=self.source.is_dense, listing=Listing(self.source.labels))
 
 
 def _verify_checksums(source: Source, group: Group) -> None:

@@ -17,6 +17,7 @@ from mrmul.io.commit import FolderFormat
 from mrmul.io.compression import Compression
 from mrmul.io.output_file import BLOCK_BYTES, OutputFile, write_at
 from mrmul.matrix.coo import Shape
+from mrmul.matrix.row_bands import Labels
 from mrmul_kernels.memory import empty
 
 
@@ -35,6 +36,7 @@ class Target:
     """How many more bytes may wait in memory for their place in the file."""
     lasting: bool
     """Whether the rows that are added stay unchanged in memory anyway, so that they need no copy."""
+    labels: Labels | None
 
 
 class FileSink[Summary, Receipt](ABC):
@@ -45,6 +47,8 @@ class FileSink[Summary, Receipt](ABC):
 
     layout: FolderFormat | None = None
     """How to replace the output, if the format is a folder."""
+    is_list = False
+    """Whether a row's entries may come in any order."""
 
     def __init__(self, target: Target) -> None:
         self.target = target

@@ -18,6 +18,7 @@ from mrmul.matrix.coo import (
     is_stored,
     narrowed,
 )
+from mrmul.matrix.row_bands import Labels
 from mrmul.runtime.cuts import equal_part, weighted_cut
 
 CHUNK_ENTRIES = 2**17
@@ -50,6 +51,7 @@ class _OpenMatrix:
     """The format, as `mrmul info` prints it."""
     dtype: np.dtype
     is_dense = False
+    labels: Labels | None = None
     duplicates: str | None = "sum"
     """How repeated entries are merged. None refuses them."""
     states_base = True

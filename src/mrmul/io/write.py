@@ -13,8 +13,8 @@ from mrmul.io.atomic import Draft, blaming, drafting
 from mrmul.io.catalog import sink_for
 from mrmul.io.sinks import FileSink, Target
 from mrmul.matrix.coo import Shape, value_type
-from mrmul.matrix.row_bands import RowBands
-from mrmul.matrix.scipy_csr import row_run
+from mrmul.matrix.row_bands import PLAIN, Listing, RowBands
+from mrmul.matrix.scipy_csr import best_first, row_run
 from mrmul.runtime.budget import Share
 from mrmul.runtime.comm import Group
 from mrmul.runtime.cuts import weighted_cuts
@@ -26,8 +26,8 @@ _BATCH_ENTRIES = 2**22
 class MatrixWriter:
     """Takes this rank's rows of a matrix, batch by batch. Get one from `writing`."""
 
-    def __init__(self, path: Path, sink: FileSink) -> None:
-        self._path, self._sink = path, sink
+    def __init__(self, path: Path, sink: FileSink, is_ranked: bool) -> None:
+        self._path, self._sink, self._is_ranked = path, sink, is_ranked and sink.is_list
         self.rows: range | None = None
 
     def add(self, first_row: int, rows: csr_array) -> None:
@@ -42,7 +42,7 @@ class MatrixWriter:
             )
         self.rows = range(earlier.start, first_row + rows.shape[0])
         with blaming(self._path):
-            self._sink.add(first_row, rows)
+            self._sink.add(first_row, best_first(rows) if self._is_ranked else rows)
 
 
 @contextmanager
@@ -51,6 +51,7 @@ def writing(
     workspace: Workspace,
     shape: Shape,
     dtype: DTypeLike,
+    listing: Listing = PLAIN,
     lasting: bool = False,
     token: str | None = None,
 ) -> Iterator[MatrixWriter]:
@@ -58,14 +59,14 @@ def writing(
 
     With `lasting`, the caller keeps every batch unchanged in memory until the end, which spares copies.
     """
-    group, (kind, compression) = workspace.group, sink_for(path)
+    group, (kind, compression) = workspace.group, sink_for(path, bool(listing.labels))
     shape, dtype = (int(shape[0]), int(shape[1])), value_type(path, np.dtype(dtype))
     with matrix_draft(path, group, token) as draft:
         share = group.rank, group.size, workspace.threads, workspace.budget.size(Share.WRITING)
         with blaming(path):
-            sink = kind(Target(draft, shape, dtype, compression, *share, lasting))
+            sink = kind(Target(draft, shape, dtype, compression, *share, lasting, listing.labels))
         try:
-            yield (writer := MatrixWriter(path, sink))
+            yield (writer := MatrixWriter(path, sink, listing.is_ranked))
             with blaming(path):
                 _finish(path, sink, writer.rows, group)
         finally:
@@ -93,8 +94,11 @@ def matrix_draft(path: Path, group: Group, token: str | None = None) -> Abstract
     return drafting(group, path, kind.check_path, kind.layout, token)
 
 
-def check_output(path: FilePath, workspace: Workspace, token: str | None = None) -> None:
+def check_output(
+    path: FilePath, workspace: Workspace, token: str | None = None, has_labels: bool = False
+) -> None:
     """Refuse an output that could not be written. Collective."""
+    sink_for(Path(path), has_labels)
     with matrix_draft(Path(path), workspace.group, token):
         pass
 
@@ -108,7 +112,9 @@ def write_bands(path: FilePath, matrix: RowBands, workspace: Workspace, token: s
     """Write a matrix that is stored by rows, within a workspace's budget. Collective."""
     total = sum(band.nnz for band in matrix.bands)
     # One band must fit in memory to be loaded at all, so it can stay there.
-    output = writing(Path(path), workspace, matrix.shape, matrix.dtype, len(matrix.bands) == 1, token)
+    output = writing(
+        Path(path), workspace, matrix.shape, matrix.dtype, matrix.listing, len(matrix.bands) == 1, token
+    )
     with output as writer, workspace.progress(f"writing {Path(path).name}", total) as progress:
         for band in matrix.bands:
             rows = band.load()

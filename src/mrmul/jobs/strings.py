@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from mrmul_kernels.csr.counting_sort import bucket_cursors, list_items
-from mrmul_kernels.strings import copying, hashing, sorting, text, utf8
+from mrmul_kernels.strings import copying, hashing, sorting, utf8
 
 TEXT, BYTES = pa.large_string(), pa.large_binary()
 SPARE_BYTES = 16
@@ -89,14 +89,6 @@ def split_words(lines: pa.Array) -> pa.Array:
     utf8.mark_line_starts(offsets, line_starts)
     count = utf8.find_edges(spaces, line_starts, edges)
     return slices(frozen(padded), edges[0:count:2], edges[1:count:2])
-
-
-def find_lines(block: bytes, delimiter: str | None = None) -> tuple[np.ndarray, np.ndarray, int]:
-    """The starts and ends of lines, or given a delimiter of rows, and where quoting goes wrong (or -1)."""
-    data = np.frombuffer(block, np.uint8)
-    edges = scratch(2 * np.count_nonzero(data <= ord("\r")) + 2)
-    count, fault = text.find_lines(data, ord(delimiter) if delimiter else -1, edges)
-    return edges[0:count:2], edges[1:count:2], fault
 
 
 def hashes(strings: pa.Array) -> np.ndarray:

@@ -45,7 +45,7 @@ class BandStore:
         if size > 2**30 and not self._budget.fits(size):
             raise MemoryError(
                 f"{where}: its {rows:,} rows would take {format_size(size)} a rank, for only {entries:,} "
-                "entries: if that shape is right, renumber the rows without gaps, or use more memory or ranks"
+                "entries: if that shape is right, read its ids as labels (--labels), or use more memory or ranks"
             )
 
     @cached_property

@@ -1,13 +1,11 @@
 """Working on each value of a distributed matrix, wherever it lies."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from mrmul.matrix.row_bands import RowBands, holding
+from mrmul.matrix.row_bands import RowBands, with_bands
 from mrmul.matrix.scipy_csr import csr_of
 
 
@@ -25,8 +23,7 @@ def total(matrix: RowBands) -> complex:
 def converted(matrix: RowBands, dtype: np.dtype) -> RowBands:
     """The matrix with values of another type. Floats may round, and nothing else may change."""
 
-    def convert(load: Callable[[], csr_array]) -> csr_array:
-        rows = load()
+    def convert(_: int, rows: csr_array) -> csr_array:
         with np.errstate(all="ignore"):
             values = (rows.data if dtype.kind in "bc" else rows.data.real).astype(dtype)
         rounds = dtype.kind == "c" or (dtype.kind == "f" and matrix.dtype.kind != "c")
@@ -35,12 +32,6 @@ def converted(matrix: RowBands, dtype: np.dtype) -> RowBands:
             raise ValueError(f"the value {rows.data[~kept][0]} cannot be converted to {dtype}")
         return csr_of(values, rows.indices, rows.indptr, rows.shape)
 
-    bands = []
-    for band in matrix.bands:
-        rows = convert(band.load)  # even if it stays on disk, so that a fault shows before the work
-        bands.append(
-            holding(band.first_row, rows)
-            if matrix.in_memory
-            else band._replace(load=partial(convert, band.load), read=None)
-        )
-    return replace(matrix, dtype=dtype, bands=bands, derived={})
+    return replace(
+        with_bands(matrix, convert, matrix.shape[1], dtype), is_dense=matrix.is_dense, listing=matrix.listing
+    )

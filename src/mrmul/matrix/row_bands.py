@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
+from functools import partial
+from itertools import accumulate, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +41,21 @@ def holding[Rows: (csr_array, Csr)](first_row: int, rows: Rows) -> Band[Rows]:
     return Band(first_row, rows.indptr.size - 1, rows.nnz, _Held(rows))
 
 
+type Labels = tuple[Any, Any]
+"""Of the rows and of the columns, as sorted Arrow arrays."""
+
+
+class Listing(NamedTuple):
+    """How a matrix's entries are listed, in a file or a table."""
+
+    labels: Labels | None = None
+    is_ranked: bool = False
+    """Whether each row's greatest comes first."""
+
+
+PLAIN = Listing()
+
+
 @dataclass(frozen=True, eq=False)
 class RowBands:
     """Each rank has a run of the stored rows, in rank order. All but `bands` is the same on every rank."""
@@ -62,6 +78,7 @@ class RowBands:
     """Whether it came from a dense file, so that its sums may be rounded in any order."""
     derived: dict[str, Any] = field(default_factory=dict)
     """What took communication to work out from the stored rows, by name. The transpose shares it."""
+    listing: Listing = PLAIN
 
     ndim = 2
 
@@ -84,7 +101,8 @@ class RowBands:
     @property
     def T(self) -> RowBands:
         """The transpose, on the same bands."""
-        return replace(self, shape=self.shape[::-1], transposed=not self.transposed)
+        listing = Listing(self.listing.labels and self.listing.labels[::-1])
+        return replace(self, shape=self.shape[::-1], transposed=not self.transposed, listing=listing)
 
     @property
     def row_range(self) -> tuple[int, int]:
@@ -98,3 +116,30 @@ class RowBands:
         (first, stop), nnz = self.row_range, sum(band.nnz for band in self.bands)
         shape = stop - first, self.shape[not self.transposed]
         return stacked((band.load() for band in self.bands), shape, nnz, self.dtype)
+
+
+def with_bands(
+    matrix: RowBands, change: Callable[[int, csr_array], csr_array], columns: int, dtype: np.dtype
+) -> RowBands:
+    """The stored rows, with `change(first_row, rows)` in place of each band. It may have another height. Collective.
+
+    A band on disk is changed now, to count it and so that a fault shows before the work, and again at each load.
+    """
+
+    def load(band: Band[csr_array]) -> csr_array:
+        return change(band.first_row, band.load())
+
+    bands = []
+    for band in matrix.bands:
+        rows = load(band)
+        bands.append(
+            holding(0, rows) if matrix.in_memory else Band(0, rows.shape[0], rows.nnz, partial(load, band))
+        )
+    result = RowBands.of(matrix.group, columns, dtype, bands)
+    firsts = accumulate((band.rows for band in bands), initial=result.row_range[0])
+    return replace(
+        result,
+        bands=[
+            band._replace(first_row=first) for band, first in zip(bands, firsts, strict=False) if band.rows
+        ],
+    )

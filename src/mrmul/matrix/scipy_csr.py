@@ -77,6 +77,13 @@ def entries_between(rows: csr_array, first_row: int, start: int, stop: int) -> E
     )
 
 
+def best_first(rows: csr_array) -> csr_array:
+    """Each row's entries from the greatest, with ties in their order and NaN last."""
+    falling = -rows.data if rows.dtype.kind == "f" else ~rows.data
+    order = np.lexsort((falling, owners(rows.indptr, 0, rows.nnz)))
+    return csr_of(rows.data[order], rows.indices[order], rows.indptr, rows.shape)
+
+
 def check_indptr(where: object, indptr: np.ndarray, entries: int) -> None:
     """Raise a ValueError if offsets fall, or point outside the entries."""
     if indptr[0] < 0 or indptr[-1] > entries or (indptr[1:] < indptr[:-1]).any():

@@ -2,18 +2,27 @@
 
 from functools import cache
 from types import SimpleNamespace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.sparse import issparse, sparray
+from scipy.sparse import csr_array, issparse, sparray
 
 from mrmul.matrix.convert import from_blocks, from_diagonals, with_rows_sorted
-from mrmul.matrix.coo import Entries, index_type
+from mrmul.matrix.coo import Entries, checked_shape, index_type, value_type
 from mrmul.matrix.csr import by_row_blocks
 from mrmul.matrix.dense_bands import DenseBands
 from mrmul.matrix.row_bands import RowBands
-from mrmul.matrix.scipy_csr import canonical, check_indices, check_indptr, csr_of, every_entry, from_entries
+from mrmul.matrix.scipy_csr import (
+    as_csr_array,
+    canonical,
+    check_indices,
+    check_indptr,
+    csr_of,
+    every_entry,
+    from_dense,
+    from_entries,
+)
 from mrmul_kernels.csr.matrix import BAD_INDEX, BAD_INDPTR, CANONICAL, Csr, inspect_rows
 
 type Matrix = sparray | np.ndarray | RowBands | DenseBands
@@ -176,3 +185,18 @@ def dense_as_block(matrix: np.ndarray) -> Csr:
     """A two-dimensional array as a block that stores every entry, zeros too."""
     values, indices, indptr = every_entry(plain(matrix, np.float32 if matrix.dtype == np.float16 else None))
     return Csr(indptr, indices, values, matrix.shape[1])
+
+
+def as_rows(where: str, matrix: Any, threads: int = 1) -> csr_array:
+    """A caller's matrix as canonical rows of its own type. They may share its memory."""
+    matrix = matrix if issparse(matrix) else np.asarray(matrix)
+    shape, dtype = checked_shape(where, matrix.shape), value_type(where, matrix.dtype)
+    if not issparse(matrix):
+        return from_dense(matrix.reshape(shape).astype(dtype, copy=False), keep_zeros=False)
+    csr, transposed = from_sparse(where, matrix if matrix.ndim == 2 else matrix.reshape(shape), threads)
+    rows = as_csr_array(csr).T.tocsr() if transposed else as_csr_array(csr)
+    # Narrow integers were widened, in case repeated entries had to be added up.
+    sums, rows.data = rows.data, rows.data.astype(dtype, copy=False)
+    if sums.dtype != dtype and not np.array_equal(sums, rows.data):
+        raise OverflowError(f"{where}: repeated entries add up to more than {dtype} holds")
+    return rows

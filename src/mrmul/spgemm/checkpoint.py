@@ -1,5 +1,6 @@
 """What is particular to a product's checkpoint: what identifies it, and how its saved bands become the result."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +47,7 @@ def deliver(problem: Problem, checkpoint: Checkpoint, out: Path | None) -> RowBa
     group.on_first(lambda: write_manifest(phase.folder, problem.shape, dtype, bands))
     saved = read_bands(phase.folder, workspace)
     if out is not None:
-        write_bands(out, saved, workspace, checkpoint.token)
+        write_bands(out, replace(saved, listing=problem.listing), workspace, checkpoint.token)
         return None
     ToMemory(problem).check(sum(band.nnz for band in saved.bands))
     own = [holding(saved.row_range[0], saved.own_rows())] if saved.bands else []

@@ -12,7 +12,7 @@ import numpy as np
 
 from mrmul.matrix.validate import promoted
 from mrmul.model.request import one_of
-from mrmul.spgemm.semirings import OPERATIONS, Semiring, users_semiring
+from mrmul.spgemm.semirings import OPERATIONS, Metric, Semiring, users_semiring
 from mrmul_kernels.compiler import int128
 from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
@@ -66,6 +66,8 @@ class TypePromotion(NamedTuple):
         """A threshold as a value of the semiring's type that keeps the same entries."""
         if not isinstance(threshold, numbers.Real | np.bool_) or math.isnan(threshold):
             raise ValueError(f"threshold must be a real number, not {threshold!r}")
+        if self.semiring.is_jaccard:
+            return np.float64(max(0.0, float(threshold))).view(np.int64)
         if self.semiring.dtype.kind == "f":
             with np.errstate(over="ignore"):
                 return self.semiring.dtype.type(threshold)
@@ -78,6 +80,9 @@ class TypePromotion(NamedTuple):
             Fraction(min(max(number, least), most))
         )
         return int128.from_int(bar) if self.semiring.is_int128 else self.semiring.dtype.type(bar)
+
+
+_JACCARD = TypePromotion(TypedSemiring("overlap", "sizes", INT64), np.dtype(np.float64))
 
 
 @cache
@@ -111,6 +116,9 @@ def promote(
     if isinstance(semiring, Semiring):
         own = users_semiring(semiring, INT64 if dtype == BOOL else dtype)
         return TypePromotion(own, BOOL if dtype == BOOL and own.dtype == INT64 else own.dtype)
+    if semiring is Metric.JACCARD:
+        return _JACCARD
+    semiring = "plus_times" if isinstance(semiring, Metric) else semiring
     types = _builtin(semiring, dtype)
     if dtype.kind not in "iu" or types.ignores_values:
         return types

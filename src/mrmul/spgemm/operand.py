@@ -17,6 +17,7 @@ from mrmul.matrix.row_block import RowBlock
 from mrmul.matrix.validate import Matrix, as_block, dense_as_block, from_sparse, plain, stored_arrays
 from mrmul.runtime.comm import Group
 from mrmul.runtime.cuts import weighted_cuts
+from mrmul.spgemm.local.top_k import SearchedColumns
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import unread
 
@@ -44,6 +45,8 @@ class Operand(NamedTuple):
     is_dense: bool = False
     is_pattern: bool = False
     """Whether every stored entry counts, and the values mean nothing."""
+    searched: SearchedColumns | None = None
+    """What an `Index` keeps of it."""
 
     @staticmethod
     def of(name: str, matrix: Matrix, group: Group, threads: int) -> Operand:
@@ -54,7 +57,14 @@ class Operand(NamedTuple):
             convert = partial(as_block, columns=matrix.shape[not matrix.transposed])
             stored = [_changed(band, convert, now=matrix.in_memory) for band in matrix.bands]
             facts = matrix.group, matrix.shape, matrix.nnz, matrix.dtype, matrix.transposed
-            return Operand(*facts, stored, matrix.starts, matrix.in_memory, matrix.is_dense)
+            return Operand(
+                *facts,
+                stored,
+                matrix.starts,
+                matrix.in_memory,
+                matrix.is_dense,
+                searched=matrix.derived.get("searched"),
+            )
         dense = isinstance(matrix, np.ndarray)
         csr, transposed = (dense_as_block(matrix), False) if dense else from_sparse(name, matrix, threads)
         nnz = own_nnz = csr.nnz

@@ -160,7 +160,11 @@ class FirstPass:
     def _head_start(self, rows: LocalRows, mapper: GridMapper) -> Meanwhile | None:
         """Multiplying the interior of this rank's only partition, if its result may wait in memory."""
         problem, (interior, boundary, above) = self.problem, rows
-        if not (interior and boundary and isinstance(self.sink, ToMemory) and problem.mask is None):
+        if not (interior and boundary and isinstance(self.sink, ToMemory)):
+            return None
+        if (
+            problem.mask is not None or problem.filters.ranks_values
+        ):  # only the run itself could count their flops
             return None
 
         def run(has_arrived: Callable[[], bool]) -> None:
@@ -170,7 +174,7 @@ class FirstPass:
             if self.interior is None and own is not None and boundary.flops is not None:
                 product = of_run(0, interior, own.load().csr, None).multiply(problem)
                 pacing = self.sink.pacing(lambda _: stop_if_asked(), product.nnz_bound)
-                bounds = boundary.flops.clip(0, problem.filters.top_k or product.nnz_bound)
+                bounds = boundary.flops.clip(0, product.nnz_bound)
                 spare = sum_flops(bounds[:above]), sum_flops(bounds[above:])
                 pacing = pacing._replace(is_hurried=lambda: not has_arrived())
                 self.interior = whole(
@@ -232,13 +236,10 @@ class FirstPass:
         start, end = first - blocks.first_row, stop - blocks.first_row
         if own.product is None:
             # A named grid does all its flops, so that its figures are the model's.
-            may_halve = (
-                self.plan.task_cuts is None
-                and layout.mapping == "aware"
-                and layout.grid.keys == layout.partitions.keys
-            )
+            may_skip = layout.mapping == "aware" and layout.grid.keys == layout.partitions.keys
+            may_halve = may_skip and self.plan.task_cuts is None
             own.product = blocks.multiply(
-                self.problem, layout.passes == 2, self.sink.takes_at_once if may_halve else None
+                self.problem, layout.passes == 2, self.sink.takes_at_once if may_halve else None, may_skip
             )
         product = own.product if end - start == blocks.a.rows else own.product.of_rows(start, end)
         a, mask = blocks.a.view_rows(start, end), blocks.mask and blocks.mask.view_rows(start, end)

@@ -1,9 +1,12 @@
 """Validation: from a caller's operands and options to a product that is checked and ready to plan."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from mrmul.matrix.labels import check_labels, joined_by_labels
+from mrmul.matrix.row_bands import PLAIN, Listing
 from mrmul.matrix.validate import MOST_ROWS, Matrix, as_matrix
 from mrmul.model.request import Request, positive_count
 from mrmul.runtime.workspace import Workspace
@@ -11,10 +14,10 @@ from mrmul.spgemm.dtypes import TypePromotion, promote
 from mrmul.spgemm.local.select import KEEP_ALL, Filters
 from mrmul.spgemm.operand import Operand, without_unused_inner
 from mrmul.spgemm.options import Options
-from mrmul.spgemm.semirings import checked_semiring
+from mrmul.spgemm.semirings import Metric, checked_semiring
 from mrmul.spgemm.touched import touched_operands
 
-_AUTOMATIC = Request()
+_AUTOMATIC, _RANKED = Request(), Listing(is_ranked=True)
 
 
 class Problem(NamedTuple):
@@ -28,6 +31,7 @@ class Problem(NamedTuple):
     """Without the mask, of which each reducer gets its part."""
     request: Request
     workspace: Workspace
+    listing: Listing = PLAIN
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -88,6 +92,14 @@ def validate(
 
     If the product `runs_here`, and is not only planned, rows that it never touches may be left out.
     """
+    if check_labels(a, b, options.mask):
+        a, mask, labels = joined_by_labels(a, b, options.mask)
+        problem = _validate(a, b, replace(options, mask=mask), workspace, runs_here)
+        return problem._replace(listing=problem.listing._replace(labels=labels))
+    return _validate(a, b, options, workspace, runs_here)
+
+
+def _validate(a: Matrix, b: Matrix, options: Options, workspace: Workspace, runs_here: bool) -> Problem:
     check_shapes(a, b, workspace.group.size)
     is_one_task = runs_here and workspace.group.size == 1 and options.checkpoint is None
     if is_one_task and request_of(options).is_automatic and (touched := touched_operands(a, b, workspace)):
@@ -126,7 +138,10 @@ def typed_problem(
         same, left = right is left, converted(left)
         right = left if same else converted(right)
     left, right = without_unused_inner(left, right)
-    return Problem(left, right, mask, types, _filters(options, types), request_of(options), workspace)
+    listing = _RANKED if isinstance(options.semiring, Metric) else PLAIN
+    return Problem(
+        left, right, mask, types, _filters(options, types), request_of(options), workspace, listing
+    )
 
 
 def mask_operand(
@@ -145,9 +160,12 @@ def mask_operand(
 
 
 def _filters(options: Options, types: TypePromotion) -> Filters:
-    if options.threshold is None and options.top_k is None:
+    is_similarity = options.semiring in (Metric.COSINE, Metric.JACCARD)
+    if options.threshold is None and options.top_k is None and not is_similarity:
         return Filters(complement=True) if options.complement else KEEP_ALL
     if types.dtype.kind == "c":
         raise ValueError("top_k and threshold need values with an order, and complex numbers have none")
     threshold = None if options.threshold is None else types.threshold(options.threshold)
-    return Filters(None, bool(options.complement), threshold, positive_count("top_k", options.top_k))
+    return Filters(
+        None, bool(options.complement), threshold, positive_count("top_k", options.top_k), is_similarity
+    )

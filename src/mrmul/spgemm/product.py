@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 
 from mrmul.io.write import check_output, writing
 from mrmul.matrix.dense_bands import DenseBands
+from mrmul.matrix.labels import check_labels
 from mrmul.matrix.numbering import Numbering
 from mrmul.matrix.row_bands import RowBands
 from mrmul.matrix.validate import Matrix
@@ -24,6 +25,7 @@ from mrmul.runtime.task_store import TaskStore
 from mrmul.runtime.workspace import Workspace
 from mrmul.spgemm import checkpoint
 from mrmul.spgemm.estimate_nnz import OperandStatistics, check_room
+from mrmul.spgemm.local.top_k import SearchedColumns
 from mrmul.spgemm.mapreduce import count_keys
 from mrmul.spgemm.mapreduce.reducer import Blocks
 from mrmul.spgemm.mapreduce.scatter_plan import ScatterPlan
@@ -74,6 +76,7 @@ def multiply(a: Matrix, b: Matrix, options: Options, group: Group) -> Result:
 
 def multiply_on(a: Matrix, b: Matrix, options: Options, workspace: Workspace) -> Result:
     """C = A·B, where the ranks are known to have the same arguments. Collective."""
+    check_labels(a, b, options.mask)
     if (array := dense_product(a, b, options, workspace)) is not None:
         return array
     return execute_product(validate(a, b, options, workspace, runs_here=True), options)
@@ -108,6 +111,13 @@ def keep_plan(problem: Problem) -> KeptPlan:
 
 def execute_product(problem: Problem, options: Options, kept: KeptPlan = _NOTHING_KEPT) -> Result:
     """Plan a product, unless a plan was kept, and run it into memory or into `options.out`. Collective."""
+    result = _execute(problem, options, kept)
+    if problem.listing.labels and isinstance(result, csr_array):
+        result = RowBands.whole(result, problem.workspace.group)
+    return replace(result, listing=problem.listing) if isinstance(result, RowBands) else result
+
+
+def _execute(problem: Problem, options: Options, kept: KeptPlan) -> Result:
     check_rows(problem)
     out = None if options.out is None else Path(options.out)
     if options.checkpoint is not None:
@@ -117,7 +127,7 @@ def execute_product(problem: Problem, options: Options, kept: KeptPlan = _NOTHIN
         if out is None:
             _execute_in_place(problem, in_memory := ToMemory(problem), out, options.ledger, scatter)
             return in_memory.own_rows()
-        with writing(out, workspace, problem.shape, problem.types.dtype) as writer:
+        with writing(out, workspace, problem.shape, problem.types.dtype, problem.listing) as writer:
             _execute_in_place(problem, ToFile(problem, writer), out, options.ledger, scatter)
         return None
     scatter = scatter if kept.plan else None
@@ -140,12 +150,15 @@ def _open_sink(problem: Problem, out: Path | None, store: TaskStore, opened: Exi
     """An output that cannot be written is refused here, before the work. Collective."""
     if store.keeps_tasks:
         if out is not None:
-            check_output(out, problem.workspace, store.token)
+            check_output(out, problem.workspace, store.token, bool(problem.listing.labels))
         return ToCheckpoint(problem, is_linked=out is not None and checkpoint.links_into(out))
     if out is None:
         return ToMemory(problem)
     return ToFile(
-        problem, opened.enter_context(writing(out, problem.workspace, problem.shape, problem.types.dtype))
+        problem,
+        opened.enter_context(
+            writing(out, problem.workspace, problem.shape, problem.types.dtype, problem.listing)
+        ),
     )
 
 
@@ -172,7 +185,13 @@ def _execute_in_place(
     if scatter is None:
         left = a.whole(threads := problem.workspace.threads)
         right = left if b is a else b.whole(threads)
-        blocks = Blocks(0, left, right, mask and mask.whole(threads), Numbering(0, left.columns))
+        blocks = Blocks(
+            0, left, right, mask and mask.whole(threads), Numbering(0, left.columns), searched=b.searched
+        )
+        if b.transposed and problem.filters.ranks_values:
+            blocks = blocks._replace(
+                searched=SearchedColumns(problem.types.semiring, right, threads, next(b.stored_rows()))
+            )
     else:
         (blocks,) = scatter.receive(problem, 0, [])
     product, made = blocks.multiply(problem, may_halve=sink.takes_at_once), []

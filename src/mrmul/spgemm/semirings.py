@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,12 @@ OPERATIONS = {
 """Each built-in semiring's ⊕ and ⊗, as the kernels name them. "one" gives 1 whatever the values."""
 
 
+class Metric(StrEnum):
+    """Stands for the semiring in a search for nearest rows, whose operands `neighbours.scaled` has made."""
+
+    COSINE, DOT, JACCARD = "cosine", "dot", "jaccard"
+
+
 @dataclass(frozen=True)
 class Semiring:
     """A semiring from two functions of two numbers, which Numba must be able to compile.
@@ -39,7 +46,7 @@ class Semiring:
 
 def checked_semiring(semiring: object) -> str | Semiring:
     """A built-in name, or a `Semiring`. A pair of functions stands for one."""
-    if isinstance(semiring, str) and semiring in OPERATIONS:
+    if isinstance(semiring, Metric) or (isinstance(semiring, str) and semiring in OPERATIONS):
         return semiring
     if isinstance(semiring, tuple | list) and len(semiring) == 2:
         semiring = Semiring(*semiring)

@@ -24,9 +24,9 @@ _ID_NAME = re.compile(
 )
 
 
-def column_names(dtype: np.dtype) -> list[str]:
+def column_names(dtype: np.dtype, has_labels: bool = False) -> list[str]:
     """Name the columns of a table that mrmul writes."""
-    return ["row", "col", *(["real", "imag"] if dtype.kind == "c" else ["value"])]
+    return ["row", "column" if has_labels else "col", *(["real", "imag"] if dtype.kind == "c" else ["value"])]
 
 
 def names_ids(names: Sequence[str]) -> bool:
@@ -38,6 +38,12 @@ def known_names(names: Sequence[str]) -> int:
     """Count the names that are usual for the columns of an edge list."""
     patterns = _ROW_NAME, _COLUMN_NAME, _TIME_NAME, _AMOUNT_NAME, _ID_NAME
     return len({position for pattern in patterns for position in columns_named(pattern, names)})
+
+
+def rated_columns(names: Sequence[str]) -> list[str] | None:
+    """Choose the columns of a table like `user,item,rating,timestamp`, whose time is no weight."""
+    is_rated = columns_named(_AMOUNT_NAME, names) == [2] and columns_named(_TIME_NAME, names) == [3]
+    return list(names[:3]) if is_rated and len(names) == 4 else None
 
 
 def kind_column(names: Sequence[str]) -> int | None:

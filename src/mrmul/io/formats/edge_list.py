@@ -100,7 +100,9 @@ class EdgeListSource(LineSource, TripletSource):
         if len(titles) > 1 or (self.shape is None and not names_ids(header)):
             start = titles[min(1, len(titles) - 1)].start if titles else 0
             raise self.file.error(
-                start, "found no edges: a line needs two whole-number ids, and may add a weight"
+                start,
+                "found no edges: a line needs two whole-number ids, and may add a weight. "
+                "If ids are names, give --labels",
             )
         self.dtype, self._chosen = np.dtype(np.float64), [0, 1]
         self.body_start = titles[0].stop if titles else 0

@@ -33,7 +33,8 @@ _GROUP_ENTRIES = 2**19
 _DAMAGED = "the Parquet file is damaged or cut short"
 
 
-def _refusing_damage(path: Path) -> AbstractContextManager[None]:
+def refusing_damage(path: Path) -> AbstractContextManager[None]:
+    """Turn what Arrow raises for a bad file into a ValueError."""
     errors = pa.ArrowException, OSError, json.JSONDecodeError, UnicodeError, TypeError
     return refusing(f"{path}: {_DAMAGED}", *errors)
 
@@ -58,7 +59,7 @@ class ParquetSource(TripletSource):
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path = path
-        with _refusing_damage(path):
+        with refusing_damage(path):
             self._file = ParquetReader(path)
             schema, footer = self._file.schema, self._file.footer.metadata or {}
             names = [name for name in schema.names if not name.startswith("__index_level_")]
@@ -73,7 +74,7 @@ class ParquetSource(TripletSource):
         self._names = [names[k] for k in chosen]
         self._checksum = footer.get(_CHECKSUM_KEY) if self._names == names else None
         if self._checksum:  # It covers all that the pages' do, which would double the time of decoding.
-            with _refusing_damage(path):
+            with refusing_damage(path):
                 self._file = ParquetReader(path, verifies_pages=False)
         parts = [self._column_type(schema.field(name)) for name in self._names][2:]
         self.dtype = np.result_type(*parts, np.complex64) if len(parts) == 2 else (*parts, np.dtype(float))[0]
@@ -94,7 +95,8 @@ class ParquetSource(TripletSource):
             pa.types.is_integer(field.type) or pa.types.is_floating(field.type) or field.type == pa.bool_()
         ):
             raise ValueError(
-                f"{self.path}: the column {field.name!r} holds {field.type}, not integers or floats"
+                f"{self.path}: the column {field.name!r} holds {field.type}, not integers or floats. "
+                "If ids are names, give --labels"
             )
         return value_type(self.path, pa.array([], field.type).to_numpy(zero_copy_only=False).dtype)
 
@@ -104,7 +106,7 @@ class ParquetSource(TripletSource):
         names = list(dict.fromkeys(self._names + self._kind_names))
         for group in mine:
             start = starts[group]
-            with _refusing_damage(self.path):
+            with refusing_damage(self.path):
                 for batch in self._file.batches(CHUNK_ENTRIES, [group], names):
                     share = len(batch) / max(1, starts[mine.stop] - starts[mine.start])
                     yield Chunk(start, share, partial(self._entries, batch, start))
@@ -116,7 +118,7 @@ class ParquetSource(TripletSource):
     def _entries(self, batch: pa.RecordBatch, start: int) -> Entries:
         def refuse(k: int, cause: str) -> ValueError:
             if self._checksum:  # Damage is the likelier cause, and the pages' checksums can tell.
-                with _refusing_damage(self.path):
+                with refusing_damage(self.path):
                     groups = range(self._file.footer.num_row_groups)
                     deque(ParquetReader(self.path).batches(CHUNK_ENTRIES, groups), maxlen=0)
             return self._error(start + k, cause)
@@ -155,12 +157,20 @@ class ParquetSource(TripletSource):
 class ParquetSink(FileSink[int, None]):
     """Writes a part on each rank, which rank 0 joins. A rank's summary is the checksum of its entries."""
 
+    is_list = True
+
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         part = np.zeros(0, target.dtype).real.dtype
-        names, ids = column_names(target.dtype), index_type(max(target.shape))
-        fields = [(name, pa.from_numpy_dtype(ids if k < 2 else part)) for k, name in enumerate(names)]
-        self._schema = pa.schema(fields, {_SHAPE_KEY: json.dumps(target.shape)})
+        ids = [labels.type for labels in target.labels or ()] or [
+            pa.from_numpy_dtype(index_type(max(target.shape)))
+        ] * 2
+        fields = zip(
+            column_names(target.dtype, bool(target.labels)),
+            [*ids, *[pa.from_numpy_dtype(part)] * 2],
+            strict=False,
+        )
+        self._schema = pa.schema(fields, None if target.labels else {_SHAPE_KEY: json.dumps(target.shape)})
         self._writer = self._writer_of(self._part(target.rank))
         self._of_entries = 0
 
@@ -168,13 +178,16 @@ class ParquetSink(FileSink[int, None]):
         return self.target.draft.folder / f"part-{rank}"
 
     def _writer_of(self, path: Path) -> pq.ParquetWriter:
-        return pq.ParquetWriter(path, self._schema, use_dictionary=False, write_page_checksum=True)
+        return pq.ParquetWriter(
+            path, self._schema, use_dictionary=bool(self.target.labels), write_page_checksum=True
+        )
 
     def _sign(self, writer: pq.ParquetWriter, of_entries: int) -> None:
         # Outside the schema, so that a program that edits the table does not copy the checksum.
-        writer.add_key_value_metadata(
-            {_CHECKSUM_KEY: _checksum(of_entries, self.target.shape, self.target.dtype)}
-        )
+        if not self.target.labels:
+            writer.add_key_value_metadata(
+                {_CHECKSUM_KEY: _checksum(of_entries, self.target.shape, self.target.dtype)}
+            )
 
     @classmethod
     def bytes_per_entry(cls, dtype: np.dtype) -> int:
@@ -186,6 +199,7 @@ class ParquetSink(FileSink[int, None]):
             values = values.astype(self.target.dtype, copy=False)
             self._of_entries += Entries(ids[0], ids[1], values).checksum()
             parts = [values.real, values.imag] if values.dtype.kind == "c" else [values]
+            ids = [labels.take(at) for labels, at in zip(self.target.labels or (), ids, strict=False)] or ids
             self._writer.write_table(pa.table([*ids, *parts], schema=self._schema))
 
     def summary(self) -> int:

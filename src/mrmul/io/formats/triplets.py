@@ -49,6 +49,7 @@ class TripletSource(EntrySource):
                 rule = f"ids start at {base} (--base)"
                 if written[k] >= base:
                     rule = f"the {'shape has' if self.shape else 'limit is'} {size:,} {axis}s, and {rule}"
+                    rule += "" if self.shape else ". If ids are not positions, give --labels"
                 faults.append((k, f"the {axis} id {written[k]} is out of range: {rule}"))
         if faults:
             raise refuse(*min(faults))

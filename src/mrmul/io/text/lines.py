@@ -90,6 +90,7 @@ class _Written(NamedTuple):
 class LineSink(FileSink[_Written, None]):
     """Writes an entry on each line. Each rank renders its own lines, and they are joined under one header."""
 
+    is_list = True
     base: int
     delimiter: str
     header_size: int | None = None
@@ -117,13 +118,17 @@ class LineSink(FileSink[_Written, None]):
 
     def _render(self, rows: csr_array, first_row: int, start: int) -> bytes | memoryview:
         entries = entries_between(rows, first_row, start, min(rows.nnz, start + _LINES_AT_ONCE))
+        return self._compress(self.lines(entries))
+
+    def lines(self, entries: Entries) -> memoryview:
+        """The text of some entries."""
         word_type, kind = _WORD_TYPES[self.target.dtype.kind]
         words = entries.values.astype(word_type).view(np.uint64).reshape(entries.rows.size, -1)
         out = np.empty(len(words) * (2 + words.shape[1]) * render.LONGEST_FIELD, np.uint8)
         style = render.Style(self.base, ord(self.delimiter), kind)
         size = render.render_lines(entries.rows, entries.columns.astype(np.int64), words, style, out)
         out.resize(size, refcheck=False)
-        return self._compress(out.data)
+        return out.data
 
     def _compress(self, text: memoryview) -> bytes | memoryview:
         return self.target.compression.compress(text) if self.target.compression else text

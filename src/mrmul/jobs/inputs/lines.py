@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mrmul.io.text.csv_rows import find_lines
 from mrmul.io.text.splits import BLOCK_BYTES, whole_lines
 from mrmul.jobs import strings
 from mrmul.jobs.blame import brief
@@ -21,9 +22,9 @@ def read_lines(
     """Yield batches of the offsets and texts of the lines from `start` to `end`, which are both line starts."""
     for offset, stored in file.blocks(start, end, whole_lines, size):
         block = file.to_utf8(offset, stored)
-        starts, ends, _ = strings.find_lines(block)
+        starts, ends, _ = find_lines(block)
         lines = strings.slices(np.frombuffer(block, np.uint8), starts, ends)
-        yield pa.array(offset + (starts if block is stored else strings.find_lines(stored)[0])), lines
+        yield pa.array(offset + (starts if block is stored else find_lines(stored)[0])), lines
 
 
 def line_range(split: Split) -> tuple[int, int | None]:

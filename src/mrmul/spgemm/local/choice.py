@@ -8,6 +8,7 @@ from mrmul.spgemm.local import syrk
 from mrmul.spgemm.local.multiply import GustavsonProduct
 from mrmul.spgemm.local.select import Filters
 from mrmul.spgemm.local.spmm import FullProduct
+from mrmul.spgemm.local.top_k import SearchedColumns, choose_selection
 from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
 
@@ -24,14 +25,19 @@ def local_product(
     may_round: bool,
     may_halve: Callable[[int], bool] | None,
     row_flops: np.ndarray | None = None,
+    may_prune: bool = False,
+    searched: SearchedColumns | None = None,
 ) -> LocalProduct:
     """A·B by the best method, ready to run.
 
     `may_round` allows sums in any order. `may_halve` says whether so many entries may come in one row block, as
-    those of SYRK do.
+    those of SYRK do. `may_prune` allows skipping flops that cannot reach a threshold or the top k.
     """
     product = GustavsonProduct(semiring, a, b, filters, threads, row_flops)
-    if product.total_flops < _FLOPS_WORTH_A_CHOICE or filters.drop_anything or not semiring.is_builtin:
+    is_small = product.total_flops < _FLOPS_WORTH_A_CHOICE
+    if filters.drop_anything and (not is_small or (searched and searched.kept)):
+        choose_selection(product, may_prune, searched)
+    if is_small or filters.drop_anything or not semiring.is_builtin:
         return product
     is_full = product.total_flops == a.nnz * b.columns and not ((b.indptr - b.indptr[0]) % b.columns).any()
     if is_full and semiring.drops_zeros and not semiring.is_int128:

@@ -50,7 +50,7 @@ _CHUNK_FLOPS = 2**15
 _COLUMNS_WORTH_RANKING = 2**16
 
 
-def _allocate(semiring: TypedSemiring, shapes: Shapes) -> dict[str, np.ndarray]:
+def allocate(semiring: TypedSemiring, shapes: Shapes) -> dict[str, np.ndarray]:
     """A workspace's arrays: zeros, but for `sums`, which start at the semiring's identity."""
     if max([count for count, _ in shapes.values()]) <= 2 * MOST_EXPANDED:
         arrays = {name: np.zeros(*shape) for name, shape in shapes.items()}
@@ -81,7 +81,7 @@ def choose(
         return _in_lanes(semiring, b, hybrid, fill) if suits_lanes else Choice(hybrid, _CHUNK_FLOPS)
 
     def make() -> PatternReuse:
-        arrays = _allocate(semiring, pattern_reuse.pattern_reuse_arrays(b.columns))
+        arrays = allocate(semiring, pattern_reuse.pattern_reuse_arrays(b.columns))
         program = arrays.pop("program")
         return PatternReuse(hybrid(), ProgramScratch(**arrays), program)
 
@@ -97,7 +97,7 @@ def _kept_hybrid(_thread: int, semiring: TypedSemiring, columns: int) -> Hybrid:
 def _in_lanes(semiring: TypedSemiring, b: Csr, hybrid: Callable[[], Hybrid], fill: float) -> Choice:
     shapes = rows_in_lanes.rows_in_lanes_arrays(semiring.dtype, b)
     return Choice(
-        lambda: RowsInLanes(hybrid(), **_allocate(semiring, shapes)), round(_CHUNK_FLOPS * fill), fill
+        lambda: RowsInLanes(hybrid(), **allocate(semiring, shapes)), round(_CHUNK_FLOPS * fill), fill
     )
 
 
@@ -110,11 +110,11 @@ def _hybrid(
     longest_sorted = max(64, b.columns // 16) if b.columns < _COLUMNS_WORTH_RANKING else LEAST_RANKED
 
     def make() -> Hybrid:
-        arrays = _allocate(semiring, esc | spa)
+        arrays = allocate(semiring, esc | spa)
         return Hybrid(
             Esc(**{name: arrays[name] for name in esc}, bits=arrival_bits(b.columns)),
             Spa(**{name: arrays[name] for name in spa}, keeps_zeros=keeps_zeros, is_regular=is_regular),
-            BitmapRank(**_allocate(semiring, rank)),
+            BitmapRank(**allocate(semiring, rank)),
             np.zeros(2),
             longest_sorted,
         )
@@ -124,9 +124,7 @@ def _hybrid(
 
 def under_mask(semiring: TypedSemiring, mask: Csr) -> Maker:
     """The accumulator for a masked product."""
-    return lambda: MaskedSpa(
-        **_allocate(semiring, masked_spa_arrays(semiring.dtype, mask.columns)), mask=mask
-    )
+    return lambda: MaskedSpa(**allocate(semiring, masked_spa_arrays(semiring.dtype, mask.columns)), mask=mask)
 
 
 def for_numeric_phase(semiring: TypedSemiring, symbolic: ProductMap | GroupPrograms) -> Choice:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -79,6 +79,8 @@ class _ThreadState(NamedTuple):
 class GustavsonProduct:
     """A·B, with its flops counted and its rows cut into chunks, ready to run whole or in batches of chunks."""
 
+    _selecting: Callable[[Filters], driver.Accumulator] | None = None
+
     def __init__(
         self,
         semiring: TypedSemiring,
@@ -124,9 +126,14 @@ class GustavsonProduct:
         self.updates = self.total_flops / choice.fill
         if self.threads > 1:
             chunk_flops = min(chunk_flops, self.total_flops // (self.threads * _CHUNKS_PER_THREAD))
-        self._cuts, self._bounds, _ = cut_chunks(
-            self.row_flops, self.total_flops, self.b.columns, chunk_flops
-        )
+        longest = min(self.b.columns, (self._selecting and self.filters.top_k) or self.b.columns)
+        self._cuts, self._bounds, _ = cut_chunks(self.row_flops, self.total_flops, longest, chunk_flops)
+
+    def use_selecting(self, selecting: Callable[[Filters], driver.Accumulator], rows_a_chunk: int) -> None:
+        """Run an accumulator that applies the filters itself, and may write its work into `row_flops`."""
+        chunk_flops = max(self._choice.chunk_flops, rows_a_chunk * self.total_flops // self.a.rows)
+        self._selecting, self.row_flops = selecting, self.row_flops.copy()
+        self._use(self._choice._replace(chunk_flops=chunk_flops))
 
     def with_values(self, a: Csr, b: Csr) -> GustavsonProduct:
         """The same product on the values of other blocks, which have the same patterns."""
@@ -242,6 +249,8 @@ class GustavsonProduct:
             staged += max(int(bounds.max()), _CHUNKS_STAGED * self.nnz_bound // bounds.size)
         # On ordinary pages, since most of it is seldom touched.
         indices, values = np.empty(staged, np.int32), np.empty(staged, self.semiring.dtype)
+        if self._selecting is not None:
+            return _ThreadState(self._selecting(self.filters), None, None, indices, values)
         complement, top_k = self.filters.workspace(self.semiring, self.b.columns)
         return _ThreadState(self._make_accumulator(), complement, top_k, indices, values)
 

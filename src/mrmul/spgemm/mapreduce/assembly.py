@@ -21,11 +21,13 @@ def assembler(problem: Problem, is_second_pass: bool, counts_keys: bool) -> Comb
     if not is_second_pass and problem.filters.top_k is None:
         return joining(columns, dtype)
 
+    filters = problem.filters if is_second_pass else problem.filters._replace(is_similarity=False)
+
     def sum_by_key(blocks: list[RowBlock], first: int, stop: int, meter: Meter) -> Csr:
         if not blocks:
             return join(blocks, first, stop, columns, dtype)
         return summed(
-            problem, blocks, first, stop, problem.filters, meter if is_second_pass and counts_keys else None
+            problem, blocks, first, stop, filters, meter if is_second_pass and counts_keys else None
         )
 
     return sum_by_key

@@ -20,6 +20,7 @@ from mrmul.runtime.task_store import StoredMessage
 from mrmul.spgemm.local.choice import LocalProduct, local_product
 from mrmul.spgemm.local.select import Filters
 from mrmul.spgemm.local.symbolic import SymbolicProduct
+from mrmul.spgemm.local.top_k import SearchedColumns, can_select
 from mrmul.spgemm.mapreduce.mapper import InputBlock, input_of, map_task
 from mrmul.spgemm.mapreduce.needed_rows import MASK, A, B
 from mrmul.spgemm.problem import Problem
@@ -43,22 +44,37 @@ class Blocks(NamedTuple):
     """Each row's, if planning has counted them."""
     symbolic: SymbolicProduct | None = None
     """What `prepare` has kept of their product."""
+    searched: SearchedColumns | None = None
 
     def multiply(
-        self, problem: Problem, is_partial: bool = False, may_halve: Callable[[int], bool] | None = None
+        self,
+        problem: Problem,
+        is_partial: bool = False,
+        may_halve: Callable[[int], bool] | None = None,
+        may_prune: bool = True,
     ) -> LocalProduct:
         """Their local product. Partial sums say nothing of what will reach a threshold or the top k.
 
         `may_halve` is asked whether a symmetric product of so many entries, which comes in one piece, is allowed.
+        `may_prune` allows skipping flops, which only a partition of one key can count.
         """
         filters = Filters(complement=problem.filters.complement) if is_partial else problem.filters
         if self.mask is not None:
             filters = filters._replace(mask=self.mask)
         semiring, threads = problem.types.semiring, problem.workspace.threads
-        if self.symbolic is not None:
+        if self.symbolic is not None and not can_select(semiring, filters):  # which rests on the values
             return self.symbolic.product(semiring, self.a, self.b, filters)
         return local_product(
-            semiring, self.a, self.b, filters, threads, problem.may_round, may_halve, self.flops
+            semiring,
+            self.a,
+            self.b,
+            filters,
+            threads,
+            problem.may_round,
+            may_halve,
+            self.flops,
+            may_prune,
+            self.searched,
         )
 
     def as_messages(self, inner_size: int) -> dict[int, Buffers]:

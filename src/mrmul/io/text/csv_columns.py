@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mrmul.io.text.csv_rows import find_lines
 from mrmul.io.text.dialect import Merit, SampleRow, Sniffer, filled_width, split_fields
-from mrmul.io.text.splits import HEAD_BYTES, Line, whole_lines
-from mrmul.jobs.inputs.files import InputFile
-from mrmul.jobs.strings import find_lines
+from mrmul.io.text.splits import HEAD_BYTES, Line, TextFile, whole_lines
 
 _DELIMITERS = ",\t;|"
 _NOTHING = f" \r\n{_DELIMITERS}".encode()
@@ -19,7 +18,7 @@ _EXCEL_HINT = re.compile(rb'"?sep=(.)"?\r?\n', re.IGNORECASE)
 
 
 class CsvColumns(NamedTuple):
-    """What a map task must know to parse any part of a CSV file."""
+    """What must be known to parse any part of a CSV file."""
 
     delimiter: str
     names: tuple[str, ...]
@@ -34,9 +33,7 @@ class CsvColumns(NamedTuple):
 class CsvHead(Sniffer):
     """The first rows of a CSV file. Its records are told from its titles by their number of fields."""
 
-    def __init__(
-        self, file: InputFile, delimiter: str | None, usual: str, header: bool, quotes: bool
-    ) -> None:
+    def __init__(self, file: TextFile, delimiter: str | None, usual: str, header: bool, quotes: bool) -> None:
         blocks = file.blocks(0, None, whole_lines, HEAD_BYTES)
         offset, block = next((found for found in blocks if found.text.strip(_NOTHING)), (0, b""))
         block += next(blocks, (0, b""))[1]  # A last line with no line break comes on its own.
@@ -75,7 +72,7 @@ class CsvHead(Sniffer):
         return CsvColumns(delimiter, names, len(first), start, is_padded)
 
 
-def _rows(file: InputFile, offset: int, block: bytes, delimiter: str, quotes: bool) -> Iterator[SampleRow]:
+def _rows(file: TextFile, offset: int, block: bytes, delimiter: str, quotes: bool) -> Iterator[SampleRow]:
     starts, ends, fault = find_lines(block, delimiter if quotes else None)
     count = np.searchsorted(starts, len(block) - len(block.lstrip(_NOTHING))) + _SAMPLE_ROWS
     for start, end in zip(starts[:count].tolist(), ends[:count].tolist(), strict=True):

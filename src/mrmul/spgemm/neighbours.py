@@ -1,0 +1,143 @@
+"""Each row's nearest rows, as a product: the metric scales the operands, and a mask leaves a row's own match out."""
+
+from dataclasses import replace
+from numbers import Real
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mrmul.matrix.csr import by_row_blocks, transpose, without_zeros
+from mrmul.matrix.labels import check_labels, labels_of
+from mrmul.matrix.numbering import is_mostly_unused
+from mrmul.matrix.redistribute import stored_by_rows
+from mrmul.matrix.row_bands import Listing, RowBands, holding, with_bands
+from mrmul.matrix.scipy_csr import as_csr_array, csr_of
+from mrmul.matrix.validate import as_block, plain, promoted
+from mrmul.model.request import one_of, positive_count
+from mrmul.runtime.meter import Meter
+from mrmul.runtime.workspace import Workspace
+from mrmul.spgemm.dtypes import promote
+from mrmul.spgemm.local.top_k import SearchedColumns
+from mrmul.spgemm.options import Options
+from mrmul.spgemm.product import Result, multiply
+from mrmul.spgemm.semirings import Metric
+from mrmul_kernels.compiler.semiring import SIZE_SHIFT
+from mrmul_kernels.csr.normalise import normalise_rows
+from mrmul_kernels.memory import empty
+
+type Rows = csr_array | RowBands
+"""Vectors as canonical rows. A SciPy array is whole on every rank."""
+
+
+def metric_named(name: object) -> Metric:
+    """The metric that was meant."""
+    return Metric(one_of("metric", name, list(Metric)))
+
+
+def search_options(metric: object, k: object, threshold: float | None, options: Options) -> Options:
+    """The options of the product that finds the k nearest rows by a metric."""
+    options.semiring, options.top_k = metric_named(metric), positive_count("k", k)
+    # Every cosine reaches -1, even one whose sum is rounded under it.
+    keeps_all = options.semiring is Metric.COSINE and isinstance(threshold, Real) and threshold <= -1
+    options.threshold = None if keeps_all else threshold
+    return options
+
+
+def vector_type(metric: Metric, *dtypes: np.dtype) -> np.dtype:
+    """The type in which vectors of one or two types are compared."""
+    dtype = promoted(dtypes[0], dtypes[-1])
+    if metric is Metric.JACCARD:
+        return np.dtype(np.int64)
+    if dtype.kind == "c":
+        raise ValueError(f"the {metric} metric needs real values, and these are complex")
+    if metric is Metric.COSINE and dtype.kind != "f":
+        return np.dtype(np.float64)
+    return np.dtype(np.int64) if dtype.kind == "b" else dtype
+
+
+def scaled(
+    name: str, rows: Rows, metric: Metric, dtype: np.dtype, workspace: Workspace, copies: bool = False
+) -> Rows:
+    """Rows whose product, in the metric's semiring, gives their similarities. Collective.
+
+    Unless it `copies`, they may share memory with those given.
+    """
+    if isinstance(rows, RowBands):
+        rows = replace(stored_by_rows(rows, workspace, Meter()), listing=rows.listing)
+    if metric == Metric.DOT and rows.dtype != bool and not copies:
+        return rows
+
+    def scale(first: int, band: csr_array) -> csr_array:
+        block = as_block(band.copy() if copies else band, band.shape[1])
+        if metric == Metric.DOT:
+            return as_csr_array(block._replace(values=block.values.astype(dtype)))
+        if metric == Metric.JACCARD:
+            sizes = np.diff((block := without_zeros(block)).indptr)
+            return as_csr_array(
+                block._replace(values=np.repeat(sizes.astype(dtype) << SIZE_SHIFT | 1, sizes))
+            )
+        values, out = (
+            plain(block.values, np.result_type(dtype, block.values)),
+            empty(block.values.size, dtype),
+        )
+        faults = by_row_blocks(
+            block.indptr, workspace.threads, lambda *run: normalise_rows(block.indptr, values, out, *run)
+        )
+        for row in (first + row for row in faults if row >= 0):
+            label = repr(labels[0][row].as_py()) if (labels := labels_of(rows)) else row
+            raise ValueError(f"row {label} of {name} holds NaN or infinity, and so has no cosine")
+        return csr_of(out, block.indices, block.indptr, band.shape)
+
+    if not isinstance(rows, RowBands):
+        return scale(0, rows)
+    return replace(with_bands(rows, scale, rows.shape[1], dtype), listing=rows.listing)
+
+
+def indexed(vectors: Rows, metric: Metric, workspace: Workspace) -> RowBands:
+    """The transpose of some scaled rows. In a lone process it is stored by rows, with an index for pruning."""
+    bands = vectors if isinstance(vectors, RowBands) else RowBands.whole(vectors)
+    if bands.group.size > 1 or not bands.in_memory or is_mostly_unused(bands.shape[1], bands.nnz):
+        return bands.T
+    rows = as_block(bands.own_rows(), bands.shape[1])
+    result = RowBands.whole(as_csr_array(transpose(rows, threads=workspace.threads)), bands.group)
+    if bands.dtype.kind == "f" or metric is Metric.JACCARD:
+        semiring = promote(metric, bands.dtype, bands.dtype, lambda: (0, 0, 0)).semiring
+        b = as_block(result.own_rows(), bands.shape[0])
+        result.derived["searched"] = searched = SearchedColumns(semiring, b, workspace.threads, rows)
+        searched.keep_index()
+    return replace(result, listing=bands.T.listing)
+
+
+def _diagonal(like: Rows) -> Rows:
+    """The mask of each row's match with itself. Collective."""
+    size, own = (
+        like.shape[0],
+        np.arange(*like.row_range) if isinstance(like, RowBands) else np.arange(like.shape[0]),
+    )
+    rows = csr_of(np.ones(own.size, bool), own, np.arange(own.size + 1), (own.size, size))
+    if not isinstance(like, RowBands):
+        return rows
+    labels = like.listing.labels and (like.listing.labels[0], like.listing.labels[0])
+    bands = RowBands.of(like.group, size, rows.dtype, [holding(like.row_range[0], rows)] * bool(own.size))
+    return replace(bands, listing=Listing(labels))
+
+
+def check_features(queries: Rows, columns: int) -> None:
+    """Refuse queries of another length than the rows that they meet, unless labels say which entries match."""
+    if queries.shape[1] != columns and labels_of(queries) is None:
+        raise ValueError(
+            f"the queries have {queries.shape[1]:,} columns, but the rows to search have {columns:,}"
+        )
+
+
+def find_nearest(queries: Rows, against: Rows | None, options: Options, workspace: Workspace) -> Result:
+    """The similarities of each query's nearest rows: of `against`, or with None of the other queries. Collective."""
+    metric, other = Metric(str(options.semiring)), queries if against is None else against
+    check_labels(queries, other, None)
+    check_features(queries, other.shape[1])
+    dtype = vector_type(metric, queries.dtype, other.dtype)
+    left = scaled("X" if against is None else "the queries", queries, metric, dtype, workspace)
+    right = left if other is queries else scaled("X", other, metric, dtype, workspace)
+    if against is None:
+        options = replace(options, mask=_diagonal(left), complement=True)
+    return multiply(left, right.T, options, workspace.group)
