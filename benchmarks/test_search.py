@@ -42,7 +42,7 @@ def seconds(work):
 
 
 def scaled_up(timed, rows):
-    """A peer's time for all rows, from `timed(queries)`. A slow one takes a shuffled sample, and its set-up counts once."""
+    """A peer's time for all rows, from `timed(queries)`. A slow one does only some, and its set-up counts once."""
     set_up, count = min(timed(1), timed(1)), min(rows, 500)
     while (taken := timed(count) - set_up) < SECONDS_OF_A_PEER and count < rows:
         count = min(rows, 4 * count)

@@ -45,8 +45,9 @@ def test_it_feeds_estimators_with_no_warning(rows):
     def after(estimator):
         return make_pipeline(KNeighborsTransformer(n_neighbors=40), estimator)
 
-    clusters = after(DBSCAN(0.3, min_samples=2, metric="precomputed")).fit_predict(rows)
-    np.testing.assert_array_equal(clusters, DBSCAN(0.3, min_samples=2, metric="cosine").fit_predict(rows))
+    copies = rows[np.arange(150) % 50]
+    clusters = after(DBSCAN(0.3, min_samples=2, metric="precomputed")).fit_predict(copies)
+    np.testing.assert_array_equal(clusters, DBSCAN(0.3, min_samples=2, metric="cosine").fit_predict(copies))
     assert clusters.max() > 1
     embedding = TSNE(metric="precomputed", init="random", perplexity=5, max_iter=250, random_state=0)
     assert np.isfinite(after(embedding).fit_transform(rows)).all()

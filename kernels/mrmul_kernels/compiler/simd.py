@@ -434,7 +434,12 @@ _define_lanewise(operator.and_, ir.IRBuilder.and_)
 _define_lanewise(operator.xor, ir.IRBuilder.xor)
 _define_lanewise(operator.lshift, ir.IRBuilder.shl)
 _define_lanewise(operator.rshift, ir.IRBuilder.lshr)
-_define_lanewise(operator.ne, lambda b, x, y: to_mask(b, b.icmp_unsigned("!=", x, y)), compares=True)
+_define_lanewise(
+    operator.ne,
+    lambda b, x, y: to_mask(b, b.icmp_unsigned("!=", x, y)),
+    lambda b, x, y: to_mask(b, b.fcmp_unordered("!=", x, y)),
+    compares=True,
+)
 _define_lanewise(
     operator.ge,
     lambda b, x, y: to_mask(b, b.icmp_unsigned(">=", x, y)),

@@ -7,10 +7,12 @@ similarity is a float64 in the same bytes, and those of positive floats order as
 
 import numpy as np
 from llvmlite import ir
+from numba import types
 
 from mrmul_kernels.compiler.intrinsics import FLOAT, GIVEN, I32, I64, INT, Builder, intrinsic
+from mrmul_kernels.compiler.pointers import read
 from mrmul_kernels.compiler.semiring import SIZE_SHIFT, semiring_of
-from mrmul_kernels.compiler.simd import last_type, repeated, to_mask
+from mrmul_kernels.compiler.simd import SimdType, last_type, repeated, to_mask
 
 ULPS_FROM_ONE = 16
 """A cosine this close to 1 is 1, so that equal rows reach it however their sums round."""
@@ -37,6 +39,27 @@ def similarity(builder: Builder, semiring: ir.Value, total: ir.Value) -> ir.Valu
     near_one = total.type(1 - ULPS_FROM_ONE * float(np.finfo(typed.dtype).eps))
     total = builder.select(builder.fcmp_ordered(">=", total, near_one), total.type(1), total)
     return builder.select(builder.fcmp_ordered("<", total, total.type(-1)), total.type(-1), total)
+
+
+@intrinsic(lambda kind, value: types.float32 if kind.semiring.is_jaccard else value, GIVEN, GIVEN)
+def factor(builder: Builder, semiring: ir.Value, value: ir.Value) -> ir.Value:
+    """An entry as a plain number. Jaccard's count as 1, in half the bytes."""
+    return ir.FloatType()(1) if semiring_of(builder).is_jaccard else value
+
+
+@intrinsic(lambda kind, sums, *_: SimdType(kind.dtype, sums.lanes), GIVEN, GIVEN, GIVEN, INT, GIVEN)
+def as_sums(
+    builder: Builder, semiring: ir.Value, totals: ir.Value, sizes: ir.Value, at: ir.Value, entry: ir.Value
+) -> ir.Value:
+    """Sums of `factor`s as the semiring's. Jaccard's take the columns' `sizes`, and the row's from an `entry`."""
+    if not semiring_of(builder).is_jaccard:
+        return totals
+    lanes, wide = totals.type.count, builder.result_kind
+    halves = ir.VectorType(I32, lanes)
+    own = repeated(builder, builder.trunc(builder.lshr(entry, I64(SIZE_SHIFT)), I32), lanes)
+    both = builder.zext(builder.add(read(builder, halves, sizes, at, lanes), own), wide)
+    overlap = builder.zext(builder.fptosi(totals, halves), wide)
+    return builder.or_(builder.shl(both, repeated(builder, I64(SIZE_SHIFT), lanes)), overlap)
 
 
 @intrinsic(INT, GIVEN, GIVEN, GIVEN)

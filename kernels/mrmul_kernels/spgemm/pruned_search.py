@@ -13,7 +13,7 @@ import numpy as np
 
 from mrmul_kernels.compiler.bits import f32, i64
 from mrmul_kernels.compiler.jit import inlined
-from mrmul_kernels.compiler.pointers import Pointer, copy, opaque, prefetch
+from mrmul_kernels.compiler.pointers import Pointer, opaque, prefetch
 from mrmul_kernels.compiler.semiring import Scalar, TypedSemiring, add, identity, multiply, nonzero
 from mrmul_kernels.compiler.simd import (
     LANES,
@@ -25,10 +25,11 @@ from mrmul_kernels.compiler.simd import (
     to_floats,
 )
 from mrmul_kernels.compiler.similarity import dot_needed, similarity
-from mrmul_kernels.csr.bitonic import BLOCK, sort_keys
-from mrmul_kernels.csr.matrix import Csr, find_column
+from mrmul_kernels.csr.bitonic import BLOCK
+from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import Shapes
 from mrmul_kernels.spgemm.hybrid import ROWS
+from mrmul_kernels.spgemm.leaders import Leaders, append_best
 from mrmul_kernels.spgemm.prefix_index import (
     COLUMN,
     FIELDS,
@@ -44,7 +45,7 @@ from mrmul_kernels.spgemm.prefix_index import (
     order_entries,
     signature_bit,
 )
-from mrmul_kernels.spgemm.select import Selection, keep_best, keep_leaders
+from mrmul_kernels.spgemm.select import Selection, keep_leaders
 
 VECTORS, SIGNATURE_TESTS, SURVIVORS, MULTIPLY_ADDS = range(4)
 """What `PrunedSearch.tally` counts."""
@@ -74,9 +75,8 @@ class PrunedSearch(NamedTuple):
     met: np.ndarray
     """Those columns."""
     tally: np.ndarray
-    ordered_scores: np.ndarray
-    leaders: Csr
-    """The entries that reach the cutoff, in any order."""
+    leaders: Leaders
+    """The entries that reach the cutoff."""
 
 
 def pruned_search_arrays(dtype: np.dtype, inner: int, columns: int) -> Shapes:
@@ -85,7 +85,6 @@ def pruned_search_arrays(dtype: np.dtype, inner: int, columns: int) -> Shapes:
     by_column: Shapes = {
         "visited": (columns // 64 + 1, np.int64),
         "met": (columns + 2 * BLOCK, np.int32),
-        "ordered_scores": (columns + 2 * LANES, dtype),
     }
     return {"query": (inner, dtype), **by_entry, **by_column, "tally": (4, np.int64)}
 
@@ -111,7 +110,9 @@ def _rows(search: PrunedSearch, semiring: TypedSemiring, a: Csr, b: Csr, row_flo
             search.visited[opaque(search.met[at] >> 6)] = 0
         for at in range(a.indptr[row], a.indptr[row + 1]):
             search.query[opaque(a.indices[at])] = identity(semiring)
-        out.indptr[row + 1] = end = _append_best(search, semiring, leaders, out, end)
+        out.indptr[row + 1] = end = append_best(
+            search.leaders, search.selection.top_k, semiring, leaders, out, end
+        )
         row_flops[row] = min(read + search.tally[MULTIPLY_ADDS] - before, 2**31 - 1)
     return end
 
@@ -158,7 +159,7 @@ def _search(search: PrunedSearch, semiring: TypedSemiring, a: Csr, row: int) -> 
             if found > met:
                 leaders, met = _score_survivors(search, semiring, met, found, cutoff, has_cutoff, leaders)
                 if leaders >= crowd:
-                    cutoff, leaders = keep_leaders(top_k, semiring, search.leaders, leaders)
+                    cutoff, leaders = keep_leaders(top_k, semiring, search.leaders.found, leaders)
                     bar, has_cutoff = _bar(search, semiring, cutoff, count, unit), True
                     crowd = leaders + 1 + leaders // 4
         left -= size * size
@@ -237,22 +238,8 @@ def _score_survivors(search: PrunedSearch, semiring: TypedSemiring, start: int, 
             score = add(semiring, score, multiply(semiring, scale, vectors.values[entry]))
         if search.selection.top_k.is_similarity:
             score = similarity(semiring, score)
-        search.leaders.indices[leaders], search.leaders.values[leaders] = column, score
+        search.leaders.found.indices[leaders], search.leaders.found.values[leaders] = column, score
         leaders += nonzero(semiring, score) & ((score >= cutoff) | (not has_cutoff))
     search.tally[SURVIVORS] += met - start
     search.tally[MULTIPLY_ADDS] += multiply_adds
     return leaders, met
-
-
-@inlined
-def _append_best(search: PrunedSearch, semiring: TypedSemiring, count: int, out: Csr, end: int) -> int:
-    """Put the leaders in order of column, which decides ties, and append the top k to `out`."""
-    leaders, ordered = search.leaders, Csr(search.leaders.indptr, search.met, search.ordered_scores, 0)
-    sort_keys(ordered.indices, leaders.indices, 0, count)
-    for at in range(count):
-        ordered.values[find_column(ordered.indices, 0, count, leaders.indices[at])] = leaders.values[at]
-    if count > search.selection.top_k.k:
-        count = keep_best(search.selection.top_k, semiring, ordered, 0, count, count + LANES, 0)
-    copy(out.indices, end, ordered.indices, 0, count)
-    copy(out.values, end, ordered.values, 0, count)
-    return end + count

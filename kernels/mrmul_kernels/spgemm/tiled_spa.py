@@ -10,9 +10,9 @@ import numpy as np
 
 from mrmul_kernels.compiler.jit import helper, inlined
 from mrmul_kernels.compiler.pointers import Pointer, copy, keep_apart, length_of
-from mrmul_kernels.compiler.semiring import TypedSemiring, add, beats, identity, multiply, nonzero
-from mrmul_kernels.compiler.simd import LANES, append_where, iota, load, splat, store
-from mrmul_kernels.compiler.similarity import may_exceed
+from mrmul_kernels.compiler.semiring import Scalar, TypedSemiring, beats
+from mrmul_kernels.compiler.simd import LANES, append_where, iota, load, load_where, store
+from mrmul_kernels.compiler.similarity import as_sums, factor, may_exceed
 from mrmul_kernels.csr.matrix import Csr, find_column
 from mrmul_kernels.spgemm.hybrid import ROWS
 from mrmul_kernels.spgemm.select import Selection, keep_best, to_similarities
@@ -30,6 +30,9 @@ class Tiles(NamedTuple):
     dense_starts: np.ndarray
     """For each row of B, where it starts in `dense`, or -1."""
     dense: np.ndarray
+    """Of `factor`s, as the sums are."""
+    sizes: np.ndarray
+    """In Jaccard's semiring, that of each column."""
 
 
 class TiledSpa(NamedTuple):
@@ -64,8 +67,8 @@ def _rows(spa: TiledSpa, semiring: TypedSemiring, a: Csr, b: Csr, row_flops: Poi
             size = min(width, (b.columns - low + STRIDE - 1) & -STRIDE)
             for slot in range(group):
                 if _accumulate(spa, semiring, a, b, first + slot, tile * inner, low, size):
-                    _unset_masked(spa, semiring, first + slot, low, size)
-                    _scan(spa, semiring, slot, low, size)
+                    _unset_masked(spa, first + slot, low, size)
+                    _scan(spa, semiring, slot, a.values[a.indptr[first + slot]], low, size)
         for slot in range(group):
             _shrink(spa, semiring, slot)
             start, count = slot * spa.candidates.columns, spa.counts[slot]
@@ -84,46 +87,47 @@ def _accumulate(
     keep_apart()
     tiles, sums, has_any = spa.tiles, spa.sums, False
     for entry in range(a.indptr[row], a.indptr[row + 1]):
-        inner, scale = a.indices[entry], a.values[entry]
+        inner, scale = a.indices[entry], factor(semiring, a.values[entry])
         start, stop = tiles.cuts[cut + inner], tiles.cuts[cut + length_of(tiles.dense_starts) + inner]
         has_any |= start < stop
         if tiles.dense_starts[inner] >= 0 and scale - scale == 0:  # inf · 0 would be NaN
             dense = tiles.dense_starts[inner] + low
             for base in range(0, size, STRIDE):
                 for at in range(base, base + STRIDE, LANES):
-                    products = multiply(semiring, scale, load(tiles.dense, dense + at, LANES))
-                    store(sums, at, add(semiring, load(sums, at, LANES), products))
+                    store(sums, at, load(sums, at, LANES) + load(tiles.dense, dense + at, LANES) * scale)
         else:
             for at in range(start, stop):
-                place = b.indices[at] - low
-                sums[place] = add(semiring, sums[place], multiply(semiring, scale, b.values[at]))
+                sums[b.indices[at] - low] += scale * factor(semiring, b.values[at])
     return has_any
 
 
 @inlined
-def _unset_masked(spa: TiledSpa, semiring: TypedSemiring, row: int, low: int, size: int) -> None:
+def _unset_masked(spa: TiledSpa, row: int, low: int, size: int) -> None:
     if spa.selection.has_mask:
         mask = spa.selection.mask
         at = find_column(mask.indices, mask.indptr[row], mask.indptr[row + 1], low)
         while at < mask.indptr[row + 1] and mask.indices[at] < low + size:
-            spa.sums[mask.indices[at] - low] = identity(semiring)
+            spa.sums[mask.indices[at] - low] = 0
             at += 1
 
 
 @helper
-def _scan(spa: TiledSpa, semiring: TypedSemiring, slot: int, low: int, size: int) -> None:
+def _scan(spa: TiledSpa, semiring: TypedSemiring, slot: int, entry: Scalar, low: int, size: int) -> None:
     """Move the sums that may be among a row's best to its candidates, and clear the tile."""
     keep_apart()
     sums, kept, start = spa.sums, spa.candidates, slot * spa.candidates.columns
+    sizes, zeros = spa.tiles.sizes, load_where(sums, 0, 0, LANES)
     end, bar, has_bar = start + spa.counts[slot], spa.bars[slot], spa.has_bar[slot]
     for base in range(0, size, STRIDE):
         over = 0
         for at in range(base, base + STRIDE, LANES):
-            over |= may_exceed(semiring, load(sums, at, LANES), bar)
+            over |= may_exceed(
+                semiring, as_sums(semiring, load(sums, at, LANES), sizes, low + at, entry), bar
+            )
         if over or not has_bar:
             for at in range(base, base + STRIDE, LANES):
-                totals = load(sums, at, LANES)
-                keep = nonzero(semiring, totals) & (may_exceed(semiring, totals, bar) if has_bar else -1)
+                totals = as_sums(semiring, load(sums, at, LANES), sizes, low + at, entry)
+                keep = (load(sums, at, LANES) != 0) & (may_exceed(semiring, totals, bar) if has_bar else -1)
                 append_where(kept.indices, end, iota(LANES) + (low + at), keep)
                 end = append_where(kept.values, end, totals, keep)
             if end - start >= 2 * spa.selection.top_k.k + LANES:
@@ -131,7 +135,7 @@ def _scan(spa: TiledSpa, semiring: TypedSemiring, slot: int, low: int, size: int
                 _shrink(spa, semiring, slot)
                 end, bar, has_bar = start + spa.counts[slot], spa.bars[slot], spa.has_bar[slot]
         for at in range(base, base + STRIDE, LANES):
-            store(sums, at, splat(identity(semiring), LANES))
+            store(sums, at, zeros)
     spa.counts[slot] = end - start
 
 

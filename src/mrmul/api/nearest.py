@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from scipy.sparse import csr_matrix, spmatrix
+from scipy.sparse import csr_array, csr_matrix, spmatrix
 
 from mrmul.api.operands import Distributed, group_of, leading, like_operands
 from mrmul.matrix.validate import as_matrix, as_rows
@@ -13,6 +13,7 @@ from mrmul.spgemm.neighbours import (
     find_nearest,
     indexed,
     metric_named,
+    nearest_of_few,
     scaled,
     search_options,
     vector_type,
@@ -75,6 +76,14 @@ class Index:
         self, queries: object, k: int | None = 10, *, threshold: float | None = None, **options: Any
     ) -> Any:
         """Like `mrmul.nearest(queries, rows)`. Cosines have the type of the index, whatever that of the queries."""
+        if (
+            not options
+            and isinstance(queries, csr_array | csr_matrix)
+            and not isinstance(self._vectors, Distributed)
+        ):
+            found = nearest_of_few(queries, self._transposed, self.metric, k, threshold)
+            if found is not None:
+                return like_operands(found, queries, self._vectors, None, False)
         with (group := group_of(queries, self._vectors)).together():
             given = _options(self.metric, k, threshold, options)
             workspace = workspace_of(group, given)

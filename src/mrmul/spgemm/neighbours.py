@@ -1,10 +1,12 @@
 """Each row's nearest rows, as a product: the metric scales the operands, and a mask leaves a row's own match out."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache, partial
 from numbers import Real
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, sparray
 
 from mrmul.matrix.csr import by_row_blocks, transpose, without_zeros
 from mrmul.matrix.labels import check_labels, labels_of
@@ -12,19 +14,23 @@ from mrmul.matrix.numbering import is_mostly_unused
 from mrmul.matrix.redistribute import stored_by_rows
 from mrmul.matrix.row_bands import Listing, RowBands, holding, with_bands
 from mrmul.matrix.scipy_csr import as_csr_array, csr_of
-from mrmul.matrix.validate import as_block, plain, promoted
+from mrmul.matrix.validate import as_block, from_sparse, promoted
 from mrmul.model.request import one_of, positive_count
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.workspace import Workspace
-from mrmul.spgemm.dtypes import promote
+from mrmul.spgemm.dtypes import TypePromotion, promote
+from mrmul.spgemm.local.select import Filters
 from mrmul.spgemm.local.top_k import SearchedColumns
 from mrmul.spgemm.options import Options
+from mrmul.spgemm.problem import filters_of
 from mrmul.spgemm.product import Result, multiply
 from mrmul.spgemm.semirings import Metric
 from mrmul_kernels.compiler.semiring import SIZE_SHIFT
+from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.csr.normalise import normalise_rows
 from mrmul_kernels.memory import empty
 
+_FEW_QUERIES = 16
 type Rows = csr_array | RowBands
 """Vectors as canonical rows. A SciPy array is whole on every rank."""
 
@@ -69,28 +75,59 @@ def scaled(
 
     def scale(first: int, band: csr_array) -> csr_array:
         block = as_block(band.copy() if copies else band, band.shape[1])
-        if metric == Metric.DOT:
-            return as_csr_array(block._replace(values=block.values.astype(dtype)))
-        if metric == Metric.JACCARD:
-            sizes = np.diff((block := without_zeros(block)).indptr)
-            return as_csr_array(
-                block._replace(values=np.repeat(sizes.astype(dtype) << SIZE_SHIFT | 1, sizes))
-            )
-        values, out = (
-            plain(block.values, np.result_type(dtype, block.values)),
-            empty(block.values.size, dtype),
-        )
-        faults = by_row_blocks(
-            block.indptr, workspace.threads, lambda *run: normalise_rows(block.indptr, values, out, *run)
-        )
-        for row in (first + row for row in faults if row >= 0):
-            label = repr(labels[0][row].as_py()) if (labels := labels_of(rows)) else row
-            raise ValueError(f"row {label} of {name} holds NaN or infinity, and so has no cosine")
-        return csr_of(out, block.indices, block.indptr, band.shape)
+        return as_csr_array(_scaled_block(block, metric, dtype, workspace.threads, partial(describe, first)))
+
+    def describe(first: int, row: int) -> str:
+        return f"row {labels[0][first + row].as_py() if (labels := labels_of(rows)) else first + row!r} of {name}"
 
     if not isinstance(rows, RowBands):
         return scale(0, rows)
     return replace(with_bands(rows, scale, rows.shape[1], dtype), listing=rows.listing)
+
+
+def _scaled_block(
+    block: Csr, metric: Metric, dtype: np.dtype, threads: int, describe: Callable[[int], str]
+) -> Csr:
+    indptr, indices, values, columns = block
+    if metric is Metric.DOT:
+        return Csr(indptr, indices, values.astype(dtype, copy=False), columns)
+    if metric is Metric.JACCARD:
+        sizes = np.diff((block := without_zeros(block)).indptr)
+        return block._replace(values=np.repeat(sizes.astype(dtype) << SIZE_SHIFT | 1, sizes))
+    values, out = values if values.dtype == dtype else values.astype(np.float64), empty(values.size, dtype)
+    for row in by_row_blocks(indptr, threads, partial(normalise_rows, indptr, values, out)):
+        if row >= 0:
+            raise ValueError(f"{describe(row)} holds NaN or infinity, and so has no cosine")
+    return Csr(indptr, indices, out, columns)
+
+
+@lru_cache(maxsize=64, typed=True)
+def _few_filters(
+    metric: Metric, dtype: np.dtype, k: int | None, threshold: float | None
+) -> tuple[TypePromotion, Filters]:
+    types = promote(metric, dtype, dtype, lambda: (0, 0, 0))
+    return types, filters_of(search_options(metric, k, threshold, Options()), types)
+
+
+def nearest_of_few(
+    queries: sparray, indexed_rows: RowBands, metric: Metric, k: int | None, threshold: float | None
+) -> csr_array | None:
+    """A shortcut for a few CSR rows, whose search is quicker than setting up a product. None if it cannot serve."""
+    searched, dtype = indexed_rows.derived.get("searched"), indexed_rows.dtype
+    if searched is None or indexed_rows.listing.labels or queries.shape[1:] != indexed_rows.shape[:1]:
+        return None
+    if (
+        queries.shape[0] > _FEW_QUERIES
+        or queries.dtype.kind not in "biuf"
+        or (metric is Metric.DOT and queries.dtype != dtype)
+    ):
+        return None
+    types, filters = _few_filters(metric, dtype, k, threshold)
+    block = _scaled_block(
+        from_sparse("the queries", queries, 1)[0], metric, dtype, 1, "row {} of the queries".format
+    )
+    best = searched.best_of_few(block, filters)
+    return best and csr_of(types.result(best.values), best.indices, best.indptr, (best.rows, best.columns))
 
 
 def indexed(vectors: Rows, metric: Metric, workspace: Workspace) -> RowBands:

@@ -140,7 +140,7 @@ def typed_problem(
     left, right = without_unused_inner(left, right)
     listing = _RANKED if isinstance(options.semiring, Metric) else PLAIN
     return Problem(
-        left, right, mask, types, _filters(options, types), request_of(options), workspace, listing
+        left, right, mask, types, filters_of(options, types), request_of(options), workspace, listing
     )
 
 
@@ -159,7 +159,8 @@ def mask_operand(
     return checked.pattern(np.uint8, keeps_zeros=options.structural)
 
 
-def _filters(options: Options, types: TypePromotion) -> Filters:
+def filters_of(options: Options, types: TypePromotion) -> Filters:
+    """The filters of a product, checked, but for the mask itself."""
     is_similarity = options.semiring in (Metric.COSINE, Metric.JACCARD)
     if options.threshold is None and options.top_k is None and not is_similarity:
         return Filters(complement=True) if options.complement else KEEP_ALL

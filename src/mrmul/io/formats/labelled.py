@@ -79,7 +79,9 @@ class ArrowTable(Table):
 
     def parts(self, chosen: Sequence[int], rank: int, ranks: int) -> Iterator[Callable[[], Records]]:
         def read(start: int) -> Records:
-            columns = self._table.slice(start, _ROWS_AT_ONCE).select(chosen).columns
+            columns = [
+                one.combine_chunks() for one in self._table.slice(start, _ROWS_AT_ONCE).select(chosen).columns
+            ]
             where = f"rank {rank}'s table" if ranks > 1 else "the table"
             return Records(
                 rank << 40 | start, columns, lambda k: f"{where}, row {start + k} (counting from 0)"
@@ -167,38 +169,35 @@ class LabelledSource(TripletSource):
 
     def _read(self, part: Callable[[], Records]) -> tuple[int, list[pa.Array], tuple[np.ndarray, ...]]:
         number, columns, place = part()
-        columns = [
-            *map(as_labels, columns[:2]),
-            *(
-                pa.chunked_array(one).combine_chunks() if isinstance(one, pa.ChunkedArray) else one
-                for one in columns[2:]
-            ),
-        ]
-        ids, weights = columns[:2], columns[2 : len(self._chosen)]
-        for k, axis in sorted((k, axis) for axis in (0, 1) if (k := first_missing(ids[axis])) is not None):
+        ids, weights = [*map(as_labels, columns[:2])], columns[2 : len(self._chosen)]
+        encoded = [one.dictionary_encode(null_encoding="encode") for one in ids]
+        if any(first_missing(one.dictionary) is not None for one in encoded):
+            k, axis = min((k, axis) for axis in (0, 1) if (k := first_missing(ids[axis])) is not None)
             raise ValueError(f"{place(k)}: the {('row', 'column')[axis]} label is missing")
         if self._kinds:
-            are_undirected = pc.equal(
-                pc.utf8_lower(pc.utf8_trim_whitespace(as_labels(columns[-1]))), "undirected"
+            kinds = pc.utf8_lower(pc.utf8_trim_whitespace(as_labels(columns[-1])))
+            self.check_kinds(
+                pc.equal(kinds, "undirected").to_pylist(), lambda k, cause: ValueError(f"{place(k)}: {cause}")
             )
-            self.check_kinds(are_undirected.to_pylist(), lambda k, cause: ValueError(f"{place(k)}: {cause}"))
         numbers = [self._table.numbers(column, place) for column in weights] or [np.ones(len(ids[0]))]
         values = numbers[0]
         if len(numbers) == 2:
             (values := values.astype(np.result_type(*numbers, np.complex64))).imag = numbers[1]
-        encoded = [one.dictionary_encode() for one in ids]
-        dictionaries = [self._table.labels(one.dictionary) for one in encoded]
-        return number, dictionaries, (*(one.indices.to_numpy() for one in encoded), values)
+        return (
+            number,
+            [one.dictionary for one in encoded],
+            (*(one.indices.to_numpy() for one in encoded), values),
+        )
 
     def _number(self, axes: tuple[int, ...], workspace: Workspace) -> tuple[pa.Array, list[list[np.ndarray]]]:
         """The sorted labels of some axes, and for each axis and part, the places of its dictionary among them."""
         dictionaries = [part.dictionaries[axis] for axis in axes for part in self._encoded]
         own = self._joined(dictionaries).dictionary_encode()
-        labels = self._joined(workspace.group.allgather(own.dictionary))
-        labels = (labels.unique() if workspace.group.size > 1 else labels).sort()
+        meant = self._table.labels(own.dictionary)
+        labels = self._joined(workspace.group.allgather(meant)).unique().sort()
         if len(labels) > _MOST_LABELS:
             raise ValueError(f"{self.path} has {len(labels):,} labels, and the limit is {_MOST_LABELS:,}")
-        places = pc.index_in(own.dictionary.cast(labels.type), labels).take(own.indices).to_numpy()
+        places = pc.index_in(meant.cast(labels.type), labels).take(own.indices).to_numpy()
         by_part, count = np.split(places, np.cumsum([*map(len, dictionaries)], dtype=int)), len(self._encoded)
         return labels, [by_part[at * count :][:count] for at in range(len(axes))]
 

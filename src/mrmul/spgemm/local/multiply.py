@@ -23,6 +23,7 @@ from mrmul_kernels.spgemm.flops import WINDOW, count_row_flops, cut_chunks, sum_
 from mrmul_kernels.spgemm.hybrid import SLACK
 from mrmul_kernels.spgemm.numeric import ProductMap
 from mrmul_kernels.spgemm.numeric_groups import GroupPrograms
+from mrmul_kernels.spgemm.pruned_search import PrunedSearch
 from mrmul_kernels.spgemm.select import ComplementedMask, TopK
 from mrmul_kernels.threads import on_threads
 
@@ -253,6 +254,19 @@ class GustavsonProduct:
             return _ThreadState(self._selecting(self.filters), None, None, indices, values)
         complement, top_k = self.filters.workspace(self.semiring, self.b.columns)
         return _ThreadState(self._make_accumulator(), complement, top_k, indices, values)
+
+
+def multiply_at_once(semiring: TypedSemiring, a: Csr, b: Csr, selecting: PrunedSearch, nnz_bound: int) -> Csr:
+    """A few rows of A·B as one chunk, by an accumulator that needs no counts of flops."""
+    size, flops = nnz_bound + SLACK, np.empty(a.rows, index_type(b.indptr.item(-1)))
+    result = Csr(
+        np.zeros(a.rows + 1, np.int32), np.empty(size, np.int32), np.empty(size, semiring.dtype), b.columns
+    )
+    board = np.zeros(driver.FIRST_CHUNK + 2, np.int64)
+    schedule = driver.Schedule(flops, np.array([0, a.rows]), np.array([0, nnz_bound]), board, 0)
+    driver.multiply_chunks(semiring, a, b, selecting, None, None, schedule, 0, result, result)
+    nnz = result.indptr.item(-1)
+    return Csr(result.indptr, result.indices[:nnz].copy(), result.values[:nnz].copy(), b.columns)
 
 
 def count_products(a: Csr, b: Csr, mask: Csr | None, threads: int = 1) -> Csr:

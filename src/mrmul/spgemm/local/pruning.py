@@ -16,6 +16,7 @@ from mrmul_kernels.csr.counting_sort import lengths_to_starts
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.memory import empty
 from mrmul_kernels.spgemm import prefix_index
+from mrmul_kernels.spgemm.leaders import make_leaders
 from mrmul_kernels.spgemm.prefix_index import FIELDS, ONE, Ordering, PrefixIndex, greatest_squared_norm
 from mrmul_kernels.spgemm.pruned_search import PrunedSearch, lowered, pruned_search_arrays
 from mrmul_kernels.threads import on_threads
@@ -115,11 +116,6 @@ def pruned_search(
             selection=filters.selection(semiring, columns, columns, earlier.selection.top_k.spare)
         )
     arrays = allocate(semiring, pruned_search_arrays(semiring.dtype, inner, columns))
-    leaders = Csr(
-        index.vectors.indptr,
-        np.empty(columns + BLOCK, np.int32),
-        np.empty(columns + BLOCK, semiring.dtype),
-        0,
-    )
+    leaders = make_leaders(semiring.dtype, columns)
     selection = filters.selection(semiring, columns, columns)
     return PrunedSearch(index, selection, _underflow(semiring), _ordering(inner), leaders=leaders, **arrays)

@@ -2,32 +2,37 @@
 
 import numpy as np
 
-from mrmul.matrix.csr import column_positions, take_rows
+from mrmul.matrix.csr import column_positions, stored_columns, take_rows
 from mrmul.matrix.scipy_csr import as_csr_array
 from mrmul.spgemm.local.select import Filters
-from mrmul_kernels.compiler.semiring import TypedSemiring
+from mrmul_kernels.compiler.semiring import SIZE_SHIFT, TypedSemiring
 from mrmul_kernels.compiler.simd import LANES
 from mrmul_kernels.compiler.similarity import ULPS_FROM_ONE
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.spgemm.tiled_spa import STRIDE, TiledSpa, Tiles
 from mrmul_kernels.threads import on_threads
 
-ROWS_A_GROUP = 64
+ROWS_A_GROUP, LONGEST_ROW = 64, 2**24
 _TILE_BYTES = 2**14
 _MOST_CANDIDATES = 2**18
 _BYTES_PER_DENSE_ENTRY = 96
 """A row is held dense if that takes no more for each of its entries. Paragraphs take 1.4 times as long with 24."""
 
 
-def tile_width(b: Csr) -> int:
+def sum_type(semiring: TypedSemiring) -> np.dtype:
+    """The type of a tile's sums. Float32 counts exactly up to `LONGEST_ROW`."""
+    return np.dtype(np.float32) if semiring.is_jaccard else semiring.dtype
+
+
+def tile_width(semiring: TypedSemiring, b: Csr) -> int:
     """The columns of a tile. The table of their starts must be small beside B."""
-    count = min(-(-b.columns * b.values.itemsize // _TILE_BYTES), max(1, b.nnz // b.rows))
+    count = min(-(-b.columns * sum_type(semiring).itemsize // _TILE_BYTES), max(1, b.nnz // b.rows))
     return -(-b.columns // (count * STRIDE)) * STRIDE
 
 
-def dense_rows(b: Csr) -> np.ndarray:
+def dense_rows(semiring: TypedSemiring, b: Csr) -> np.ndarray:
     """The rows of B that are quicker to add as vectors, as far as twice B's bytes hold them."""
-    lengths, size = np.diff(b.indptr), b.values.itemsize
+    lengths, size = np.diff(b.indptr), sum_type(semiring).itemsize
     full = np.flatnonzero(lengths >= b.columns * size / _BYTES_PER_DENSE_ENTRY)
     return full[np.argsort(-lengths[full])[: 2 * b.nnz * (size + 4) // ((b.columns + STRIDE) * size)]]
 
@@ -37,9 +42,9 @@ def _aligned_zeros(count: int, dtype: np.dtype) -> np.ndarray:
     return spare[-spare.ctypes.data % 64 // dtype.itemsize :][:count]
 
 
-def tiles_of(b: Csr, threads: int) -> Tiles:
+def tiles_of(semiring: TypedSemiring, b: Csr, threads: int) -> Tiles:
     """B's tiles."""
-    width, chosen = tile_width(b), dense_rows(b)
+    width, chosen = tile_width(semiring, b), dense_rows(semiring, b)
     cuts = np.empty((-(-b.columns // width) + 1, b.rows), b.indptr.dtype)
     threads = min(threads, len(cuts) // 3 + 1)
 
@@ -49,10 +54,17 @@ def tiles_of(b: Csr, threads: int) -> Tiles:
 
     on_threads(threads, cut)
     padded = -(-b.columns // STRIDE) * STRIDE
-    dense, starts = _aligned_zeros(chosen.size * padded, b.values.dtype), np.full(b.rows, -1, np.int64)
-    as_csr_array(take_rows(b, chosen)._replace(columns=padded)).toarray(out=dense.reshape(-1, padded))
+    dense, starts = _aligned_zeros(chosen.size * padded, sum_type(semiring)), np.full(b.rows, -1, np.int64)
+    full, sizes = (
+        take_rows(b, chosen)._replace(columns=padded),
+        np.zeros(padded * semiring.is_jaccard, np.int32),
+    )
+    if semiring.is_jaccard:
+        full = full._replace(values=np.ones(full.nnz, dense.dtype))
+        sizes[stored_columns(b)] = b.trimmed().values >> SIZE_SHIFT
+    as_csr_array(full).toarray(out=dense.reshape(-1, padded))
     starts[chosen] = np.arange(chosen.size) * padded
-    return Tiles(width, cuts.ravel(), starts, dense)
+    return Tiles(width, cuts.ravel(), starts, dense, sizes)
 
 
 def tiled_spa(semiring: TypedSemiring, tiles: Tiles, columns: int, filters: Filters) -> TiledSpa:
@@ -64,7 +76,7 @@ def tiled_spa(semiring: TypedSemiring, tiles: Tiles, columns: int, filters: Filt
     )
     by_row = (np.empty(rows, kind) for kind in (np.int64, np.int64, dtype, np.uint8))
     selection = filters.selection(semiring, columns, places)
-    sums = _aligned_zeros(tiles.width, dtype)
+    sums = _aligned_zeros(tiles.width, sum_type(semiring))
     return TiledSpa(tiles, selection, _limits(semiring, filters), sums, candidates, *by_row)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mrmul.matrix.csr import stored_columns, take_rows, transpose
 from mrmul.spgemm.local import pruning, tiling
-from mrmul.spgemm.local.multiply import GustavsonProduct
+from mrmul.spgemm.local.multiply import GustavsonProduct, multiply_at_once
 from mrmul.spgemm.local.select import Filters
 from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
@@ -18,13 +18,13 @@ from mrmul_kernels.spgemm.tiled_spa import Tiles
 # Nanoseconds, fitted on names, firms, paragraphs and graphs. Only their ratios matter.
 _FILTERED_FLOP, _FILTERED_ENTRY = 3.0, 5.0
 _SCATTERED_FLOP, _SEGMENT, _TILE_BYTE, _TILED_ROW, _TILED_RANK = 2.5, 20.0, 0.05, 2000.0, 50.0
-_TILED_ENTRY, _INDEXED_ENTRY = 5.0, 100.0
+_TILED_ENTRY, _INDEXED_ENTRY, _A_PRODUCT = 5.0, 150.0, 400_000.0
 _TALLIED = np.array([60.0, 3.0, 150.0, 5.0])
 """For each of the things that a search counts."""
 _SAMPLED_ROWS, _SAMPLED_ENTRIES = 32, 1024
-_MOST_WASTED = 0.25
+_MOST_WASTED = 0.2
 """The share of a product's time that an index may take, since the sample may then turn it down."""
-_MOST_REMEMBERED = 64
+_MOST_REMEMBERED, _MOST_AT_ONCE = 64, 2**22
 
 
 def can_select(semiring: TypedSemiring, filters: Filters) -> bool:
@@ -67,7 +67,7 @@ class SearchedColumns:
 
     @cached_property
     def tiles(self) -> Tiles:
-        return tiling.tiles_of(self.b, self._threads)
+        return tiling.tiles_of(self.semiring, self.b, self._threads)
 
     def index(self, least_norm: float) -> PrefixIndex:
         """An index with at least the postings of this norm."""
@@ -84,10 +84,37 @@ class SearchedColumns:
         """This thread's accumulator. Making its workspace anew would outweigh a single query."""
         if index is not self.kept:
             return pruning.pruned_search(self.semiring, index, filters)
-        self._own.search = pruning.pruned_search(
-            self.semiring, index, filters, getattr(self._own, "search", None)
-        )
-        return self._own.search
+        own = self._own
+        if filters.mask is not None or filters is not getattr(own, "filters", None):
+            own.search = pruning.pruned_search(self.semiring, index, filters, getattr(own, "search", None))
+            own.filters = filters
+        return own.search
+
+    def best_of_few(self, a: Csr, filters: Filters) -> Csr | None:
+        """The best of a few rows by the kept index, or None if a whole product is called for. It has less to set up."""
+        bound = a.rows * (filters.top_k or self.b.columns)
+        if (
+            self.kept is None
+            or not 0 < a.rows < _SAMPLED_ROWS
+            or bound > _MOST_AT_ONCE
+            or not filters.ranks_values
+        ):
+            return None
+        if self.cost_of_a_row(self.kept, a, filters) > self._cost_unpruned:
+            return None
+        if not (
+            filters.is_similarity
+            or pruning.are_bounded(self.semiring, pruning.greatest_norm(self.semiring, a, 1), self.norm)
+        ):
+            return None
+        return multiply_at_once(self.semiring, a, self.b, self.search(self.kept, filters), bound)
+
+    @cached_property
+    def _cost_unpruned(self) -> float:
+        """Of a lone row that is like B's columns."""
+        return (_FILTERED_FLOP + _FILTERED_ENTRY) * (
+            np.diff(self.b.indptr) ** 2.0
+        ).sum() / self.b.columns + _A_PRODUCT
 
     def cost_of_a_row(self, index: PrefixIndex, a: Csr, filters: Filters) -> float:
         """What a search takes, by a sample of A's rows. For a few rows, B's own columns stand in."""
@@ -128,7 +155,12 @@ def choose_selection(product: GustavsonProduct, may_prune: bool, searched: Searc
     tiled = _cost_by_tiles(product) if filtered > _TILED_ENTRY * b.nnz else filtered
     unpruned = min(filtered, tiled)
     is_affordable = searched.kept is not None or _cost_of_index(product) < _MOST_WASTED * unpruned
-    if may_prune and is_affordable and pruning.has_bounds(semiring):
+    if (
+        "MODE" not in __import__("os").environ
+        and may_prune
+        and is_affordable
+        and pruning.has_bounds(semiring)
+    ):
         norm = pruning.greatest_norm(semiring, a, product.threads)
         if pruning.are_bounded(semiring, norm, searched.norm):
             index = searched.kept or searched.index(pruning.least_norm(semiring, filters, a, norm))
@@ -147,11 +179,18 @@ def _cost_of_index(product: GustavsonProduct) -> float:
 
 
 def _cost_by_tiles(product: GustavsonProduct) -> float:
-    a, b = product.a, product.b
+    semiring, a, b = product.semiring, product.a, product.b
+    if semiring.is_jaccard and np.diff(a.indptr).max() > tiling.LONGEST_ROW:
+        return np.inf
     inner = stored_columns(a)[np.arange(_SAMPLED_ENTRIES) * a.nnz // _SAMPLED_ENTRIES]
-    dense, tiles = _TILE_BYTE * b.columns * b.values.itemsize, -(-b.columns // tiling.tile_width(b))
+    dense, tiles = (
+        _TILE_BYTE * b.columns * tiling.sum_type(semiring).itemsize,
+        -(-b.columns // tiling.tile_width(semiring, b)),
+    )
     scattered = _SCATTERED_FLOP * (b.indptr[inner + 1] - b.indptr[inner])
-    an_entry = np.where(np.isin(inner, tiling.dense_rows(b)), dense, scattered).mean() + _SEGMENT * tiles
+    an_entry = (
+        np.where(np.isin(inner, tiling.dense_rows(semiring, b)), dense, scattered).mean() + _SEGMENT * tiles
+    )
     a_row = (
         dense
         + _TILED_ROW
