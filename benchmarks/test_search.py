@@ -7,7 +7,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +19,7 @@ from sklearn.neighbors import NearestNeighbors
 import mrmul
 import peers
 import texts
+from mrmul_kernels.clock import working_time
 from racing import best_times
 from ranks import on_ranks
 from suite import FILES, operands
@@ -36,9 +36,9 @@ def rows_of(case):
 
 
 def seconds(work):
-    began = time.perf_counter()
+    began = working_time()
     work()
-    return time.perf_counter() - began
+    return working_time() - began
 
 
 def scaled_up(timed, rows):

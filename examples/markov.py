@@ -1,4 +1,4 @@
-"""Cluster an undirected graph by Markov clustering, and print each vertex's cluster.
+"""Cluster an undirected graph by Markov clustering, as mcl does by default, and print each vertex's cluster.
 
 python markov.py graph.mtx      # an edge may be listed in one direction or in both
 """
@@ -6,41 +6,30 @@ python markov.py graph.mtx      # an edge may be listed in one direction or in b
 import sys
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array
 
 import mrmul
 
-INFLATION, PRUNING, MOST_ROUNDS, SETTLED = 2, 1e-4, 100, 1e-6
+INFLATION, PRUNING, SELECTION, MOST_ROUNDS, SETTLED = 2, 1e-4, 1100, 100, 1e-4
 
 
-def stochastic(rows: csr_array, power: int = 1) -> csr_array:
-    """Each value to a power, and then each row scaled to sum to 1."""
-    rows = csr_array((rows.data**power, rows.indices, rows.indptr), rows.shape)
-    rows.data = rows.data / np.repeat(rows @ np.ones(rows.shape[1]), np.diff(rows.indptr))
-    return rows
-
-
-def undirected(graph: mrmul.DistMatrix) -> mrmul.DistMatrix:
-    """Each edge in both directions, with the greater weight where both are listed."""
-    return graph.map_rows(lambda out, back: out.maximum(back), graph.T)
+def stochastic(flow: mrmul.DistMatrix) -> mrmul.DistMatrix:
+    return flow / flow.sum(axis=1, distributed=True)[:, None]
 
 
 def cluster(graph: mrmul.DistMatrix) -> np.ndarray:
-    """For each vertex, the vertex that most of its flow ends at. The flow stays distributed throughout."""
-    first_row = graph.row_range[0]
-    flow = graph.map_rows(lambda rows: stochastic(rows + eye_array(*rows.shape, k=first_row)))
-    spread = np.inf
+    """For each vertex of a symmetric graph, the lowest vertex that its flow ends at."""
+    size, heaviest = graph.shape[0], graph.max(axis=1, distributed=True)
+    loops = mrmul.DistMatrix.eye(size, graph.comm) * np.where(heaviest > 0, heaviest, 1)[:, None]
+    flow = stochastic(graph.maximum(loops).astype(np.float32))
     for _ in range(MOST_ROUNDS):
-        flow = mrmul.matmul(flow, flow, threshold=PRUNING).map_rows(lambda rows: stochastic(rows, INFLATION))
-        before, spread = spread, flow.map_rows(lambda rows: rows.power(2)).sum()
-        if abs(spread - before) < SETTLED:
+        flow = stochastic(mrmul.matmul(flow, flow, threshold=PRUNING, top_k=SELECTION) ** INFLATION)
+        if (flow.max(axis=1, distributed=True) - (flow**2).sum(axis=1, distributed=True)).max() < SETTLED:
             break
-    attractors = mrmul.matmul(flow, eye_array(flow.shape[1]), top_k=1).map_rows(lambda rows: rows != 0)
-    return attractors @ np.arange(flow.shape[1])
+    return mrmul.matmul(flow > PRUNING, np.arange(size), semiring="min_second").toarray().ravel()
 
 
 if __name__ == "__main__":
     graph = mrmul.DistMatrix.read(sys.argv[1], mrmul.world(), square=True, duplicates="max")
-    clusters = cluster(undirected(graph))
+    clusters = cluster(graph.maximum(graph.T))
     if graph.rank == 0:
         print(*clusters, sep="\n")

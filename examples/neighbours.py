@@ -10,9 +10,5 @@ import numpy as np
 import mrmul
 
 counts = mrmul.DistMatrix.read(sys.argv[1], mrmul.world())
-idf = 1 + np.log(
-    (1 + counts.shape[0]) / (1 + counts.map_rows(lambda rows: rows != 0).sum(axis=0))
-)  # smoothed, as in scikit-learn
-mrmul.nearest(
-    counts.map_rows(lambda rows: rows * idf), k=int(sys.argv[3]) if len(sys.argv) > 3 else 10, out=sys.argv[2]
-)
+idf = 1 + np.log((1 + counts.shape[0]) / (1 + (counts != 0).sum(axis=0)))  # smoothed, as in scikit-learn
+mrmul.nearest(counts * idf, k=int(sys.argv[3]) if len(sys.argv) > 3 else 10, out=sys.argv[2])

@@ -14,10 +14,8 @@ DAMPING, TOLERANCE = 0.85, 1e-10
 
 def pagerank(links: mrmul.DistMatrix) -> mrmul.DistArray:
     """A surfer follows a link by its weight, or jumps anywhere: always, from a vertex with no link."""
-    size, (first, stop) = links.shape[0], links.row_range
-    ranks = mrmul.DistArray.from_rows(np.full(stop - first, 1 / size), links.comm)
-    weights = links @ np.ones_like(ranks)
-    shares = DAMPING / np.where(weights > 0, weights, np.inf)
+    size, weights = links.shape[0], links.sum(axis=1, distributed=True)
+    ranks, shares = np.full_like(weights, 1 / size, float), DAMPING / np.where(weights > 0, weights, np.inf)
     follow = mrmul.prepare(links.T, ranks)
     while True:
         arrived = follow(links.T, ranks * shares)

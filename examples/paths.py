@@ -1,4 +1,4 @@
-"""Print each vertex's connected component, by boolean products, and its distance from a source, by min-plus.
+"""Print each vertex's connected component, and its distance from a source, by products in two semirings.
 
 python paths.py graph.mtx [SOURCE]      # vertices count from 0, and weights are not negative
 
@@ -8,37 +8,27 @@ Distances follow the edges' directions, unless the file says that it is symmetri
 import sys
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import csr_array
 
 import mrmul
 
 
-def reach(a: mrmul.DistMatrix, b: object, **options: int) -> mrmul.DistMatrix:
-    return mrmul.matmul(a, b, semiring="or_and", **options)
-
-
 def components(graph: mrmul.DistMatrix) -> np.ndarray:
-    """The lowest vertex of each vertex's component, with edges taken both ways.
-
-    Each round points every vertex at its lowest neighbour, follows the pointers to their ends, and merges
-    the vertices that end together.
-    """
-    size = graph.shape[0]
-    same, numbers = eye_array(size, dtype=bool, format="csr"), np.arange(size)
-    labels = numbers
-    graph = graph.map_rows(
-        lambda rows: csr_array((np.ones(rows.nnz, bool), rows.indices, rows.indptr), rows.shape)
-    )
-    graph = graph.map_rows(lambda out, back: out + back, graph.T)
+    """The lowest vertex of each vertex's component, with edges taken both ways, by FastSV (Zhang, Azad and Hu)."""
+    parents = np.arange(graph.shape[0], dtype=float)
     while True:
-        own = same[slice(*graph.row_range)]
-        pointers = reach(graph.map_rows(own.__add__), same, top_k=1)  # ties go to the lower column
-        targets = pointers @ numbers
-        if (targets == numbers).all():
-            return labels
-        while (targets[targets] != targets).any():
-            pointers, targets = reach(pointers, pointers), targets[targets]
-        graph, labels = reach(pointers.T, reach(graph, pointers)), targets[labels]
+        lowest = parents.copy()
+        for edges in graph, graph.T.repartition(graph.row_starts):
+            met = mrmul.matmul(edges, parents[:, None], semiring="min_second").gather(everywhere=True)
+            vertices = np.flatnonzero(np.diff(met.indptr))
+            np.minimum.at(
+                lowest, parents[vertices].astype(int), met.data
+            )  # each tree hooks onto the lowest that it meets
+        while not np.array_equal(lowest, grandparents := lowest[lowest.astype(int)]):
+            lowest = grandparents
+        if np.array_equal(lowest, parents):
+            return parents.astype(int)
+        parents = lowest
 
 
 def distances(graph: mrmul.DistMatrix, source: int) -> np.ndarray:
@@ -57,7 +47,7 @@ def distances(graph: mrmul.DistMatrix, source: int) -> np.ndarray:
 
 if __name__ == "__main__":
     graph = mrmul.DistMatrix.read(sys.argv[1], mrmul.world(), square=True)
-    if any(graph.map_rows(lambda rows: rows < 0).sum(axis=1)):
+    if (graph < 0).nnz:
         sys.exit("paths.py: the graph has a negative weight")
     table = zip(
         components(graph), distances(graph, int(sys.argv[2]) if len(sys.argv) > 2 else 0), strict=True

@@ -14,14 +14,17 @@ def spreading(pick):
     return lambda x, y: math.nan if x != x or y != y else pick(x, y)
 
 
+ADDS = {"plus": operator.add, "min": spreading(min), "max": spreading(max)}
+MULTIPLIES = {
+    **ADDS,
+    "times": operator.mul,
+    "first": lambda x, _: x,
+    "second": lambda _, y: y,
+    "pair": lambda *_: 1,
+}
 OPERATIONS = {
-    "plus_times": (operator.add, operator.mul),
-    "min_plus": (spreading(min), operator.add),
-    "max_plus": (spreading(max), operator.add),
-    "max_times": (spreading(max), operator.mul),
-    "max_min": (spreading(max), spreading(min)),
+    **{f"{add}_{multiply}": (ADDS[add], MULTIPLIES[multiply]) for add in ADDS for multiply in MULTIPLIES},
     "or_and": (operator.or_, lambda x, y: True),
-    "plus_pair": (operator.add, lambda x, y: 1),
 }
 
 
@@ -34,13 +37,14 @@ def entries(matrix):
 
 
 def naive_product(a, b, semiring="plus_times", mask=None, structural=False, complement=False, threshold=None,
-                  top_k=None):  # fmt: skip
+                  top_k=None, drop_tolerance=0, keep_zeros=False):  # fmt: skip
     """The definition, with Python's unbounded integers."""
     add, multiply = OPERATIONS.get(semiring, semiring)
-    if a.dtype == b.dtype == bool and semiring != "plus_pair":
+    name = semiring if isinstance(semiring, str) else ""
+    if a.dtype == b.dtype == bool and not name.endswith("pair"):
         add, multiply = (lambda x, y, operate=operate: bool(operate(x, y)) for operate in (add, multiply))
     a, b = entries(a), entries(b)
-    if semiring in ("or_and", "plus_pair"):
+    if name.endswith(("or_and", "pair")):
         a, b = ({at: value for at, value in side.items() if value != 0} for side in (a, b))
     rows_of_b, result = {}, {}
     for (k, j), value in b.items():
@@ -48,12 +52,13 @@ def naive_product(a, b, semiring="plus_times", mask=None, structural=False, comp
     for (i, k), x in sorted(a.items(), key=lambda item: item[0]):
         for j, y in rows_of_b.get(k, []):
             result[i, j] = add(result[i, j], multiply(x, y)) if (i, j) in result else multiply(x, y)
-    if semiring == "plus_times":
+    result = {at: value for at, value in result.items() if not abs(value) < drop_tolerance}
+    if name.startswith("plus") and not keep_zeros:
         result = {at: value for at, value in result.items() if value != 0}
     if mask is not None:
         marked = {at for at, value in entries(mask).items() if structural or value != 0}
         result = {at: value for at, value in result.items() if (at in marked) != complement}
-    sign = -1 if semiring == "min_plus" else 1
+    sign = -1 if name.startswith("min") else 1
     if threshold is not None:
         result = {at: value for at, value in result.items() if sign * value >= sign * threshold}
     if top_k is not None:

@@ -4,6 +4,7 @@ import io
 import sys
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,8 +14,9 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics.pairwise import cosine_similarity
 
 from mrmul.matrix import generate
+from oracles import entries
 from ranks import launch
-from usual_ways import markov_in_scipy
+from usual_ways import markov_in_numpy
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -81,7 +83,7 @@ def test_markov(example, listed):
         + generate.uniform(150, 150, 1) / 9
     )
     graph = sp.csr_array(graph + graph.T)
-    expected = markov_in_scipy(graph)
+    expected = markov_in_numpy(graph)
     assert 1 < np.unique(expected).size < 100
     np.testing.assert_array_equal(example("markov.py", listed(graph)), expected)
 
@@ -111,4 +113,25 @@ def test_pagerank(example):
     steps = np.where(weights > 0, 0.85 * graph.toarray() / weights.clip(1e-300) + 0.15 / 128, 1 / 128)
     np.testing.assert_allclose(
         example("pagerank.py", graph), np.linalg.matrix_power(steps, 256)[0], rtol=1e-6
+    )
+
+
+def test_truss(example):
+    graph = generate.rmat(8)
+    whole = nx.Graph(graph)
+    whole.remove_edges_from(list(nx.selfloop_edges(whole)))
+    expected = nx.k_truss(whole, 6)
+    assert 0 < expected.number_of_edges() < whole.number_of_edges()
+    triangles = {
+        edge: len(set(nx.common_neighbors(expected, *edge))) for edge in expected.to_directed().edges
+    }
+    assert entries(example("truss.py", graph, "out.npz", 6)) == triangles
+
+
+def test_betweenness(example):
+    graph = generate.rmat(7, 3)
+    expected = nx.betweenness_centrality_subset(nx.DiGraph(graph), range(20), range(128))
+    assert max(expected.values()) > 1
+    np.testing.assert_allclose(
+        example("betweenness.py", graph, 20), [expected[at] for at in range(128)], atol=1e-9
     )

@@ -10,6 +10,7 @@ lazy from mrmul.api.matmul import matmul
 lazy from mrmul.api.nearest import Index, nearest
 lazy from mrmul.api.plan import Plan, plan
 lazy from mrmul.api.prepare import prepare
+lazy from mrmul.api.sweep import sweep
 lazy from mrmul.jobs import Job, run
 lazy from mrmul.runtime.launch import world
 lazy from mrmul.runtime.ledger import Ledger
@@ -17,7 +18,7 @@ lazy from mrmul.spgemm.semirings import Semiring
 
 __all__ = [
     "DistArray", "DistMatrix", "Index", "Job", "Labelled", "Ledger", "Plan", "Semiring", "jobs", "matmul", "nearest",
-    "plan", "prepare", "read", "run", "world", "write",
+    "plan", "prepare", "read", "run", "sweep", "world", "write",
 ]  # fmt: skip
 
 

@@ -50,8 +50,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     @property
     def _threads(self) -> int | None:
-        if self.n_jobs in (None, -1) or not isinstance(self.n_jobs, int) or self.n_jobs >= 0:
-            return None if self.n_jobs == -1 else self.n_jobs
+        if self.n_jobs is None or self.n_jobs >= -1:
+            return self.n_jobs
         return max(1, (os.process_cpu_count() or 1) + 1 + self.n_jobs)
 
     def transform(self, X: Any) -> Any:

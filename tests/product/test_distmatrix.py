@@ -252,15 +252,6 @@ def test_plain_results_are_the_callers_own(tmp_path):
         assert_same_bits(make(), expected)
 
 
-@pytest.mark.parametrize("name", ["eq", "ne", "lt", "le", "gt", "ge"])
-def test_a_comparison_says_what_to_do(name):
-    d = placed(None)
-    for other in (0, d, placed(None), S, S.toarray()):
-        for pair in ((d, other), (other, d)):
-            with pytest.raises(TypeError, match="map_rows"):
-                getattr(operator, name)(*pair)
-
-
 def test_a_distributed_matrix_is_no_truth_value_and_no_array():
     d = placed(None)
     with pytest.raises(TypeError, match="nnz"):

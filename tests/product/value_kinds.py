@@ -46,7 +46,15 @@ KINDS = [
     Kind("float32", "max_times", "float32"),
     Kind("bool", "max_min", "bool"),
     Kind("float64", USERS, "float64"),
+    Kind("float64", "plus_first", "float64"),
 ]
+_NAMED = {
+    "plus_plus": "float64",
+    "plus_second": "float64",
+    "min_second": "float64",
+    "plus_min": "float64",
+    "min_pair": "int64",
+}
 _SCALES = {"min_plus": 2**61, "max_plus": 2**61, "max_times": 2**40, "max_min": 2**62}
 # With those, every pair that compiles to code of its own.
 OTHER_KINDS = [
@@ -58,3 +66,4 @@ OTHER_KINDS = [
     )
     if kind not in KINDS
 ] + [Kind(dtype, USERS, dtype) for dtype in ("int64", "float32", "complex128")]
+OTHER_KINDS += [Kind("float64", semiring, result) for semiring, result in _NAMED.items()]

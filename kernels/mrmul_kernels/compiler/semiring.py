@@ -23,7 +23,7 @@ from mrmul_kernels.compiler.simd import last_type, repeated, to_mask
 type Scalar = np.generic
 """One value of a semiring's type."""
 Operation = str | Compiled
-"""plus, times, min, max, one (always 1), second (its right operand), or a compiled function of two values.
+"""plus, times, min, max, one (always 1), first or second (that operand), or a compiled function of two values.
 
 Jaccard's semiring adds by `overlap` and multiplies by `sizes`, on the values that `similarity` describes.
 """
@@ -56,6 +56,11 @@ class TypedSemiring:
     def is_builtin(self) -> bool:
         """Whether both operations are our own."""
         return isinstance(self.add, str) and isinstance(self.multiply, str)
+
+    @property
+    def commutes(self) -> bool:
+        """Whether ⊗ is known to."""
+        return self.is_builtin and self.multiply not in ("first", "second")
 
     @property
     def is_jaccard(self) -> bool:
@@ -139,8 +144,8 @@ def _operate(builder: Builder, operation: Operation, left: ir.Value, right: ir.V
     kind = semiring_of(builder).dtype.kind
     if not isinstance(operation, str):
         return _call(builder, types.Dispatcher(operation), left, right)
-    if operation == "second":
-        return right
+    if operation in ("first", "second"):
+        return left if operation == "first" else right
     if operation == "one":
         return repeated(builder, _constant(builder, 1), getattr(left.type, "count", 1))
     if operation in ("overlap", "sizes"):
@@ -216,13 +221,45 @@ def beats(builder: Builder, semiring: ir.Value, left: ir.Value, right: ir.Value)
     return to_mask(builder, builder.and_(builder.fcmp_unordered(sign, left, right), is_number))
 
 
+@intrinsic(INT, GIVEN, GIVEN, GIVEN)
+def is_small(builder: Builder, semiring: ir.Value, values: ir.Value, tolerance: ir.Value) -> ir.Value:
+    """The mask of the values whose magnitude is under a tolerance, which has their type. NaN is not small."""
+    typed = semiring_of(builder)
+    if typed.is_int128:
+        value, most = (int128.unpack(builder, side) for side in (values, tolerance))
+        return to_mask(
+            builder,
+            builder.and_(
+                builder.icmp_signed("<", value, most), builder.icmp_signed(">", value, builder.neg(most))
+            ),
+        )
+    if typed.dtype.kind == "c":
+        signature = builder.context.typing_context.resolve_function_type(abs, (from_dtype(typed.dtype),), {})
+        size = builder.context.get_function(abs, signature)(builder.llvm, [values])
+        return to_mask(builder, builder.fcmp_ordered("<", size, builder.extract_value(tolerance, 0)))
+    flags = _compare(builder, "<", values, most := repeated(builder, tolerance, values.type.count))
+    if typed.dtype.kind != "u":
+        least = builder.fneg(most) if typed.dtype.kind == "f" else builder.sub(most.type(None), most)
+        flags = builder.and_(flags, _compare(builder, ">", values, least))
+    return to_mask(builder, flags)
+
+
 def semiring_flag(test: Callable[[TypedSemiring], bool]) -> Compiled:
     """A property of the semiring as a constant in kernels, so that a branch on it disappears."""
     return intrinsic(types.boolean, GIVEN)(lambda builder, _: cgutils.bool_t(test(semiring_of(builder))))
 
 
 drops_zeros = semiring_flag(lambda semiring: semiring.drops_zeros)
-zero_is_absent = semiring_flag(lambda semiring: semiring.is_vector and semiring.add in ("plus", "overlap"))
+zero_is_absent = semiring_flag(
+    lambda semiring: (
+        semiring.is_vector
+        and (
+            semiring.drops_zeros
+            or semiring.is_jaccard
+            or (semiring.add, semiring.multiply) == ("plus", "one")
+        )
+    )
+)
 has_identity = semiring_flag(lambda semiring: isinstance(semiring.add, str))
 has_values = semiring_flag(lambda semiring: semiring.add != "one")
 

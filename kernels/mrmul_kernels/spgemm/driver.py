@@ -20,7 +20,14 @@ from mrmul_kernels.spgemm.numeric_groups import GroupPrograms
 from mrmul_kernels.spgemm.pattern_reuse import PatternReuse
 from mrmul_kernels.spgemm.pruned_search import PrunedSearch
 from mrmul_kernels.spgemm.rows_in_lanes import RowsInLanes
-from mrmul_kernels.spgemm.select import ComplementedMask, TopK, drop_masked, drop_zeros, keep_top_k
+from mrmul_kernels.spgemm.select import (
+    ComplementedMask,
+    TopK,
+    drop_masked,
+    drop_small,
+    drop_zeros,
+    keep_top_k,
+)
 from mrmul_kernels.spgemm.tiled_spa import TiledSpa
 
 Accumulator = (
@@ -52,8 +59,8 @@ class Schedule(NamedTuple):
 
 @kernel
 def multiply_chunks(semiring: TypedSemiring, a: Csr, b: Csr, accumulator: Accumulator,
-                    complement: ComplementedMask | None, top_k: TopK | None, schedule: Schedule, thread: int,
-                    staging: Csr, result: Csr) -> None:  # fmt: skip
+                    complement: ComplementedMask | None, tolerance: np.ndarray | None, top_k: TopK | None,
+                    schedule: Schedule, thread: int, staging: Csr, result: Csr) -> None:  # fmt: skip
     """result = a batch of the rows of A·B, together with the other threads. `staging` shares its `indptr`.
 
     The loop is lock-free. Its invariant: the sizes of the chunks before `placed` are on the board and add up to
@@ -101,6 +108,8 @@ def multiply_chunks(semiring: TypedSemiring, a: Csr, b: Csr, accumulator: Accumu
             end = drop_zeros(semiring, target, first, stop, start)
         if complement is not None:
             end = drop_masked(raw(complement), semiring, target, first, stop, start)
+        if tolerance is not None:
+            end = drop_small(tolerance[0], semiring, target, first, stop, start)
         if top_k is not None:
             end = keep_top_k(raw(top_k), semiring, target, first, stop, start)
         if placed < chunk:

@@ -1,4 +1,4 @@
-"""Select: dropping zeros, a complemented mask, a threshold and top-k, on each chunk while it is in the cache.
+"""Select: dropping zeros and small values, a complemented mask, a threshold and top-k, on each chunk in the cache.
 
 Each takes rows first..stop, which lie in `out` from `start`, packs what it keeps, and returns the new end.
 """
@@ -10,7 +10,7 @@ import numpy as np
 from mrmul_kernels.compiler.bits import popcount, trailing_zeros
 from mrmul_kernels.compiler.jit import helper, inlined
 from mrmul_kernels.compiler.pointers import Pointer, copy
-from mrmul_kernels.compiler.semiring import Scalar, TypedSemiring, beats, lanes_of, nonzero
+from mrmul_kernels.compiler.semiring import Scalar, TypedSemiring, beats, is_small, lanes_of, nonzero
 from mrmul_kernels.compiler.simd import (
     LANES,
     Vector,
@@ -26,7 +26,7 @@ from mrmul_kernels.compiler.simd import (
     store,
 )
 from mrmul_kernels.compiler.similarity import similarity
-from mrmul_kernels.csr.matrix import Csr, find_column
+from mrmul_kernels.csr.matrix import Csr, find_column, spread
 from mrmul_kernels.spgemm.masked_spa import mark_row
 
 _SAMPLES = 16
@@ -106,6 +106,21 @@ def drop_zeros(semiring: TypedSemiring, out: Csr, first: int, stop: int, start: 
         for at in range(start, row_end, lanes):
             keep = nonzero(semiring, load(out.values, at, lanes)) & first_lanes(row_end - at, lanes)
             to = _pack(semiring, out, at, row_end, to, keep)
+        start, out.indptr[row + 1] = row_end, to
+    return to
+
+
+@helper
+def drop_small(
+    tolerance: Scalar, semiring: TypedSemiring, out: Csr, first: int, stop: int, start: int
+) -> int:
+    """Drop the values whose magnitude is under a tolerance."""
+    lanes, to = lanes_of(semiring, LANES), start
+    for row in range(first, stop):
+        row_end = out.indptr[row + 1]
+        for at in range(start, row_end, lanes):
+            small = is_small(semiring, load(out.values, at, lanes), tolerance)
+            to = _pack(semiring, out, at, row_end, to, first_lanes(row_end - at, lanes) & ~small)
         start, out.indptr[row + 1] = row_end, to
     return to
 
@@ -240,10 +255,11 @@ def _kth_best(
     lanes, k = lanes_of(semiring, LANES), top_k.k
     side, other_side = 2 * _SAMPLES, 2 * _SAMPLES + top_k.columns + LANES
     while count > _RANKED:
-        for at in range(_SAMPLES):
-            top_k.spare[at] = values[start + at * (count // _SAMPLES)]
-        # A value that is likely to rank just after the k-th.
-        pivot, _ = _ranked(semiring, top_k.spare, 0, _SAMPLES, k * _SAMPLES // count + 1)
+        for at in range(_SAMPLES):  # in other places each time, so that no order of the values is a bad one
+            top_k.spare[at] = values[start + spread(at + count, count)]
+        # A value that is likely to rank beside the k-th, on the side that leaves the fewest.
+        wanted = k * _SAMPLES // count
+        pivot, _ = _ranked(semiring, top_k.spare, 0, _SAMPLES, wanted + 1 if 2 * k < count else wanted - 2)
         pivots, stop, end = splat(pivot, lanes), start + count, side
         for at in range(start, stop, lanes):
             some = load(values, at, lanes)

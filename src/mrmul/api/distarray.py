@@ -14,7 +14,7 @@ from scipy.sparse import issparse
 
 from mrmul.api.distmatrix import DistMatrix
 from mrmul.api.matmul import matmul
-from mrmul.api.operands import Distributed, group_of, unwrapped
+from mrmul.api.operands import Distributed, comparable, group_of
 from mrmul.matrix.coo import value_type
 from mrmul.matrix.dense_bands import DenseBands
 from mrmul.matrix.row_bands import RowBands, holding
@@ -224,7 +224,7 @@ def _by_element(function: Callable[..., Any], inputs: tuple[Any, ...], options: 
     outputs = outputs if isinstance(outputs, tuple) else (outputs,)
     arrays = [*inputs, *options.values()]
     with (group := group_of(*outputs, *arrays)).together():
-        named = {f"operand {at}": _comparable(one) for at, one in enumerate([*arrays, *outputs], 1)}
+        named = {f"operand {at}": comparable(one) for at, one in enumerate([*arrays, *outputs], 1)}
         check_same_arguments(group, function=function.__name__, **named)
         shape = np.broadcast_shapes(*map(np.shape, (*outputs, *arrays)))
 
@@ -259,17 +259,12 @@ def _by_element(function: Callable[..., Any], inputs: tuple[Any, ...], options: 
         return tuple(map(model._with, result)) if isinstance(result, tuple) else model._with(result)
 
 
-def _comparable(operand: object) -> object:
-    """As `check_same_arguments` takes it. A list counts by its values."""
-    return np.asarray(operand) if isinstance(operand, list | tuple) else unwrapped(operand)
-
-
 def _product(a: Any, b: Any) -> Any:
     """a @ b, where one is a `DistArray`."""
     if any(issparse(side) or isinstance(side, DistMatrix) for side in (a, b)):
         return matmul(a, b)
     with (group := group_of(a, b)).together():
-        check_same_arguments(group, A=_comparable(a), B=_comparable(b))
+        check_same_arguments(group, A=comparable(a), B=comparable(b))
         if (
             not np.ndim(a)
             or not np.ndim(b)
@@ -286,3 +281,6 @@ def _product(a: Any, b: Any) -> Any:
             else b._split_like(np.transpose(a)).T @ b.local
         )
         return np.add.reduce(group.allgather(own), dtype=own.dtype)
+
+
+DistMatrix.dense_vector = DistArray

@@ -23,13 +23,18 @@ from mrmul.matrix.row_bands import PLAIN, Listing, RowBands
 from mrmul.matrix.scipy_csr import best_first, entries_between
 from mrmul.matrix.validate import as_rows
 from mrmul.runtime.comm import ALONE, Group
+from mrmul.runtime.tables import Printable
+from mrmul.runtime.tables import table as as_text
 from mrmul.runtime.workspace import FilePath, Workspace
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 
-class Labelled(Distributed):
+_ENTRIES_SHOWN = 10
+
+
+class Labelled(Distributed, Printable):
     """A `matrix` with a label for each of its `rows` and `columns`. Those are sorted Arrow arrays.
 
     Get one from `from_table`, from `mrmul.read(path, labels=True)`, or as a product. A product joins its operands
@@ -175,6 +180,19 @@ class Labelled(Distributed):
 
     def __matmul__(self, other: object) -> Any:
         return matmul(self, other)
+
+    def __str__(self) -> str:
+        if isinstance(self.matrix, DistMatrix):  # printing must not be collective
+            return f"{self!r}\n{self.matrix}"
+        first = self.matrix.tocoo()
+        shown = zip(
+            self.rows.take(first.row[:_ENTRIES_SHOWN]).to_pylist(),
+            self.columns.take(first.col[:_ENTRIES_SHOWN]).to_pylist(),
+            first.data,
+            strict=False,
+        )
+        lines = as_text([["row", "column", "value"], *([str(field) for field in entry] for entry in shown)])
+        return f"{self!r}\n{lines}" + "\n..." * (self.nnz > _ENTRIES_SHOWN)
 
     def __repr__(self) -> str:
         return f"<Labelled {self.shape[0]} x {self.shape[1]}, {self.nnz} {self.matrix.dtype} entries>"

@@ -22,7 +22,7 @@ from mrmul.spgemm.options import Options
 from mrmul.spgemm.product import multiply_on, workspace_of
 from mrmul.spgemm.same_arguments import check_same_product
 
-_SET_BY_THE_SEARCH = {"semiring", "mask", "structural", "complement", "top_k"}
+_SET_BY_THE_SEARCH = {"semiring", "mask", "structural", "complement", "top_k", "drop_tolerance", "keep_zeros"}
 
 
 def nearest(

@@ -55,6 +55,11 @@ def unwrapped(operand: object) -> object:
     return operand.stored if isinstance(operand, Distributed) else operand
 
 
+def comparable(operand: object) -> object:
+    """An operand as `check_same_arguments` takes it. A list counts by its values."""
+    return np.asarray(operand) if isinstance(operand, list | tuple) else unwrapped(operand)
+
+
 def as_operands(a: object, b: object) -> tuple[Matrix, Matrix]:
     """A caller's two operands as matrices. A vector is a row on the left, and a column on the right."""
     left = a.stored.T if isinstance(a, Distributed) and a.ndim == 1 else unwrapped(a)

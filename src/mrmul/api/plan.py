@@ -12,7 +12,7 @@ from mrmul.runtime.comm import Group
 from mrmul.runtime.ledger import FORMAT, PassMeasures
 from mrmul.runtime.memory import format_size
 from mrmul.runtime.records import Record
-from mrmul.runtime.tables import table
+from mrmul.runtime.tables import Printable, table
 from mrmul.spgemm.estimate_nnz import OperandStatistics
 from mrmul.spgemm.options import PlanOptions
 from mrmul.spgemm.problem import validate
@@ -61,8 +61,8 @@ class Option:
         ]
 
 
-@dataclass(frozen=True)
-class Plan(Option):
+@dataclass(frozen=True, repr=False)
+class Plan(Printable, Option):
     """The chosen option, the runners-up and the reason. Print it for a table."""
 
     ranks: int

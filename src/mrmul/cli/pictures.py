@@ -10,7 +10,6 @@ from typer import Argument, Option, Typer
 from mrmul.cli.options import with_read_options, with_resources, workspace_of
 from mrmul.cli.product_options import OperandFiles, with_operand_files
 from mrmul.cli.side_outputs import refuse_overwriting, writing_on_first_rank
-from mrmul.cli.summary import describe
 from mrmul.io.options import ReadOptions
 from mrmul.spgemm.options import Options
 lazy from mrmul.plots.points import format_points, read_points
@@ -123,7 +122,7 @@ def _report_sweeps(paths: list[Path], table: Path | None, picture: Path | None) 
 
 def _report_ledgers(paths: list[Path], picture: Path | None) -> None:
     runs = [Ledger.load(path) for path in paths]
-    print(*map(describe, runs), sep="\n\n")
+    print(*runs, sep="\n\n")
     if picture is not None:
         series = [path.resolve().parent.name for path in paths]
         (draw_run(runs[0]) if len(runs) == 1 else draw_scaling(series, runs)).savefig(picture)

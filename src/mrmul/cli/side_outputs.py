@@ -1,12 +1,10 @@
 """What rank 0 alone writes: ledgers, tables and pictures."""
 
-import json
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from mrmul.cli.summary import describe
 lazy from mrmul.io.atomic import check_replaceable, drafting, replacing
 lazy from mrmul.runtime.comm import ALONE, Group
 lazy from mrmul.runtime.ledger import Ledger
@@ -22,9 +20,9 @@ def reporting(group: Group, path: Path | None) -> Iterator[Ledger]:
     yield ledger
     with writing_on_first_rank(group, path) as draft:
         if group.rank == 0:
-            print(describe(ledger), file=sys.stderr)
+            print(ledger, file=sys.stderr)
         if draft is not None:
-            draft.write_text(json.dumps(ledger.to_dict()) + "\n")
+            draft.write_text(ledger.to_json())
 
 
 def _check_writable(path: Path) -> None:

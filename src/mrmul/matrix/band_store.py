@@ -57,10 +57,14 @@ class BandStore:
         if in_memory:
             self._budget.hold(self.size(rows.shape[0], rows.nnz), Share.OPERANDS, rows)
             return holding(first_row, rows)
+        return self.on_disk(rows)._replace(first_row=first_row)
+
+    def on_disk(self, rows: csr_array) -> Band[csr_array]:
+        """A band that starts at row 0, and waits in the scratch folder."""
         load, shape = self._spill.put((rows.data, rows.indices, rows.indptr)), rows.shape
 
         def reload() -> csr_array:
             data, indices, indptr = load()
             return csr_of(data, indices, indptr, shape)
 
-        return Band(first_row, shape[0], rows.nnz, reload)
+        return Band(0, shape[0], rows.nnz, reload)

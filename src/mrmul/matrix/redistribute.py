@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from mrmul.matrix.band_store import BandStore
-from mrmul.matrix.coo import index_type
+from mrmul.matrix.coo import Shape, index_type
 from mrmul.matrix.csr import transpose
 from mrmul.matrix.row_bands import Band, RowBands, holding
 from mrmul.matrix.row_block import RowBlock, bands_meeting, join
@@ -109,30 +109,75 @@ def stored_by_rows(matrix: RowBands, workspace: Workspace, meter: Meter) -> RowB
         return matrix
     if "by rows" in matrix.derived:
         return matrix.derived["by rows"]
-    (rows, columns), group = matrix.shape, matrix.group
-    if rows > MOST_ROWS * group.size:
+    rows, columns = matrix.shape
+    if rows > MOST_ROWS * matrix.group.size:
         raise ValueError(f"the transpose would have {rows:,} rows, and the limit is {MOST_ROWS:,} a rank")
-    count = max(_LEAST_EDGES, _EDGES_A_BAND * sum(group.allgather(len(matrix.bands) or 1)))
-    edges = equal_cuts(rows, max(1, min(rows, count)))
+    if matrix.in_memory and matrix.group.size == len(matrix.bands) == 1:
+        turned = transpose(as_block(matrix.own_rows(), rows), threads=workspace.threads)
+        return matrix.derived.setdefault("by rows", RowBands.whole(as_csr_array(turned), matrix.group))
+    blocks = (
+        RowBlock.transposing(as_block(band.load(), rows), band.first_row, columns)
+        for band in matrix.bands
+        if band.nnz
+    )
     # A square matrix and its transpose are best split alike, since their vectors then are too.
     starts = matrix.starts if rows == columns > 0 else None
+    return matrix.derived.setdefault(
+        "by rows", brought_together(blocks, matrix.shape, matrix, workspace, meter, starts)
+    )
+
+
+def brought_together(
+    blocks: Iterable[RowBlock],
+    shape: Shape,
+    source: RowBands,
+    workspace: Workspace,
+    meter: Meter,
+    starts: np.ndarray | None = None,
+) -> RowBands:
+    """The matrix of blocks that come from the bands of `source`, in order, and share no position. Collective."""
+    (rows, columns), group = shape, source.group
+    count = max(_LEAST_EDGES, _EDGES_A_BAND * sum(group.allgather(len(source.bands) or 1)))
+    edges = equal_cuts(rows, max(1, min(rows, count)))
     edges = edges if starts is None else np.union1d(edges, starts)
-    exchange = RowExchange(Phase(workspace, 0), edges, columns, matrix.dtype, starts)
-    for band in filter(lambda band: band.nnz, matrix.bands):
-        turned = RowBlock.transposing(as_block(band.load(), rows), band.first_row, columns)
-        exchange(Task(band.first_row, Meter()), [turned])
-    band_store = BandStore(workspace, matrix.shape, matrix.dtype)
+    exchange = RowExchange(Phase(workspace, 0), edges, columns, source.dtype, starts)
+    for number, block in enumerate(blocks, source.row_range[0]):
+        exchange(Task(number, Meter()), [block])
+    band_store = BandStore(workspace, shape, source.dtype)
     bands: list[Band[csr_array]] = []
 
     def keep(_: Task, blocks: Iterable[RowBlock]) -> None:
         bands.extend(
-            band_store.keep(block.first_row, as_csr_array(block.csr), matrix.in_memory)
+            band_store.keep(block.first_row, as_csr_array(block.csr), source.in_memory)
             for block in blocks
             if block.csr.rows
         )
 
-    exchange.run(joining(columns, matrix.dtype), keep, TaskStore(workspace), "", meter)
-    return matrix.derived.setdefault("by rows", RowBands.of(group, columns, matrix.dtype, bands))
+    exchange.run(joining(columns, source.dtype), keep, TaskStore(workspace), "", meter)
+    return RowBands.of(group, columns, source.dtype, bands)
+
+
+def repartitioned(matrix: RowBands, starts: np.ndarray) -> RowBands:
+    """The matrix with the rows starts[r]..starts[r + 1] on rank r. Collective."""
+    group, columns = matrix.group, matrix.shape[1]
+    if np.array_equal(starts, matrix.starts):
+        return matrix
+    if matrix.in_memory:
+        rows = fetch_rows(matrix, starts)
+        return RowBands.of(
+            group, columns, matrix.dtype, [holding(starts.item(group.rank), rows)] * bool(rows.shape[0])
+        )
+    store, bands = BandStore(Workspace(group), matrix.shape, matrix.dtype), []
+    for turn in range(max(group.allgather(len(matrix.bands)))):  # one band of each rank at a time
+        outbox: Mail = defaultdict(list)
+        for band in matrix.bands[turn : turn + 1]:
+            block = RowBlock(band.first_row, None, as_block(band.load(), columns))
+            for rank, start, stop in bands_meeting(starts, *block.extent()):
+                outbox[rank].append(Message((), block.between(start, stop).pack()))
+        for (message,) in shuffle(group, outbox).values():
+            part = RowBlock.unpack(message.buffers, columns)
+            bands.append(store.on_disk(as_csr_array(part.csr))._replace(first_row=part.first_row))
+    return RowBands.of(group, columns, matrix.dtype, sorted(bands, key=lambda band: band.first_row))
 
 
 def fetch_rows(matrix: RowBands, starts: np.ndarray, everywhere: bool = False) -> csr_array:

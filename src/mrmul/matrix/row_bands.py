@@ -119,11 +119,15 @@ class RowBands:
 
 
 def with_bands(
-    matrix: RowBands, change: Callable[[int, csr_array], csr_array], columns: int, dtype: np.dtype
+    matrix: RowBands,
+    change: Callable[[int, csr_array], csr_array],
+    columns: int,
+    dtype: np.dtype,
+    spill: Callable[[csr_array], Band[csr_array]] | None = None,
 ) -> RowBands:
     """The stored rows, with `change(first_row, rows)` in place of each band. It may have another height. Collective.
 
-    A band on disk is changed now, to count it and so that a fault shows before the work, and again at each load.
+    What is made of a band on disk goes to `spill`. With none, it is only counted now, and made again at each load.
     """
 
     def load(band: Band[csr_array]) -> csr_array:
@@ -132,9 +136,10 @@ def with_bands(
     bands = []
     for band in matrix.bands:
         rows = load(band)
-        bands.append(
-            holding(0, rows) if matrix.in_memory else Band(0, rows.shape[0], rows.nnz, partial(load, band))
-        )
+        if matrix.in_memory:
+            bands.append(holding(0, rows))
+        else:
+            bands.append(spill(rows) if spill else Band(0, rows.shape[0], rows.nnz, partial(load, band)))
     result = RowBands.of(matrix.group, columns, dtype, bands)
     firsts = accumulate((band.rows for band in bands), initial=result.row_range[0])
     return replace(

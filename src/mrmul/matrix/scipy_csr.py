@@ -52,6 +52,16 @@ def stacked(runs: Iterator[csr_array], shape: Shape, nnz: int, dtype: np.dtype) 
     return as_csr_array(stack_in_turn(map(_as_block, runs), shape[0], nnz, like))
 
 
+def identity_rows(rows: range, size: int, dtype: np.dtype) -> csr_array:
+    """Some rows of the identity matrix."""
+    return csr_of(
+        np.ones(len(rows), dtype),
+        np.arange(rows.start, rows.stop),
+        np.arange(len(rows) + 1),
+        (len(rows), size),
+    )
+
+
 def every_entry(block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The data, indices and indptr that store all of a two-dimensional array. They may share its memory."""
     rows, length = block.shape[0], block.shape[1] if block.size else 0

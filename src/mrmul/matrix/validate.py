@@ -1,5 +1,6 @@
 """Checking a caller's SciPy or NumPy matrix, once, and putting it in the kernels' form. It is never changed."""
 
+import os
 from functools import cache
 from types import SimpleNamespace
 from typing import Any, cast
@@ -29,6 +30,18 @@ type Matrix = sparray | np.ndarray | RowBands | DenseBands
 """An operand with two dimensions. SciPy's older matrix classes serve as `sparray` too."""
 MOST_ROWS = 2**31 - 1
 _INSPECTED_AT_ONCE = 2**12
+_CONVERSIONS = {
+    "anndata": "X.X",
+    "cupy": "X.get()",
+    "cupyx": "X.get()",
+    "dask": "X.compute()",
+    "graphblas": "graphblas.io.to_scipy_sparse(X)",
+    "igraph": "X.get_adjacency_sparse()",
+    "networkx": "networkx.to_scipy_sparse_array(X)",
+    "petsc4py": "DistMatrix.from_rows of a csr_array of X.getValuesCSR()[::-1]",
+    "sparse": "X.to_scipy_sparse()",
+}
+"""By library: how its matrix X becomes an operand."""
 
 
 @cache
@@ -54,12 +67,39 @@ def as_matrix(name: str, operand: object, vector_axis: int) -> Matrix:
         return operand
     if isinstance(operand, np.ma.MaskedArray):
         raise ValueError(f"{name} is a masked array: fill it first, or pass a sparse matrix")
-    matrix: Matrix = operand if issparse(operand) else np.asarray(operand)
+    matrix: Matrix = operand if issparse(operand) else as_array(name, operand)
     if matrix.ndim == 2:
         return matrix
     if matrix.ndim != 1:
         raise ValueError(f"{name} must be a matrix or a vector, but has {matrix.ndim} dimensions")
     return cast(np.ndarray, matrix).reshape((1, matrix.shape[0]) if vector_axis else (matrix.shape[0], 1))
+
+
+def as_array(name: str, operand: object) -> np.ndarray:
+    """A caller's dense operand. Another library's sparse one is refused, and never made dense."""
+    if type(operand) is np.ndarray:
+        return operand
+    kind = type(operand)
+    library, types = kind.__module__.partition(".")[0], getattr(operand, "dtypes", ())
+    advice = _CONVERSIONS.get(library)
+    if library == "pandas":
+        is_sparse = any(hasattr(dtype, "fill_value") for dtype in (types if np.iterable(types) else [types]))
+        advice = "X.sparse.to_coo()" if is_sparse or kind.__name__ == "SparseArray" else None
+    elif library == "torch":
+        is_sparse = "sparse" in str(getattr(operand, "layout", ""))
+        advice = (
+            "scipy.sparse.coo_array((X.values(), X.indices()), X.shape), from X.to_sparse_coo().coalesce()"
+            if is_sparse
+            else None
+        )
+    if advice is None and ((array := np.asarray(operand)).ndim or array.dtype.kind in "biufc"):
+        return array
+    if isinstance(operand, str | os.PathLike):
+        advice = "mrmul.read(X)"
+    advice = advice or "scipy.sparse.csr_array(X) or numpy.asarray(X), if it has such a form"
+    raise TypeError(
+        f"{name} is a {f'{library}.' * (library != 'builtins')}{kind.__name__}, which mrmul does not take: use {advice}"
+    )
 
 
 def plain(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
@@ -189,7 +229,7 @@ def dense_as_block(matrix: np.ndarray) -> Csr:
 
 def as_rows(where: str, matrix: Any, threads: int = 1) -> csr_array:
     """A caller's matrix as canonical rows of its own type. They may share its memory."""
-    matrix = matrix if issparse(matrix) else np.asarray(matrix)
+    matrix = matrix if issparse(matrix) else as_array(where, matrix)
     shape, dtype = checked_shape(where, matrix.shape), value_type(where, matrix.dtype)
     if not issparse(matrix):
         return from_dense(matrix.reshape(shape).astype(dtype, copy=False), keep_zeros=False)

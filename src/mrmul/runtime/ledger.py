@@ -1,6 +1,7 @@
 """The ledger: what a run cost, in the terms of the MapReduce model."""
 
 import json
+import uuid
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -9,6 +10,8 @@ from typing import Any
 
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.records import Record
+from mrmul.runtime.summary import describe
+from mrmul.runtime.tables import Printable
 from mrmul.runtime.workspace import FilePath, Workspace
 from mrmul_kernels.clock import seconds_compiling
 
@@ -84,8 +87,8 @@ class TaskCounts:
     """The resumed tasks that the ledger's other figures leave out."""
 
 
-@dataclass
-class Ledger:
+@dataclass(repr=False)
+class Ledger(Printable):
     """What a run cost. Pass an empty one as `ledger=`, on every rank, and the call fills it."""
 
     ranks: int = 0
@@ -139,6 +142,23 @@ class Ledger:
     def to_dict(self) -> Record:
         """The ledger as `--ledger` writes it."""
         return {"format": FORMAT, **asdict(self)}
+
+    def to_json(self) -> str:
+        """The text of that file."""
+        return json.dumps(self.to_dict()) + "\n"
+
+    def save(self, path: FilePath) -> None:
+        """Write the file that `--ledger` would. It appears whole, so every rank may call this."""
+        target = Path(path).resolve()
+        draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+        try:
+            draft.write_text(self.to_json())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def __str__(self) -> str:
+        return describe(self) if self.passes else "an empty ledger: pass it to a call as ledger="
 
     @classmethod
     def load(cls, path: FilePath) -> Ledger:

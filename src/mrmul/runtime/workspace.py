@@ -12,7 +12,7 @@ from mrmul.runtime.spill import SpillFile, Store
 from mrmul_kernels.clock import seconds_compiling
 
 FilePath = str | os.PathLike[str]
-MOST_THREADS = 4096
+MOST_THREADS, _EVERY_CORE = 4096, -1
 
 
 class Workspace:
@@ -28,9 +28,9 @@ class Workspace:
     ) -> None:
         self.group, self.budget = group, Budget(memory, group.ranks_on_node)
         self.scratch = None if scratch is None else Path(scratch)
-        self._shows_progress = progress
+        self._shows_progress, self._takes_every_core = progress, threads == _EVERY_CORE
         self.begin_run()
-        if threads is not None:
+        if threads not in (None, _EVERY_CORE):
             self.threads = _checked_threads(threads)
         if self.scratch is not None and not (self.scratch.is_dir() and os.access(self.scratch, os.W_OK)):
             raise OSError(f"the scratch folder {self.scratch} does not exist or is not writable")
@@ -47,7 +47,11 @@ class Workspace:
     @cached_property
     def threads(self) -> int:
         """How many threads a kernel may use."""
-        if chosen := os.environ.get("MRMUL_THREADS"):
+        if (
+            (chosen := os.environ.get("MRMUL_THREADS"))
+            and not self._takes_every_core
+            and chosen != str(_EVERY_CORE)
+        ):
             return _checked_threads(int(chosen) if chosen.isdecimal() else chosen)
         allotted = os.environ.get("SLURM_CPUS_PER_TASK")
         return min(self.group.cores, int(allotted)) if allotted else self.group.cores
@@ -68,5 +72,7 @@ class Workspace:
 
 def _checked_threads(threads: object) -> int:
     if not isinstance(threads, numbers.Integral) or not 1 <= int(threads) <= MOST_THREADS:
-        raise ValueError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}")
+        raise ValueError(
+            f"threads must be a whole number from 1 to {MOST_THREADS}, or -1 for every core, not {threads!r}"
+        )
     return int(threads)

@@ -69,6 +69,9 @@ def identity(problem: Problem, options: Options) -> Record:
         "threshold": None if options.threshold is None else str(problem.filters.threshold),
         "top_k": problem.filters.top_k,
         **problem.request._asdict(),
+        # Only if they are set, as in the checkpoints of format 1.
+        **({} if options.drop_tolerance is None else {"drop_tolerance": str(problem.filters.tolerance)}),
+        **({"keep_zeros": True} if options.keep_zeros else {}),
     }
 
 

@@ -62,13 +62,19 @@ class TypePromotion(NamedTuple):
             return values
         return values.view(self.dtype) if self.semiring.is_builtin else values.astype(self.dtype)
 
+    def tolerance(self, tolerance: object) -> np.generic:
+        """A drop tolerance as a value of the semiring's type that drops the same entries."""
+        if not isinstance(tolerance, numbers.Real) or not float(tolerance) >= 0:
+            raise ValueError(f"drop_tolerance must be a number of at least 0, not {tolerance!r}")
+        return self._replace(semiring=replace(self.semiring, prefers_small=False)).threshold(tolerance)
+
     def threshold(self, threshold: object) -> np.generic:
         """A threshold as a value of the semiring's type that keeps the same entries."""
         if not isinstance(threshold, numbers.Real | np.bool_) or math.isnan(threshold):
             raise ValueError(f"threshold must be a real number, not {threshold!r}")
         if self.semiring.is_jaccard:
             return np.float64(max(0.0, float(threshold))).view(np.int64)
-        if self.semiring.dtype.kind == "f":
+        if self.semiring.dtype.kind in "fc" and not self.semiring.is_int128:
             with np.errstate(over="ignore"):
                 return self.semiring.dtype.type(threshold)
         number = cast(float, threshold.item() if isinstance(threshold, np.generic) else threshold)
@@ -106,7 +112,11 @@ def value_type_named(name: str) -> np.dtype:
 
 
 def promote(
-    semiring: str | Semiring, left: np.dtype, right: np.dtype, bounds: Callable[[], tuple[int, int, int]]
+    semiring: str | Semiring,
+    left: np.dtype,
+    right: np.dtype,
+    bounds: Callable[[], tuple[int, int, int]],
+    keeps_zeros: bool = False,
 ) -> TypePromotion:
     """The types of a product of these operands. Integers whose sums might pass 64 bits are computed in int128.
 
@@ -119,7 +129,7 @@ def promote(
     if semiring is Metric.JACCARD:
         return _JACCARD
     semiring = "plus_times" if isinstance(semiring, Metric) else semiring
-    types = _builtin(semiring, dtype)
+    types = _builtin(semiring, dtype, keeps_zeros)
     if dtype.kind not in "iu" or types.ignores_values:
         return types
     x, y, summands = bounds()
@@ -132,11 +142,11 @@ def promote(
 
 
 @cache
-def _builtin(name: str, dtype: np.dtype) -> TypePromotion:
+def _builtin(name: str, dtype: np.dtype, keeps_zeros: bool = False) -> TypePromotion:
     add, multiply = OPERATIONS[name]
-    if (add, multiply) == ("plus", "one"):
-        return TypePromotion(TypedSemiring(add, multiply, INT64), INT64)
-    if multiply == "one" or (add, multiply, dtype) == ("plus", "times", BOOL):
+    if add != "one" and multiply == "one":
+        return TypePromotion(TypedSemiring(add, multiply, INT64, prefers_small=add == "min"), INT64)
+    if add == "one" or ((add, multiply, dtype) == ("plus", "times", BOOL) and not keeps_zeros):
         return TypePromotion(TypedSemiring("one", "one", BYTE), BOOL)
     if dtype.kind == "c" and {add, multiply} & {"min", "max"}:
         raise ValueError(f"{name} needs values with an order, and complex numbers have none")
@@ -144,5 +154,8 @@ def _builtin(name: str, dtype: np.dtype) -> TypePromotion:
         add, multiply = _ON_BOOLEANS.get(add, add), _ON_BOOLEANS.get(multiply, multiply)
     computed = {"b": BYTE, "u": INT64}.get(dtype.kind, dtype)
     return TypePromotion(
-        TypedSemiring(add, multiply, computed, drops_zeros=add == "plus", prefers_small=add == "min"), dtype
+        TypedSemiring(
+            add, multiply, computed, drops_zeros=add == "plus" and not keeps_zeros, prefers_small=add == "min"
+        ),
+        dtype,
     )

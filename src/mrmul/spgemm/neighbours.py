@@ -13,7 +13,7 @@ from mrmul.matrix.labels import check_labels, labels_of
 from mrmul.matrix.numbering import is_mostly_unused
 from mrmul.matrix.redistribute import stored_by_rows
 from mrmul.matrix.row_bands import Listing, RowBands, holding, with_bands
-from mrmul.matrix.scipy_csr import as_csr_array, csr_of
+from mrmul.matrix.scipy_csr import as_csr_array, csr_of, identity_rows
 from mrmul.matrix.validate import as_block, from_sparse, promoted
 from mrmul.model.request import one_of, positive_count
 from mrmul.runtime.meter import Meter
@@ -147,15 +147,12 @@ def indexed(vectors: Rows, metric: Metric, workspace: Workspace) -> RowBands:
 
 def _diagonal(like: Rows) -> Rows:
     """The mask of each row's match with itself. Collective."""
-    size, own = (
-        like.shape[0],
-        np.arange(*like.row_range) if isinstance(like, RowBands) else np.arange(like.shape[0]),
-    )
-    rows = csr_of(np.ones(own.size, bool), own, np.arange(own.size + 1), (own.size, size))
+    size, own = like.shape[0], range(*like.row_range) if isinstance(like, RowBands) else range(like.shape[0])
+    rows = identity_rows(own, size, np.dtype(bool))
     if not isinstance(like, RowBands):
         return rows
     labels = like.listing.labels and (like.listing.labels[0], like.listing.labels[0])
-    bands = RowBands.of(like.group, size, rows.dtype, [holding(like.row_range[0], rows)] * bool(own.size))
+    bands = RowBands.of(like.group, size, rows.dtype, [holding(like.row_range[0], rows)] * bool(own))
     return replace(bands, listing=Listing(labels))
 
 

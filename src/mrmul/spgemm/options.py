@@ -23,18 +23,22 @@ class Options:
 
     semiring: object = option(
         "plus_times",
-        "plus_times, min_plus, max_plus, max_times, max_min, or_and, plus_pair, or your own Semiring, which the "
-        "command line takes as FILE.py:NAME.",
+        "ADD_MULTIPLY, from plus, min or max and from times, plus, min, max, first, second or pair; or_and; or your "
+        "own Semiring, which the command line takes as FILE.py:NAME.",
         str,
         "NAME",
     )
     mask: object = option(None, "Keep only the positions where this matrix is not zero.", Path, "FILE")
     structural: bool = option(False, "The mask's stored zeros count too.", bool)
     complement: bool = option(False, "Keep the positions outside the mask instead.", bool)
-    threshold: float | None = option(
-        None, "Keep values at or above this; under min_plus, at or below.", str, "NUMBER"
+    drop_tolerance: float | None = option(None, "Drop values whose magnitude is under this.", float, "NUMBER")
+    keep_zeros: bool = option(
+        False, "Keep sums that cancel, so that the pattern depends only on the operands'.", bool
     )
-    top_k: int | None = option(None, "Keep each row's k largest; under min_plus, its k smallest.", int)
+    threshold: float | None = option(
+        None, "Keep values at or above this; where ADD is min, at or below.", str, "NUMBER"
+    )
+    top_k: int | None = option(None, "Keep each row's k largest; where ADD is min, its k smallest.", int)
 
     algorithm: str = option("auto", "auto, naive, banded, two-pass or blocked.", str, "NAME")
     grid: str | Sequence[int] | None = option(
@@ -47,7 +51,9 @@ class Options:
     max_w: int | None = option(None, "The most multiply-adds that a reducer may do.", int)
     reproducible: bool = option(True, "Whether the result's bits must not depend on the grid.", bool)
 
-    threads: int | None = option(None, "Threads a rank. Default: its share of the node's cores.", int)
+    threads: int | None = option(
+        None, "Threads a rank. -1 is its share of the node's cores, as by default.", int
+    )
     memory: int | float | str | None = option(
         None, "Memory a rank, such as 2G. Default: its share of what is free.", str, "SIZE"
     )
@@ -69,7 +75,12 @@ class Options:
     @property
     def is_filtered(self) -> bool:
         """Whether some entries of the product may be left out."""
-        return not (self.mask is None and self.threshold is None and self.top_k is None)
+        return not (
+            self.mask is None
+            and self.drop_tolerance is None
+            and self.threshold is None
+            and self.top_k is None
+        )
 
 
 @dataclass(slots=True, kw_only=True)

@@ -126,7 +126,9 @@ def typed_problem(
     def bounds() -> tuple[int, int, int]:
         return left.largest_magnitude(), right.largest_magnitude(), left.longest_row()
 
-    types = promote(checked_semiring(options.semiring), left.dtype, right.dtype, bounds)
+    types = promote(
+        checked_semiring(options.semiring), left.dtype, right.dtype, bounds, bool(options.keep_zeros)
+    )
     dtype = types.semiring.dtype
 
     def converted(side: Operand) -> Operand:
@@ -162,11 +164,11 @@ def mask_operand(
 def filters_of(options: Options, types: TypePromotion) -> Filters:
     """The filters of a product, checked, but for the mask itself."""
     is_similarity = options.semiring in (Metric.COSINE, Metric.JACCARD)
-    if options.threshold is None and options.top_k is None and not is_similarity:
-        return Filters(complement=True) if options.complement else KEEP_ALL
-    if types.dtype.kind == "c":
+    if not (options.is_filtered or is_similarity):
+        return KEEP_ALL
+    if types.dtype.kind == "c" and not (options.threshold is None and options.top_k is None):
         raise ValueError("top_k and threshold need values with an order, and complex numbers have none")
     threshold = None if options.threshold is None else types.threshold(options.threshold)
-    return Filters(
-        None, bool(options.complement), threshold, positive_count("top_k", options.top_k), is_similarity
-    )
+    tolerance = None if options.drop_tolerance is None else types.tolerance(options.drop_tolerance)
+    top_k = positive_count("top_k", options.top_k)
+    return Filters(None, bool(options.complement), threshold, top_k, is_similarity, tolerance)

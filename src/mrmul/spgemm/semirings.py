@@ -13,14 +13,14 @@ from mrmul_kernels.compiler.jit import Compiled, compile_operation
 from mrmul_kernels.compiler.semiring import TypedSemiring
 
 Operation = Callable[[Any, Any], Any]
+_ADDS, _MULTIPLIES = ("plus", "min", "max"), ("times", "plus", "min", "max", "first", "second", "pair")
 OPERATIONS = {
-    "plus_times": ("plus", "times"),
-    "min_plus": ("min", "plus"),
-    "max_plus": ("max", "plus"),
-    "max_times": ("max", "times"),
-    "max_min": ("max", "min"),
+    **{
+        f"{add}_{multiply}": (add, multiply.replace("pair", "one"))
+        for add in _ADDS
+        for multiply in _MULTIPLIES
+    },
     "or_and": ("one", "one"),
-    "plus_pair": ("plus", "one"),
 }
 """Each built-in semiring's ⊕ and ⊗, as the kernels name them. "one" gives 1 whatever the values."""
 

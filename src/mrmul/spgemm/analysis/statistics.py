@@ -284,7 +284,8 @@ class OperandCounts:
             self._group.allgather(all(np.isfinite(v).all() and (np.rint(v) == v).all() for v in values))
         ):
             return False
-        largest = a.largest_magnitude() * b.largest_magnitude() * a.longest_row()
+        x, y = a.largest_magnitude(), b.largest_magnitude()
+        largest = (x * y if types.semiring.multiply == "times" else x + y) * a.longest_row()
         return largest <= 2 ** (np.finfo(types.dtype).nmant + 1)
 
 

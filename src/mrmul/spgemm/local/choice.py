@@ -13,7 +13,7 @@ from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
 
 LocalProduct = GustavsonProduct | FullProduct | syrk.SymmetricProduct
-_FLOPS_WORTH_A_CHOICE = 2**20
+_FLOPS_WORTH_A_CHOICE, _FLOPS_WORTH_SPMV = 2**20, 2**15
 
 
 def local_product(
@@ -37,13 +37,25 @@ def local_product(
     is_small = product.total_flops < _FLOPS_WORTH_A_CHOICE
     if filters.drop_anything and (not is_small or (searched and searched.kept)):
         choose_selection(product, may_prune, searched)
-    if is_small or filters.drop_anything or not semiring.is_builtin:
+    if filters.drop_anything or not semiring.is_builtin:
         return product
-    is_full = product.total_flops == a.nnz * b.columns and not ((b.indptr - b.indptr[0]) % b.columns).any()
-    if is_full and semiring.drops_zeros and not semiring.is_int128:
+    if _is_full(product):
         return FullProduct(semiring, a, b, product.row_flops, threads, may_round)
+    if is_small:
+        return product
     return (
         syrk.SymmetricProduct(product)
         if may_halve and may_halve(product.nnz_bound) and syrk.pays(product)
         else product
     )
+
+
+def _is_full(product: GustavsonProduct) -> bool:
+    """Whether B is a dense array of enough work: any under plus_times, and a vector under any semiring."""
+    semiring, a, b, flops = product.semiring, product.a, product.b, product.total_flops
+    if semiring.is_int128 or flops != a.nnz * b.columns or b.columns != product.columns:
+        return False
+    if b.columns == 1:
+        return flops >= _FLOPS_WORTH_SPMV and semiring.multiply != "one"
+    is_linear = semiring.drops_zeros and semiring.multiply == "times"
+    return is_linear and flops >= _FLOPS_WORTH_A_CHOICE and not ((b.indptr - b.indptr[0]) % b.columns).any()

@@ -225,13 +225,14 @@ class GustavsonProduct:
         threads = min(self.threads, stop - start)
         ahead = (threads + 1) * self.nnz_bound // self._cuts.size if threads > 1 else 0
         schedule = driver.Schedule(self.row_flops, self._cuts[start : stop + 1], bounds, board, ahead)
+        tolerance = None if self.filters.tolerance is None else np.array([self.filters.tolerance])
 
         def run_thread(thread: int) -> None:
             try:
                 own = workers[thread] = workers[thread] or self._thread_state()
                 staging = Csr(result.indptr, own.staged_indices, own.staged_values, 0)
-                driver.multiply_chunks(self.semiring, self.a, self.b, own.accumulator, own.complement, own.top_k,
-                                       schedule, thread, staging, result)  # fmt: skip
+                driver.multiply_chunks(self.semiring, self.a, self.b, own.accumulator, own.complement, tolerance,
+                                       own.top_k, schedule, thread, staging, result)  # fmt: skip
             except BaseException:
                 board[driver.ABANDONED] = 1  # or the others would wait for this thread's chunk
                 raise
@@ -264,7 +265,7 @@ def multiply_at_once(semiring: TypedSemiring, a: Csr, b: Csr, selecting: PrunedS
     )
     board = np.zeros(driver.FIRST_CHUNK + 2, np.int64)
     schedule = driver.Schedule(flops, np.array([0, a.rows]), np.array([0, nnz_bound]), board, 0)
-    driver.multiply_chunks(semiring, a, b, selecting, None, None, schedule, 0, result, result)
+    driver.multiply_chunks(semiring, a, b, selecting, None, None, None, schedule, 0, result, result)
     nnz = result.indptr.item(-1)
     return Csr(result.indptr, result.indices[:nnz].copy(), result.values[:nnz].copy(), b.columns)
 

@@ -21,6 +21,8 @@ class Filters(NamedTuple):
     top_k: int | None = None
     is_similarity: bool = False
     """Whether the sums stand for cosines or Jaccard's similarities, which are what is ranked and kept."""
+    tolerance: Scalar | None = None
+    """Magnitudes under it are dropped before any are ranked."""
 
     @property
     def ranks_values(self) -> bool:
@@ -28,7 +30,7 @@ class Filters(NamedTuple):
 
     @property
     def drop_anything(self) -> bool:
-        return self.mask is not None or self.ranks_values or self.is_similarity
+        return self.mask is not None or self.ranks_values or self.is_similarity or self.tolerance is not None
 
     def workspace(self, semiring: TypedSemiring, columns: int) -> tuple[ComplementedMask | None, TopK | None]:
         """One thread's state for the filters that act on finished rows."""

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from mrmul.matrix.coo import index_type
-from mrmul.matrix.csr import by_row_blocks, threads_for, without_zeros
+from mrmul.matrix.csr import by_row_blocks, keep_entries, threads_for, without_zeros
 from mrmul.runtime.cuts import equal_cuts, weighted_cuts
 from mrmul.spgemm.local.pacing import Pacing
 from mrmul_kernels.compiler.semiring import TypedSemiring
@@ -116,7 +116,7 @@ def dense_times_dense(
 
 
 class FullProduct:
-    """A·B under plus_times, where each row of B is full or is never met, so that B's values are a dense array."""
+    """A·B, where each row of B is full or is never met, so that B's values are a dense array."""
 
     skips_flops = False
 
@@ -129,8 +129,10 @@ class FullProduct:
         self._b = b.values.reshape(-1, b.columns)
         if len(self._b) < b.rows:
             a = a._replace(indices=(b.indptr // b.columns)[a.indices].astype(np.int32), columns=len(self._b))
-        self._a = a
-        self._by_blas = may_round and a.nnz == a.rows * a.columns and semiring.dtype.kind in "fc"
+        self._a, is_linear = a, (semiring.add, semiring.multiply) == ("plus", "times")
+        self._by_blas = (
+            is_linear and may_round and a.nnz == a.rows * a.columns and semiring.dtype.kind in "fc"
+        )
 
     def of_rows(self, first: int, stop: int) -> FullProduct:
         """The product A[first:stop]·B."""
@@ -159,4 +161,8 @@ class FullProduct:
             rows = Csr(
                 np.arange(a.rows + 1, dtype=index_type(values.size)) * columns, indices, values, columns
             )
-            yield first, without_zeros(rows)
+            if self._semiring.drops_zeros:
+                yield first, without_zeros(rows)
+            else:  # B is a vector, and an empty row of A has no sum
+                is_filled = a.indptr[1:] > a.indptr[:-1]
+                yield first, rows if is_filled.all() else keep_entries(rows, is_filled)

@@ -32,7 +32,7 @@ _BANDS = 8
 def pays(whole: GustavsonProduct) -> bool:
     """Whether B is Aᵀ, and each entry takes so many flops that mirroring it is cheaper than summing it."""
     a, b = whole.a, whole.b
-    if (a.rows, a.nnz) != (whole.columns, b.nnz) or b.columns != whole.columns:
+    if (a.rows, a.nnz) != (whole.columns, b.nnz) or b.columns != whole.columns or not whole.semiring.commutes:
         return False
     if whole.updates < _LEAST_UPDATES + _MIRRORING * whole.nnz_bound + _CUTTING * b.nnz:
         return False
@@ -42,7 +42,7 @@ def pays(whole: GustavsonProduct) -> bool:
 
 
 class SymmetricProduct:
-    """A·Aᵀ by mirroring. ⊗ commutes in every built-in semiring, so it has the very bits of the full product."""
+    """A·Aᵀ by mirroring. Where ⊗ commutes, it has the very bits of the full product."""
 
     skips_flops = True
 

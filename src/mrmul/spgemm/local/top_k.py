@@ -12,7 +12,7 @@ from mrmul.spgemm.local.select import Filters
 from mrmul_kernels.compiler.semiring import TypedSemiring
 from mrmul_kernels.csr.matrix import Csr
 from mrmul_kernels.spgemm.prefix_index import PrefixIndex
-from mrmul_kernels.spgemm.pruned_search import PrunedSearch
+from mrmul_kernels.spgemm.pruned_search import MULTIPLY_ADDS, SURVIVORS, PrunedSearch
 from mrmul_kernels.spgemm.tiled_spa import Tiles
 
 # Nanoseconds, fitted on names, firms, paragraphs and graphs. Only their ratios matter.
@@ -24,6 +24,7 @@ _TALLIED = np.array([60.0, 3.0, 150.0, 5.0])
 _SAMPLED_ROWS, _SAMPLED_ENTRIES = 32, 1024
 _MOST_WASTED = 0.2
 """The share of a product's time that an index may take, since the sample may then turn it down."""
+_LEAST_SURVIVORS_A_RANK = 3
 _MOST_REMEMBERED, _MOST_AT_ONCE = 64, 2**22
 
 
@@ -35,6 +36,7 @@ def can_select(semiring: TypedSemiring, filters: Filters) -> bool:
     return (
         (is_linear or semiring.is_jaccard)
         and filters.ranks_values
+        and filters.tolerance is None
         and (filters.mask is None or filters.complement)
     )
 
@@ -146,21 +148,19 @@ def choose_selection(product: GustavsonProduct, may_prune: bool, searched: Searc
         return
     if searched is None or not searched.suits(product):
         searched = SearchedColumns(semiring, b, product.threads)
+    flops = min(
+        product.total_flops, 2 * product.updates
+    )  # an update of several lanes takes about twice as long
     # The filters' workspace has a few bytes for each column.
     filtered = (
-        _FILTERED_FLOP * product.updates
+        _FILTERED_FLOP * flops
         + _FILTERED_ENTRY * min(product.total_flops, a.rows * b.columns // 4)
         + b.columns
     )
     tiled = _cost_by_tiles(product) if filtered > _TILED_ENTRY * b.nnz else filtered
     unpruned = min(filtered, tiled)
-    is_affordable = searched.kept is not None or _cost_of_index(product) < _MOST_WASTED * unpruned
-    if (
-        "MODE" not in __import__("os").environ
-        and may_prune
-        and is_affordable
-        and pruning.has_bounds(semiring)
-    ):
+    is_affordable = searched.kept is not None or _may_repay_an_index(product, unpruned)
+    if may_prune and is_affordable and pruning.has_bounds(semiring):
         norm = pruning.greatest_norm(semiring, a, product.threads)
         if pruning.are_bounded(semiring, norm, searched.norm):
             index = searched.kept or searched.index(pruning.least_norm(semiring, filters, a, norm))
@@ -173,9 +173,13 @@ def choose_selection(product: GustavsonProduct, may_prune: bool, searched: Searc
         )
 
 
-def _cost_of_index(product: GustavsonProduct) -> float:
-    """A threshold leaves most postings out."""
-    return _INDEXED_ENTRY * product.b.nnz * (1 if product.filters.threshold is None else 0.5)
+def _may_repay_an_index(product: GustavsonProduct, unpruned: float) -> bool:
+    b, filters = product.b, product.filters
+    if filters.threshold is not None:  # which leaves most postings out
+        return _INDEXED_ENTRY * b.nnz / 2 < _MOST_WASTED * unpruned
+    survivors = _LEAST_SURVIVORS_A_RANK * (filters.top_k or 0) * product.a.rows
+    least = survivors * (_TALLIED[SURVIVORS] + _TALLIED[MULTIPLY_ADDS] * b.nnz / b.columns)
+    return _INDEXED_ENTRY * b.nnz < _MOST_WASTED * unpruned and least < unpruned
 
 
 def _cost_by_tiles(product: GustavsonProduct) -> float:

@@ -1,11 +1,12 @@
-"""The summary of a ledger that a command prints."""
+"""A ledger as text."""
+
+from typing import Any
 
 from mrmul.runtime.memory import format_size
 from mrmul.runtime.tables import table
-lazy from mrmul.runtime.ledger import Ledger, PassRecord
 
 
-def _cells(number: int, record: PassRecord, is_product: bool) -> dict[str, str]:
+def _cells(number: int, record: Any, is_product: bool) -> dict[str, str]:
     """A pass's row of the table, by heading."""
     return {
         "pass": str(number),
@@ -19,7 +20,7 @@ def _cells(number: int, record: PassRecord, is_product: bool) -> dict[str, str]:
     }
 
 
-def describe(ledger: Ledger) -> str:
+def describe(ledger: Any) -> str:
     """A table of each pass's r, q and w, then the costs of the whole run and the lower bounds."""
     grid = ledger.grid and " x ".join(map(str, ledger.grid))
     mapping = ledger.mapping and f"{ledger.mapping} mapping"
