@@ -91,7 +91,7 @@ def test_against_python_graphblas(record, tmp_path, task, name):
 
 
 @pytest.mark.skipif(not shutil.which("mcl"), reason="needs mcl")
-@pytest.mark.parametrize("name", pick("wiki-Vote", "p2p-Gnutella31", "usroads", "rmat-14"))
+@pytest.mark.parametrize("name", pick("p2p-Gnutella31", "usroads", "mesh-1"))
 def test_markov(record, note, tmp_path, name):
     graph = undirected(name)
     np.savetxt(tmp_path / "graph.abc", np.column_stack(sp.tril(graph).coords), "%d", "\t")
@@ -150,7 +150,7 @@ def test_distances(race, name):
 
 def time_examples(comm, name):
     graph = DistMatrix.scatter(undirected(name), comm)
-    small, lower = DistMatrix.scatter(undirected(pick("wiki-Vote", "rmat-14")[0]), comm), graph.tril(-1)
+    small, lower = DistMatrix.scatter(undirected(pick("usroads", "mesh-1")[0]), comm), graph.tril(-1)
     mesh = DistMatrix.scatter(operands("stencil-27")[0], comm)
     examples = {
         "triangles": partial(triangles.count_triangles, lower),

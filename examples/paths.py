@@ -14,21 +14,19 @@ import mrmul
 
 
 def components(graph: mrmul.DistMatrix) -> np.ndarray:
-    """The lowest vertex of each vertex's component, with edges taken both ways, by FastSV (Zhang, Azad and Hu)."""
-    parents = np.arange(graph.shape[0], dtype=float)
-    while True:
-        lowest = parents.copy()
-        for edges in graph, graph.T.repartition(graph.row_starts):
-            met = mrmul.matmul(edges, parents[:, None], semiring="min_second").gather(everywhere=True)
-            vertices = np.flatnonzero(np.diff(met.indptr))
-            np.minimum.at(
-                lowest, parents[vertices].astype(int), met.data
-            )  # each tree hooks onto the lowest that it meets
-        while not np.array_equal(lowest, grandparents := lowest[lowest.astype(int)]):
-            lowest = grandparents
-        if np.array_equal(lowest, parents):
-            return parents.astype(int)
-        parents = lowest
+    """The lowest vertex of each vertex's component, with edges taken both ways, by hooking and shortcutting as in FastSV."""
+    parents, edges, idle = np.arange(graph.shape[0]), graph, 0
+    while idle < 2:
+        met = mrmul.matmul(edges, parents, semiring="min_second").gather(everywhere=True)
+        own, lowest, hooked = parents[np.diff(met.indptr) > 0], met.data.astype(int), parents.copy()
+        if np.array_equal(own, lowest):  # nothing is lower along the edges, so look against them
+            edges, idle = edges.T, idle + 1
+            continue
+        np.minimum.at(hooked, np.maximum(own, lowest), np.minimum(own, lowest))  # the higher root hooks on
+        while not np.array_equal(hooked, grandparents := hooked[hooked]):
+            hooked = grandparents
+        parents, idle = hooked, 0
+    return parents
 
 
 def distances(graph: mrmul.DistMatrix, source: int) -> np.ndarray:

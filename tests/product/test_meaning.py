@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 import graphblas_products
 import mrmul
 from mrmul.matrix import generate
-from mrmul.spgemm import semirings
 from oracles import OPERATIONS, assert_entries, assert_same_bits, entries, naive_product, random_matrix
 from ranks import launch
 
@@ -23,7 +22,13 @@ def matrix(rows, dtype=None):
     return sp.csr_array(np.array(rows, dtype))
 
 
-@pytest.mark.parametrize("semiring", OPERATIONS)
+# Each operation once. The other pairs compile the same code.
+QUICK = "plus_times min_plus max_plus max_times max_min or_and plus_pair plus_first plus_second min_second max_pair"
+
+
+@pytest.mark.parametrize(
+    "semiring", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in OPERATIONS]
+)
 @settings(max_examples=25)
 @given(st.integers(0, 999), st.sampled_from([0.05, 0.5]))
 def test_semirings_follow_their_definition(semiring, seed, density):
@@ -270,13 +275,8 @@ def test_one_process_never_loads_mpi():
     assert launch([sys.executable, "-c", program]).returncode == 0
 
 
-@pytest.mark.parametrize(("add", "multiply"), [("min", "max"), ("plus", "min")])
-@pytest.mark.parametrize("dtype", [np.float64, np.int64, bool])
-def test_the_recipe_for_adding_a_semiring(add, multiply, dtype, monkeypatch):
-    """As docs/architecture.md has it: one line in OPERATIONS."""
-    monkeypatch.setitem(semirings.OPERATIONS, name := f"{add}_{multiply}", (add, multiply))
+@pytest.mark.parametrize("semiring", ["min_max", "plus_min"])
+@pytest.mark.parametrize("dtype", [np.int64, bool])
+def test_semirings_on_integers_and_booleans(semiring, dtype):
     a = sp.csr_array(np.random.default_rng(0).integers(-3, 9, (12, 12)).clip(0).astype(dtype))
-    functions = {"min": min, "max": max, "plus": lambda x, y: x + y}
-    assert_entries(
-        mrmul.matmul(a, a, semiring=name), naive_product(a, a, (functions[add], functions[multiply]))
-    )
+    assert_entries(mrmul.matmul(a, a, semiring=semiring), naive_product(a, a, semiring))

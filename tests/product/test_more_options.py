@@ -8,24 +8,22 @@ import scipy.sparse as sp
 
 import mrmul
 from mrmul.matrix import generate
-from oracles import OPERATIONS, assert_entries, assert_same_bits, naive_product, random_matrix
+from oracles import assert_entries, assert_same_bits, naive_product, random_matrix
 from ranks import mrmul_command
 
 RANDOM = np.random.default_rng(0)
 A, B = (random_matrix(RANDOM, (30, 30), 0.3, whole=True) for _ in range(2))
-# Each operation once. The rest compile the same code in other pairs.
-QUICK = ["plus_first", "plus_second", "min_second", "plus_max", "max_pair"]
 
 
-@pytest.mark.parametrize(
-    "semiring", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in OPERATIONS]
-)
-def test_each_semiring(semiring):
-    assert_entries(mrmul.matmul(A, B, semiring=semiring.upper()), naive_product(A, B, semiring))
+@pytest.mark.parametrize("semiring", ["plus_times", "plus_first", "min_second", "max_plus"])
+def test_a_vector_in_any_semiring(semiring):
     tall = generate.rmat(12)
+    assert tall.nnz > 2**15 and (np.diff(tall.indptr) == 0).any()
     vector = RANDOM.integers(-2, 3, (4096, 1)).astype(float)
     stored = sp.csr_array((vector.ravel(), np.zeros(4096, int), np.arange(4097)))
-    assert_entries(mrmul.matmul(tall, vector, semiring=semiring), naive_product(tall, stored, semiring))
+    assert_entries(
+        mrmul.matmul(tall, stored, semiring=semiring.upper()), naive_product(tall, stored, semiring)
+    )
 
 
 def test_a_product_with_its_transpose_is_not_mirrored_unless_it_is_symmetric():

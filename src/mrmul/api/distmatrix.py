@@ -303,7 +303,9 @@ class DistMatrix(Distributed, Printable):
             matrix = self.stored
             for axis, index in enumerate((rows, columns)):
                 index = (
-                    index.stored.whole().reshape(-1) if isinstance(unwrapped(index), DenseBands) else index
+                    spread.whole().reshape(-1)
+                    if isinstance(spread := unwrapped(index), DenseBands)
+                    else index
                 )
                 chosen = chosen_by(index, matrix.shape[axis])
                 if not (isinstance(chosen, range) and chosen == range(matrix.shape[axis])):

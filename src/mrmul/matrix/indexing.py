@@ -7,11 +7,13 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mrmul.matrix.algebra import changed
+from mrmul.matrix.convert import with_rows_sorted
 from mrmul.matrix.coo import first_outside, index_type
 from mrmul.matrix.csr import take_rows
 from mrmul.matrix.redistribute import brought_together
 from mrmul.matrix.row_bands import RowBands
 from mrmul.matrix.row_block import RowBlock
+from mrmul.matrix.scipy_csr import as_csr_array
 from mrmul.matrix.validate import as_block
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.workspace import Workspace
@@ -46,14 +48,12 @@ def _as_index(chosen: Chosen) -> slice | np.ndarray:
 
 def some_columns(matrix: RowBands, chosen: Chosen) -> RowBands:
     """matrix[:, chosen]. Collective."""
-    index, rises = _as_index(chosen), _rises(chosen)
+    index, rises, threads = _as_index(chosen), _rises(chosen), Workspace(matrix.group).threads
 
     def take(_: int, rows: csr_array) -> csr_array:
         taken = rows[:, index]
-        if not rises:
-            taken.has_sorted_indices = False
-            taken.sort_indices()
-        return taken
+        ordered = None if rises else with_rows_sorted(as_block(taken, len(chosen)), threads)
+        return as_csr_array(ordered) if ordered else taken
 
     return changed(matrix, take)
 

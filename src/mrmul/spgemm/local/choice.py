@@ -33,29 +33,23 @@ def local_product(
     `may_round` allows sums in any order. `may_halve` says whether so many entries may come in one row block, as
     those of SYRK do. `may_prune` allows skipping flops that cannot reach a threshold or the top k.
     """
+    if _is_spmv(semiring, a, b) and not filters.drop_anything:
+        return FullProduct(semiring, a, b, np.diff(a.indptr), threads, may_round)
     product = GustavsonProduct(semiring, a, b, filters, threads, row_flops)
     is_small = product.total_flops < _FLOPS_WORTH_A_CHOICE
     if filters.drop_anything and (not is_small or (searched and searched.kept)):
         choose_selection(product, may_prune, searched)
-    if filters.drop_anything or not semiring.is_builtin:
+    if is_small or filters.drop_anything or not semiring.is_builtin:
         return product
-    if _is_full(product):
+    is_full = product.total_flops == a.nnz * b.columns and not ((b.indptr - b.indptr[0]) % b.columns).any()
+    if is_full and semiring.drops_zeros and semiring.multiply == "times" and not semiring.is_int128:
         return FullProduct(semiring, a, b, product.row_flops, threads, may_round)
-    if is_small:
-        return product
-    return (
-        syrk.SymmetricProduct(product)
-        if may_halve and may_halve(product.nnz_bound) and syrk.pays(product)
-        else product
-    )
+    if may_halve and may_halve(product.nnz_bound) and syrk.pays(product):
+        return syrk.SymmetricProduct(product)
+    return product
 
 
-def _is_full(product: GustavsonProduct) -> bool:
-    """Whether B is a dense array of enough work: any under plus_times, and a vector under any semiring."""
-    semiring, a, b, flops = product.semiring, product.a, product.b, product.total_flops
-    if semiring.is_int128 or flops != a.nnz * b.columns or b.columns != product.columns:
-        return False
-    if b.columns == 1:
-        return flops >= _FLOPS_WORTH_SPMV and semiring.multiply != "one"
-    is_linear = semiring.drops_zeros and semiring.multiply == "times"
-    return is_linear and flops >= _FLOPS_WORTH_A_CHOICE and not ((b.indptr - b.indptr[0]) % b.columns).any()
+def _is_spmv(semiring: TypedSemiring, a: Csr, b: Csr) -> bool:
+    """Whether B is a full vector, whose flops need no counting, in a semiring that reads its values."""
+    is_vector = b.columns == 1 and b.nnz == b.rows and a.nnz >= _FLOPS_WORTH_SPMV
+    return is_vector and semiring.is_vector and semiring.multiply != "one"
