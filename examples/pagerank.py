@@ -15,11 +15,12 @@ DAMPING, TOLERANCE = 0.85, 1e-10
 def pagerank(links: mrmul.DistMatrix) -> mrmul.DistArray:
     """A surfer follows a link by its weight, or jumps anywhere: always, from a vertex with no link."""
     size, weights = links.shape[0], links.sum(axis=1, distributed=True)
-    ranks, shares = np.full_like(weights, 1 / size, float), DAMPING / np.where(weights > 0, weights, np.inf)
-    follow = mrmul.prepare(links.T, ranks)
+    inward = (links * (DAMPING / np.where(weights > 0, weights, np.inf))[:, None]).T
+    follow = mrmul.prepare(inward, ranks := np.full_like(weights, 1 / size, float))
     while True:
-        arrived = follow(links.T, ranks * shares)
-        ranks, before = arrived + (1 - arrived.sum()) / size, ranks
+        for _ in range(5):  # a look at the change costs as much as a step
+            before, ranks = ranks, follow(inward, ranks)
+            ranks += (1 - ranks.sum()) / size
         if not abs(ranks - before).sum() > TOLERANCE:
             return ranks
 

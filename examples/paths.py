@@ -14,7 +14,7 @@ import mrmul
 
 
 def components(graph: mrmul.DistMatrix) -> np.ndarray:
-    """The lowest vertex of each vertex's component, with edges taken both ways, by hooking and shortcutting as in FastSV."""
+    """The lowest vertex of each vertex's component, with edges taken both ways. The method is FastSV's."""
     parents, edges, idle = np.arange(graph.shape[0]), graph, 0
     while idle < 2:
         met = mrmul.matmul(edges, parents, semiring="min_second").gather(everywhere=True)

@@ -6,6 +6,7 @@ import re
 import sys
 import tempfile
 from collections import Counter
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,9 @@ def run_shell_examples(page, folder):
         ("README.md", 1),
         ("docs/python.md", 1),
         ("docs/python.md", 2),
+        ("docs/search.md", 1),
+        ("docs/ranks.md", 1),
+        ("docs/ranks.md", 2),
         ("docs/formats.md", 1),
         ("docs/failures.md", 1),
     ],
@@ -52,12 +56,27 @@ def test_python_examples(page, ranks, tmp_path):
     "page",
     [
         "README.md",
-        *(f"docs/{name}.md" for name in ("command-line", "cost-model", "formats", "failures", "clusters")),
+        *(
+            f"docs/{name}.md"
+            for name in ("command-line", "cost-model", "formats", "failures", "clusters", "search")
+        ),
     ],
 )
 def test_shell_examples(page, tmp_path):
     assert "mrmul " in blocks(page, "sh")
     finished = run_shell_examples(page, tmp_path)
+    assert finished.returncode == 0, finished.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "library", "ranks"), [("petsc", "petsc4py", 2), ("notebook", "ipyparallel", 1)]
+)
+def test_recipes_for_other_tools(name, library, ranks, tmp_path):
+    if find_spec(library) is None:
+        pytest.skip(f"{library} is not installed")
+    env = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "IPYTHONDIR": str(tmp_path)}
+    (recipe,) = each_block("docs/ranks.md", f"python {name}")
+    finished = launch([sys.executable, "-c", recipe], ranks, env, timeout=300, cwd=tmp_path)
     assert finished.returncode == 0, finished.stderr
 
 

@@ -120,3 +120,11 @@ def check_pruning_by_default(comm):
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_the_ledger_counts_the_work_that_pruning_leaves(ranks):
     on_ranks(ranks, check_pruning_by_default)
+
+
+@pytest.mark.parametrize("order", [np.sort, lambda values: np.sort(values)[::-1]], ids=["rising", "falling"])
+def test_a_large_top_k_of_an_ordered_row(order):
+    values = order(np.random.default_rng(7).random(4_000_000))
+    for k in 1_000_000, 3_999_000:
+        found = mrmul.matmul(sp.eye_array(1), sp.csr_array(values[None]), top_k=k, threads=1)
+        np.testing.assert_array_equal(found.data, values[values >= np.sort(values)[-k]])

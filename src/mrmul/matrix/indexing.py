@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from mrmul.matrix.algebra import changed
 from mrmul.matrix.convert import with_rows_sorted
 from mrmul.matrix.coo import first_outside, index_type
-from mrmul.matrix.csr import take_rows
+from mrmul.matrix.csr import keep_entries, take_rows
 from mrmul.matrix.redistribute import brought_together
 from mrmul.matrix.row_bands import RowBands
 from mrmul.matrix.row_block import RowBlock
@@ -50,10 +50,19 @@ def some_columns(matrix: RowBands, chosen: Chosen) -> RowBands:
     """matrix[:, chosen]. Collective."""
     index, rises, threads = _as_index(chosen), _rises(chosen), Workspace(matrix.group).threads
 
+    places = None
+    if not rises and isinstance(index, np.ndarray):
+        (places := np.full(matrix.shape[1], -1, index_type(len(index))))[index] = np.arange(len(index))
+
     def take(_: int, rows: csr_array) -> csr_array:
-        taken = rows[:, index]
-        ordered = None if rises else with_rows_sorted(as_block(taken, len(chosen)), threads)
-        return as_csr_array(ordered) if ordered else taken
+        if places is None:
+            return rows[:, index]
+        if np.count_nonzero(is_chosen := places >= 0) == len(chosen):  # none repeats, so one pass will do
+            block = keep_entries(as_block(rows, rows.shape[1]), is_chosen, by_column=True)
+            block = block._replace(indices=places.take(block.indices), columns=len(chosen))
+        else:
+            block = as_block(rows[:, index], len(chosen))
+        return as_csr_array(with_rows_sorted(block, threads) or block)
 
     return changed(matrix, take)
 
