@@ -103,6 +103,15 @@ def test_a_prepared_product_prunes_by_its_new_values():
     assert used[-1] == "PrunedSearch"
 
 
+def test_an_index_must_fit_the_budget_and_serves_a_checkpoints_tasks(tmp_path):
+    rows = short_texts(np.random.default_rng(5), 3000)
+    scores = (rows @ rows.T).toarray()
+    for options, prunes in ({"memory": "2M"}, False), ({"checkpoint": tmp_path / "saved"}, True):
+        with selecting_by("pruned") as used:
+            assert_same_bits(mrmul.matmul(rows, rows.T, top_k=3, **options), best_of(scores, scores != 0, 3))
+        assert ("PrunedSearch" in used) == prunes
+
+
 def check_pruning_by_default(comm):
     random = np.random.default_rng(6)
     rows = short_texts(random, 6000, 400)

@@ -27,18 +27,20 @@ def local_product(
     row_flops: np.ndarray | None = None,
     may_prune: bool = False,
     searched: SearchedColumns | None = None,
+    fits: Callable[[float], bool] = lambda _: True,
 ) -> LocalProduct:
     """A·B by the best method, ready to run.
 
     `may_round` allows sums in any order. `may_halve` says whether so many entries may come in one row block, as
-    those of SYRK do. `may_prune` allows skipping flops that cannot reach a threshold or the top k.
+    those of SYRK do. `may_prune` allows skipping flops that cannot reach a threshold or the top k, and `fits`
+    says whether so many bytes may be spent on finding those.
     """
     if _is_spmv(semiring, a, b) and not filters.drop_anything:
         return FullProduct(semiring, a, b, np.diff(a.indptr), threads, may_round)
     product = GustavsonProduct(semiring, a, b, filters, threads, row_flops)
     is_small = product.total_flops < _FLOPS_WORTH_A_CHOICE
     if filters.drop_anything and (not is_small or (searched and searched.kept)):
-        choose_selection(product, may_prune, searched)
+        choose_selection(product, may_prune, searched, fits)
     if is_small or filters.drop_anything or not semiring.is_builtin:
         return product
     is_full = product.total_flops == a.nnz * b.columns and not ((b.indptr - b.indptr[0]) % b.columns).any()

@@ -1,6 +1,7 @@
 """Building the index for a pruned search, and judging by a sample whether it pays."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -64,9 +65,18 @@ def _ordering(inner: int) -> Ordering:
 
 
 def build_index(
-    semiring: TypedSemiring, b: Csr, vectors: Csr, norm: float, least: float, threads: int
-) -> PrefixIndex:
-    """The index of B, whose transpose is `vectors`, without the postings whose norm is under `least`."""
+    semiring: TypedSemiring,
+    b: Csr,
+    vectors: Csr,
+    norm: float,
+    least: float,
+    threads: int,
+    fits: Callable[[float], bool],
+) -> PrefixIndex | None:
+    """The index of B, whose transpose is `vectors`, without the postings whose norm is under `least`.
+
+    None unless the postings' bytes fit.
+    """
     lengths, inner = np.diff(b.indptr), b.rows
     # Any order is right. Keys of 16 bits get NumPy's radix sort.
     commonest_first = np.argsort(
@@ -93,6 +103,8 @@ def build_index(
     write(index, only_counts=True)
     starts = np.append(cursors[:, 1:].sum(axis=0), 0)
     lengths_to_starts(starts)
+    if not fits(4 * FIELDS * starts.item(-1)):
+        return None
     cursors[:, 1:] = cursors[:, 1:].cumsum(axis=0) - cursors[:, 1:] + starts[:-1]
     index = index._replace(starts=starts, postings=empty(FIELDS * starts.item(-1) + LANES, np.int32))
     index.postings[-LANES:] = 0

@@ -13,6 +13,8 @@ from mrmul_kernels.spgemm.tiled_spa import STRIDE, TiledSpa, Tiles
 from mrmul_kernels.threads import on_threads
 
 ROWS_A_GROUP, LONGEST_ROW = 64, 2**24
+MOST_COPIES_OF_B = 3
+"""The dense rows and the table of cuts take less than this many times B's bytes."""
 _TILE_BYTES = 2**14
 _MOST_CANDIDATES = 2**18
 _BYTES_PER_DENSE_ENTRY = 96

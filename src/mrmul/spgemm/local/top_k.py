@@ -1,6 +1,7 @@
 """Choosing how a product finds each row's best: by pruning, by tiles, or by filtering whole rows."""
 
 import threading
+from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
@@ -71,23 +72,21 @@ class SearchedColumns:
     def tiles(self) -> Tiles:
         return tiling.tiles_of(self.semiring, self.b, self._threads)
 
-    def index(self, least_norm: float) -> PrefixIndex:
-        """An index with at least the postings of this norm."""
+    def index(self, least_norm: float, fits: Callable[[float], bool]) -> PrefixIndex | None:
+        """An index with at least the postings of this norm, if so many bytes fit."""
         return self.kept or pruning.build_index(
-            self.semiring, self.b, self.vectors, self.norm, least_norm, self._threads
+            self.semiring, self.b, self.vectors, self.norm, least_norm, self._threads, fits
         )
 
     def keep_index(self) -> None:
         """Build the index for any threshold, if B can have one."""
         if pruning.has_bounds(self.semiring) and pruning.are_bounded(self.semiring, 0.0, self.norm):
-            self.kept = self.index(0.0)
+            self.kept = self.index(0.0, lambda _: True)
 
-    def search(self, index: PrefixIndex, filters: Filters) -> PrunedSearch:
-        """This thread's accumulator. Making its workspace anew would outweigh a single query."""
-        if index is not self.kept:
-            return pruning.pruned_search(self.semiring, index, filters)
+    def _own_search(self, index: PrefixIndex, filters: Filters) -> PrunedSearch:
+        """The calling thread's accumulator for the kept index. Making it anew would outweigh a single query."""
         own = self._own
-        if filters.mask is not None or filters is not getattr(own, "filters", None):
+        if filters is not getattr(own, "filters", None):
             own.search = pruning.pruned_search(self.semiring, index, filters, getattr(own, "search", None))
             own.filters = filters
         return own.search
@@ -109,7 +108,7 @@ class SearchedColumns:
             or pruning.are_bounded(self.semiring, pruning.greatest_norm(self.semiring, a, 1), self.norm)
         ):
             return None
-        return multiply_at_once(self.semiring, a, self.b, self.search(self.kept, filters), bound)
+        return multiply_at_once(self.semiring, a, self.b, self._own_search(self.kept, filters), bound)
 
     @cached_property
     def _cost_unpruned(self) -> float:
@@ -131,18 +130,20 @@ class SearchedColumns:
     def _sampled_cost(self, index: PrefixIndex, a: Csr, filters: Filters) -> float:
         rows = np.unique(np.arange(_SAMPLED_ROWS) * a.rows // _SAMPLED_ROWS)
         filters = filters._replace(mask=filters.mask and take_rows(filters.mask, rows))
-        search, sample = (
-            self.search(index, filters),
-            GustavsonProduct(self.semiring, take_rows(a, rows), self.b, filters),
-        )
-        search.tally[:] = 0
+        search = pruning.pruned_search(self.semiring, index, filters)
+        sample = GustavsonProduct(self.semiring, take_rows(a, rows), self.b, filters)
         sample.use_selecting(lambda _: search, _SAMPLED_ROWS)
         sample.run()
         return search.tally @ _TALLIED / rows.size
 
 
-def choose_selection(product: GustavsonProduct, may_prune: bool, searched: SearchedColumns | None) -> None:
-    """Let a product prune, or else run by tiles, if that should be quicker than filtering its rows."""
+def choose_selection(
+    product: GustavsonProduct,
+    may_prune: bool,
+    searched: SearchedColumns | None,
+    fits: Callable[[float], bool],
+) -> None:
+    """Let a product prune, or else run by tiles, if that should be quicker than filtering its rows and `fits`."""
     semiring, a, b, filters = product.semiring, product.a, product.b, product.filters
     if not (can_select(semiring, filters) and product.total_flops):
         return
@@ -157,17 +158,20 @@ def choose_selection(product: GustavsonProduct, may_prune: bool, searched: Searc
         + _FILTERED_ENTRY * min(product.total_flops, a.rows * b.columns // 4)
         + b.columns
     )
-    tiled = _cost_by_tiles(product) if filtered > _TILED_ENTRY * b.nnz else filtered
-    unpruned = min(filtered, tiled)
-    is_affordable = searched.kept is not None or _may_repay_an_index(product, unpruned)
+    size = b.nnz * (b.values.itemsize + b.indices.itemsize)
+    may_tile = filtered > _TILED_ENTRY * b.nnz and fits(tiling.MOST_COPIES_OF_B * size)
+    unpruned = min(filtered, _cost_by_tiles(product)) if may_tile else filtered
+    is_affordable = searched.kept is not None or (_may_repay_an_index(product, unpruned) and fits(size))
     if may_prune and is_affordable and pruning.has_bounds(semiring):
         norm = pruning.greatest_norm(semiring, a, product.threads)
         if pruning.are_bounded(semiring, norm, searched.norm):
-            index = searched.kept or searched.index(pruning.least_norm(semiring, filters, a, norm))
-            if searched.cost_of_a_row(index, a, filters) * a.rows < unpruned:
-                product.use_selecting(partial(searched.search, index), _SAMPLED_ROWS)
+            index = searched.index(
+                pruning.least_norm(semiring, filters, a, norm), lambda more: fits(size + more)
+            )
+            if index is not None and searched.cost_of_a_row(index, a, filters) * a.rows < unpruned:
+                product.use_selecting(partial(pruning.pruned_search, semiring, index), _SAMPLED_ROWS)
                 return
-    if tiled < filtered:
+    if unpruned < filtered:
         product.use_selecting(
             partial(tiling.tiled_spa, semiring, searched.tiles, b.columns), tiling.ROWS_A_GROUP
         )

@@ -15,6 +15,7 @@ from mrmul.matrix.row_block import RowBlock, in_runs, join
 from mrmul.matrix.validate import MOST_ROWS
 from mrmul.model.grid import Grid
 from mrmul.model.key_loads import band_of
+from mrmul.runtime.budget import Share
 from mrmul.runtime.shuffle import Buffers
 from mrmul.runtime.task_store import StoredMessage
 from mrmul.spgemm.local.choice import LocalProduct, local_product
@@ -64,6 +65,12 @@ class Blocks(NamedTuple):
         semiring, threads = problem.types.semiring, problem.workspace.threads
         if self.symbolic is not None and not can_select(semiring, filters):  # which rests on the values
             return self.symbolic.product(semiring, self.a, self.b, filters)
+
+        def fits(size: float) -> bool:
+            return problem.workspace.budget.fits(
+                size, Share.BATCH, Share.WRITING
+            )  # which a selection hardly uses
+
         return local_product(
             semiring,
             self.a,
@@ -75,6 +82,7 @@ class Blocks(NamedTuple):
             self.flops,
             may_prune,
             self.searched,
+            fits,
         )
 
     def as_messages(self, inner_size: int) -> dict[int, Buffers]:
