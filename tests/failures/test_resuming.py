@@ -24,9 +24,9 @@ from disturbing import (
     stopped_after,
     write_words,
 )
+from mrmul.cli.summary import describe
 
 import mrmul
-from mrmul.cli.summary import describe
 from mrmul.jobs.builtin.words import wordcount
 from mrmul.jobs.planning import InputSplits
 from mrmul.runtime import shuffle

@@ -12,9 +12,13 @@ from structures import STRUCTURES
 
 import mrmul
 import mrmul_kernels
+from mrmul.api import warm
+from mrmul.matrix import generate
+from mrmul_kernels.clock import seconds_compiling
 from mrmul_kernels.compiler import cpu
 from mrmul_kernels.spgemm.driver import multiply_chunks
-from ranks import launch
+from ranks import launch, on_ranks
+from selecting import short_texts
 
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+bmi,+bmi2,+lzcnt,+popcnt,+fma"}
 BUILDS = {
@@ -139,3 +143,21 @@ def test_the_kernels_compile_for_avx512(tmp_path):
     env = {"NUMBA_CPU_NAME": "znver5", "NUMBA_CPU_FEATURES": features}
     finished = launch([sys.executable, "-c", COMPILE_ONLY, tmp_path / "signatures"], env=env)
     assert chosen and finished.returncode == 0, finished.stderr
+
+
+def check_nothing_is_left_to_compile(_):
+    for step in warm.steps("float64", "plus_times", filters=True):
+        step()
+    before, texts = seconds_compiling(), short_texts(np.random.default_rng(0), 20_000, 2000)
+    for a in generate.rmat(11), generate.uniform(3000, 3000, 8), generate.stencil((90, 90)):
+        for mask in {}, {"mask": a}, {"mask": a, "complement": True}:
+            for ranking in {}, {"top_k": 5}, {"threshold": 0.5}:
+                mrmul.matmul(a, a, **mask, **ranking)
+    for metric in "cosine", "jaccard":
+        mrmul.nearest(texts, metric=metric, threshold=0.8), mrmul.nearest(texts[:2000], k=100, metric=metric)
+    assert seconds_compiling() == before
+
+
+@pytest.mark.slow
+def test_warming_leaves_nothing_to_compile():
+    on_ranks(1, check_nothing_is_left_to_compile)

@@ -77,6 +77,7 @@ def _other_methods(kind: np.dtype, semiring: Any) -> None:
         (unsorted, full),
         (full.tobsr((2, 2)), full),
         (eye_array(128, dtype=kind), full),
+        (wide, np.ones(wide.shape[1], kind)),
         (row, wide.T),
         (row, wide.T.tocsr()),
     ]

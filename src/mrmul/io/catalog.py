@@ -14,14 +14,23 @@ from mrmul.io.formats.npz import NpzSink, open_npz
 from mrmul.io.options import ReadOptions
 from mrmul.io.sinks import FileSink
 from mrmul.io.sources import Source
+from mrmul.io.text.containers import (
+    in_plain_spelling,
+    is_tar,
+    is_zip_of_text,
+    only_matrix,
+    refuse_other_formats,
+)
 from mrmul.io.text.splits import TextFile
 from mrmul.runtime import nfs
 lazy from mrmul.io.formats.edge_list import CsvSink, EdgeListSink, EdgeListSource, TsvSink
 lazy from mrmul.io.formats.labelled import ParquetTable, Table
 lazy from mrmul.io.formats.labelled_list import LabelledCsvSink, LabelledList, LabelledListSink
+lazy from mrmul.io.formats.matlab import MatlabSource
 lazy from mrmul.io.formats.matrix_market import BANNER, MatrixMarketSink, MatrixMarketSource
 lazy from mrmul.io.formats.parquet import ParquetSink, ParquetSource
 
+_ZIP = b"PK\3\4"
 _MATRIX_MARKET = (".mtx", ".mm")
 _TEXT = (*_MATRIX_MARKET, ".csv", ".tsv", ".txt", ".edges")
 _BINARY = (".npz", ".bands", ".npy", ".parquet")
@@ -32,43 +41,60 @@ def _suffixes(path: Path) -> tuple[str, Compression | None]:
     return Path(path.stem if compression else path).suffix.lower(), compression
 
 
-def _regular_file(path: Path) -> TextFile:
+def _located(path: Path) -> TextFile | None:
+    """The file that holds a matrix: the one named, or that of a 10x folder. None for any other folder."""
+    nfs.refresh(path)
+    if path.is_dir():
+        found = [path / name for name in ("matrix.mtx.gz", "matrix.mtx") if (path / name).is_file()]
+        return TextFile.at(found[0]) if found and not (path / "manifest.json").exists() else None
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     if not path.is_file():
         raise ValueError(f"{path}: mrmul reads files, not pipes or devices: save the data to a file first")
-    return TextFile.at(path)
+    file = TextFile.at(path)
+    if _suffixes(path)[0] in _BINARY:
+        return file
+    is_zip = file.magic.startswith(_ZIP) and is_zip_of_text(file)
+    return only_matrix(file, is_zip) if is_zip or is_tar(file) else file
+
+
+def _is_parquet(path: Path, file: TextFile | None) -> bool:
+    return file.magic.startswith(b"PAR1") if file else any(path.glob("*.parquet"))
 
 
 def open_table(path: Path, options: ReadOptions) -> Table:
     """Open a file whose ids are labels."""
-    nfs.refresh(path)
-    if not path.is_dir():
-        if (file := _regular_file(path)).magic.startswith(b"PAR1"):
-            return ParquetTable(path)
-        if _suffixes(path)[0] not in (*_BINARY, *_MATRIX_MARKET) and not _has_banner(file):
-            return LabelledList(file, options)
-    raise ValueError(f"{path} has no labels: only lists and Parquet tables do")
+    if _is_parquet(path, file := _located(path)):
+        return ParquetTable(path)
+    if file is None or _suffixes(path)[0] in (*_BINARY, *_MATRIX_MARKET, ".mat") or _has_banner(file):
+        raise ValueError(f"{path} has no labels: only lists and Parquet tables do")
+    return LabelledList(_as_list(file), options)
 
 
 def open_source(path: Path, options: ReadOptions) -> Source:
     """Open a matrix file. Its content tells the format, whatever its name."""
-    nfs.refresh(path)
-    if path.is_dir():
+    if _is_parquet(path, file := _located(path)):
+        return ParquetSource(path, options)
+    if file is None:
         return BandsSource(path)
-    file = _regular_file(path)
-    if file.magic.startswith(b"PK\3\4"):
+    if file.magic.startswith(_ZIP):
         return open_npz(path, options)
     if file.magic.startswith(b"\x93NUMPY"):
         return open_npy(path, options)
-    if file.magic.startswith(b"PAR1"):
-        return ParquetSource(path, options)
-    if (suffix := _suffixes(path)[0]) in _BINARY:
+    if file.magic.startswith((b"MATLAB 5", b"MATLAB 7")):
+        return MatlabSource(path, options)
+    if (suffix := _suffixes(file.path)[0]) in _BINARY:
         raise ValueError(
             f"{path}: it does not start as a {suffix} file does: it is damaged, or has the wrong name"
         )
-    is_matrix_market = suffix in _MATRIX_MARKET or _has_banner(file)
-    return MatrixMarketSource(file, options) if is_matrix_market else EdgeListSource(file, options)
+    if suffix in _MATRIX_MARKET or _has_banner(file):
+        return MatrixMarketSource(file, options)
+    return EdgeListSource(_as_list(file), options)
+
+
+def _as_list(file: TextFile) -> TextFile:
+    refuse_other_formats(file)
+    return in_plain_spelling(file)
 
 
 def _has_banner(file: TextFile) -> bool:

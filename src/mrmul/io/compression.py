@@ -3,6 +3,8 @@
 import bz2
 import lzma
 import re
+import tarfile
+import zipfile
 import zlib
 from collections.abc import Callable
 from compression import zstd
@@ -13,7 +15,16 @@ from typing import NamedTuple, cast
 from isal import igzip, isal_zlib
 
 _ISAL_ERROR = cast(type[Exception], isal_zlib.error)  # Its stub declares an instance.
-STREAM_ERRORS = (EOFError, OSError, lzma.LZMAError, zstd.ZstdError, zlib.error, _ISAL_ERROR)
+STREAM_ERRORS = (
+    EOFError,
+    OSError,
+    lzma.LZMAError,
+    zstd.ZstdError,
+    zlib.error,
+    _ISAL_ERROR,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+)
 """What reading a damaged compressed stream raises."""
 
 

@@ -102,7 +102,7 @@ class EdgeListSource(LineSource, TripletSource):
             raise self.file.error(
                 start,
                 "found no edges: a line needs two whole-number ids, and may add a weight. "
-                "If ids are names, give --labels",
+                "If ids are names, give --labels, or labels=True",
             )
         self.dtype, self._chosen = np.dtype(np.float64), [0, 1]
         self.body_start = titles[0].stop if titles else 0

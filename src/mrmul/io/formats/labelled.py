@@ -100,7 +100,7 @@ class ParquetTable(Table):
         with refusing_damage(path):
             self._file = ParquetReader(path)
             self.names = [name for name in self._file.schema.names if not name.startswith("__index_level_")]
-            first = next(self._file.batches(1, range(self._file.footer.num_row_groups), self.names), None)
+            first = next(self._file.batches(1, self._file.all_groups, self.names), None)
         self.first_row = [str(first[name][0]) if first else "" for name in self.names]
 
     def parts(self, chosen: Sequence[int], rank: int, ranks: int) -> Iterator[Callable[[], Records]]:

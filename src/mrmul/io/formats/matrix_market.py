@@ -42,15 +42,28 @@ class MatrixMarketSource(LineSource):
         banner = next(lines, Line(0, 0, ""))
         kind, layout, field, self.symmetry = self._read_banner(banner)
         self._dimensions, self.is_dense = 1 if kind == "vector" else 2, layout == "array"
-        sizes = next((line for line in lines if not line.text.lstrip().startswith(("%", "#"))), None)
+        comment, sizes = banner, None
+        for line in lines:
+            if not line.text.lstrip().startswith(("%", "#")):
+                sizes = line
+                break
+            comment = line
         if sizes is None:
             raise file.error(banner.start, "the file ends before its line of sizes")
-        self._read_sizes(sizes)
+        # Some collections of graphs write the sizes as a comment, or give a pattern a value of 1.
+        is_pattern, bare = field == "pattern" and kind == "matrix", comment.text.lstrip("%# ")
+        is_commented = (
+            is_pattern and len(sizes.text.split()) == 2 and re.fullmatch(r"(\d+\s+){2}\d+\s*", bare)
+        )
+        self._read_sizes(comment._replace(text=bare) if is_commented else sizes)
+        first = sizes if is_commented else next(lines, banner)
+        self._has_ones = is_pattern and bool(re.fullmatch(r"\s*\d+\s+\d+\s+1(\.0*)?\s*", first.text))
 
         self.description = file.described(f"Matrix Market {layout} {field} {self.symmetry}")
         value_type, values = _VALUES[field]
         self.dtype = np.dtype(value_type)
         self.duplicates = options.duplicates or ("sum" if values else "max")
+        values = _REAL[1] if self._has_ones else values
         self._axes = () if self.is_dense else _AXES[: self._dimensions]
         fields = [*(Field(f"{axis} index", NATURAL, is_index=True) for axis in self._axes), *values]
         names = ", ".join(field.name for field in fields)
@@ -106,6 +119,13 @@ class MatrixMarketSource(LineSource):
             if (k := first_outside(ids, 1, size + 1)) is not None:
                 rule = "Matrix Market indices start at 1" if ids[k] < 1 else f"there are {size:,} {axis}s"
                 faults.append((k, f"the {axis} index {ids[k]} is out of range: {rule}"))
+        for k in np.flatnonzero(values != 1)[:1].tolist() if self._has_ones else ():
+            faults.append(
+                (
+                    k,
+                    f"a pattern has the value {values[k]}: if values count, call the file `real` in its banner",
+                )
+            )
         negated = self.symmetry == "skew-symmetric" and self.dtype.kind == "i"
         if negated and (k := first_outside(values, 1 - 2**63, 2**63)) is not None:
             faults.append((k, f"the negative of {values[k]} does not fit a 64-bit integer"))

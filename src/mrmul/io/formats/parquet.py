@@ -67,12 +67,14 @@ class ParquetSource(TripletSource):
             shape = json.loads((schema.metadata or {}).get(_SHAPE_KEY, "null"))
             stated = Statement.of_matrix(*shape) if shape else Statement(self._first_kind())
         # One wrong bit can make the footer's whole list of keys pass for something else.
-        if not shape and _SHAPE_KEY not in footer and _SHAPE_KEY in _raw_footer(path):
+        if path.is_file() and not shape and _SHAPE_KEY not in footer and _SHAPE_KEY in _raw_footer(path):
             raise ValueError(f"{path}: {_DAMAGED}: its metadata cannot be read")
         self.adopt(stated, options)
         chosen = choose_columns(path, names, len(names), options.columns, stated.kind in GRAPH_KINDS)
         self._names = [names[k] for k in chosen]
-        self._checksum = footer.get(_CHECKSUM_KEY) if self._names == names else None
+        self._checksum = (
+            footer.get(_CHECKSUM_KEY) if self._names == names and self._file.is_one_file else None
+        )
         if self._checksum:  # It covers all that the pages' do, which would double the time of decoding.
             with refusing_damage(path):
                 self._file = ParquetReader(path, verifies_pages=False)
@@ -81,7 +83,7 @@ class ParquetSource(TripletSource):
 
     def _first_kind(self) -> str | None:
         """Return `directed` or `undirected`, if a column like Gephi's Type says so of the first edge."""
-        groups = range(self._file.footer.num_row_groups if self._kind_names else 0)
+        groups = self._file.all_groups if self._kind_names else ()
         batch = next(self._file.batches(1, groups, self._kind_names), None)
         kind = self._kinds(batch)[0].as_py() if batch else None
         return kind if kind in GRAPH_KINDS else None
@@ -96,7 +98,7 @@ class ParquetSource(TripletSource):
         ):
             raise ValueError(
                 f"{self.path}: the column {field.name!r} holds {field.type}, not integers or floats. "
-                "If ids are names, give --labels"
+                "If ids are names, give --labels, or labels=True"
             )
         return value_type(self.path, pa.array([], field.type).to_numpy(zero_copy_only=False).dtype)
 
@@ -119,7 +121,7 @@ class ParquetSource(TripletSource):
         def refuse(k: int, cause: str) -> ValueError:
             if self._checksum:  # Damage is the likelier cause, and the pages' checksums can tell.
                 with refusing_damage(self.path):
-                    groups = range(self._file.footer.num_row_groups)
+                    groups = self._file.all_groups
                     deque(ParquetReader(self.path).batches(CHUNK_ENTRIES, groups), maxlen=0)
             return self._error(start + k, cause)
 
