@@ -24,7 +24,6 @@ from disturbing import (
     stopped_after,
     write_words,
 )
-from mrmul.cli.summary import describe
 
 import mrmul
 from mrmul.jobs.builtin.words import wordcount
@@ -286,7 +285,7 @@ def test_a_resumed_products_ledger_covers_the_whole_computation(options, stops, 
             mrmul.matmul(A, B, checkpoint=tmp_path, **options)
     mrmul.matmul(A, B, checkpoint=tmp_path, ledger=(resumed := mrmul.Ledger()), **options)
     mrmul.matmul(A, B, ledger=(plain := mrmul.Ledger()), **options)
-    assert resumed.tasks.resumed == sum(stops) and "partial" not in describe(resumed)
+    assert resumed.tasks.resumed == sum(stops) and "partial" not in str(resumed)
     assert measures(resumed) == measures(plain) and resumed.cost.communication == plain.cost.communication
     assert [one.load for one in resumed.passes] == [one.load for one in plain.passes]
     if stops == (1,):  # `by_rank` describes this run

@@ -233,7 +233,7 @@ def corrupted(array, position, value, dtype=np.int32):
         (A, {"grid": (31, 1)}, "31 bands"),
         (A, {"grid": (0, 2)}, "positive"),
         (A, {"grid": (2, 2), "algorithm": "naive"}, "own grid"),
-        (A, {"semiring": "min-times"}, "choose from plus_times, min_plus"),
+        (A, {"semiring": "times_plus"}, "choose from plus_times, plus_plus"),
         (A, {"semiring": (max, lambda x, y: str(x))}, "Numba"),
         (A, {"mask": A}, r"mask has shape \(30, 20\)"),
         (A, {"complement": True}, "there is none"),
@@ -244,7 +244,7 @@ def corrupted(array, position, value, dtype=np.int32):
         (A, {"threads": 0}, "threads"),
         (A, {"memory": "lots"}, "not a size"),
         (A.astype(np.longdouble), {}, "not supported"),
-        ("a.mtx", {}, "matrix or a vector"),
+        (2.0, {}, "matrix or a vector"),
     ],
 )
 def test_mistakes_are_named(a, options, message):

@@ -212,7 +212,7 @@ class DistMatrix(Distributed, Printable):
 
     def repartition(self, row_starts: Sequence[int]) -> DistMatrix:
         """The matrix split at these rows, such as another's `row_starts`. The last may be left out."""
-        with self._checked("repartition", starts := np.asarray(row_starts)):
+        with self._checked("repartition", row_starts=(starts := np.asarray(row_starts))):
             starts = np.append(starts, self.shape[0]) if starts.shape == (self.group.size,) else starts
             is_listed = starts.shape == (self.group.size + 1,) and starts.dtype.kind in "iu"
             if not (
@@ -227,16 +227,16 @@ class DistMatrix(Distributed, Printable):
             return DistMatrix(repartitioned(self.by_rows, starts.astype(np.int64)))
 
     @contextmanager
-    def _checked(self, call: str, *arguments: object) -> Iterator[None]:
+    def _checked(self, call: str, **arguments: object) -> Iterator[None]:
         """The failure boundary of a collective method, whose arguments must be the same on every rank."""
-        with (group := group_of(self, *arguments)).together():
+        with (group := group_of(self, *arguments.values())).together():
             if group.size > 1:
-                named = {f"argument {at}": comparable(one) for at, one in enumerate(arguments, 1)}
+                named = {name: comparable(one) for name, one in arguments.items()}
                 check_same_arguments(group, **{"the call": call}, matrix=self.stored, **named)
             yield
 
     def _operate(self, name: str, other: Any) -> DistMatrix:
-        with self._checked(name, other):
+        with self._checked(name, operand=other):
             if labels_of(operand := unwrapped(other)):
                 raise TypeError("a DistMatrix has no labels to match: use the Labelled's `matrix`")
             if not (isinstance(other, Distributed) or issparse(other) or np.isscalar(other)):
@@ -259,8 +259,8 @@ class DistMatrix(Distributed, Printable):
             "dividing by a DistMatrix would make a dense matrix: D ** -1 inverts only what is stored"
         )
 
-    def _of_values(self, change: Callable[[np.ndarray], np.ndarray], *call: Any) -> DistMatrix:
-        with self._checked(*call):
+    def _of_values(self, change: Callable[[np.ndarray], np.ndarray], call: str) -> DistMatrix:
+        with self._checked(call):
             return DistMatrix(
                 each_band(self.stored, lambda rows: algebra.with_values(rows, change(rows.data)))
             )
@@ -273,7 +273,7 @@ class DistMatrix(Distributed, Printable):
 
     def astype(self, dtype: DTypeLike) -> DistMatrix:
         """The matrix with values of another type."""
-        return self._of_values(lambda values: values.astype(dtype), "astype", np.dtype(dtype))
+        return self._of_values(lambda values: values.astype(dtype), f"astype({np.dtype(dtype)})")
 
     def copy(self) -> DistMatrix:
         """An equal matrix. Neither can change, so the two share their memory."""
@@ -281,19 +281,19 @@ class DistMatrix(Distributed, Printable):
 
     def tril(self, k: int = 0) -> DistMatrix:
         """The entries on and below diagonal k."""
-        with self._checked("tril", k := operator.index(k)):
+        with self._checked("tril", k=(k := operator.index(k))):
             return DistMatrix(algebra.triangle(self.by_rows, k, is_lower=True))
 
     def triu(self, k: int = 0) -> DistMatrix:
         """The entries on and above diagonal k."""
-        with self._checked("triu", k := operator.index(k)):
+        with self._checked("triu", k=(k := operator.index(k))):
             return DistMatrix(algebra.triangle(self.by_rows, k, is_lower=False))
 
     def __getitem__(self, key: Any) -> Any:
         rows, columns, *others = (
             (*key, slice(None))[: max(2, len(key))] if isinstance(key, tuple) else (key, slice(None))
         )
-        with self._checked("[]", rows, columns):
+        with self._checked("[]", rows=rows, columns=columns):
             if others or not (
                 isinstance(rows, slice) or isinstance(columns, slice) or np.ndim(rows) * np.ndim(columns) == 0
             ):
@@ -324,7 +324,7 @@ class DistMatrix(Distributed, Printable):
 
     def diagonal(self, k: int = 0, *, distributed: bool = False) -> Any:
         """Diagonal k, whole on every rank or as a `DistArray`."""
-        with self._checked("diagonal", k := operator.index(k), bool(distributed)):
+        with self._checked("diagonal", k=(k := operator.index(k)), distributed=bool(distributed)):
             rows, k = (self.stored.T, -k) if self.stored.transposed else (self.stored, k)
             length = max(0, min(rows.shape[0] + min(k, 0), rows.shape[1] - max(k, 0)))
             own = algebra.by_row(rows, lambda first, band: band.diagonal(first + k), self.dtype)
@@ -332,7 +332,7 @@ class DistMatrix(Distributed, Printable):
 
     def _reduce(self, ufunc: np.ufunc, axis: int | None = None, *, distributed: bool = False) -> Any:
         """Over all values, each column (axis 0) or each row (axis 1): whole on every rank, or as a `DistArray`."""
-        with self._checked(ufunc.__name__, axis, bool(distributed)):
+        with self._checked(ufunc.__name__, axis=axis, distributed=bool(distributed)):
             if axis not in (None, 0, 1, -1, -2):
                 raise ValueError(f"axis must be None, 0 or 1, not {axis!r}")
             if ufunc is not np.add and 0 in (self.shape if axis is None else [self.shape[axis]]):
