@@ -75,6 +75,7 @@ def _other_methods(kind: np.dtype, semiring: Any) -> None:
     dense = [(side, other) for side in (full, full.T) for other in (vector, full.toarray())]
     forms = [
         (unsorted, full),
+        (csr_array((full.data, full.indices.astype(np.int64), full.indptr.astype(np.int64))), full),
         (full.tobsr((2, 2)), full),
         (eye_array(128, dtype=kind), full),
         (wide, np.ones(wide.shape[1], kind)),
