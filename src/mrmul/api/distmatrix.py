@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse import csr_array, issparse
 
-from mrmul.api.arithmetic import OPERATIONS, apply, each_band
+from mrmul.api.arithmetic import OPERATIONS, apply, by_rows, each_band
 from mrmul.api.matmul import matmul
 from mrmul.api.operands import Distributed, comparable, group_of, unwrapped
 from mrmul.api.readonly import read_only
@@ -26,13 +26,12 @@ from mrmul.matrix.dense_bands import DenseBands
 from mrmul.matrix.elementwise import total
 from mrmul.matrix.indexing import chosen_by, some_columns, some_rows
 from mrmul.matrix.labels import labels_of
-from mrmul.matrix.redistribute import fetch_rows, from_rows, repartitioned, stored_by_rows
+from mrmul.matrix.redistribute import fetch_rows, from_rows, repartitioned
 from mrmul.matrix.row_bands import RowBands, holding
 from mrmul.matrix.scipy_csr import identity_rows
 from mrmul.matrix.validate import as_array
 from mrmul.runtime.comm import ALONE, Group
 from mrmul.runtime.cuts import equal_part, weighted_cuts
-from mrmul.runtime.meter import Meter
 from mrmul.runtime.tables import Printable, table
 from mrmul.runtime.workspace import FilePath, Workspace
 from mrmul.spgemm.same_arguments import check_same_arguments
@@ -131,7 +130,7 @@ class DistMatrix(Distributed, Printable):
         if not self.stored.transposed or "by rows" in self.stored.derived:
             return self.stored.derived["by rows"] if self.stored.transposed else self.stored
         with self.group.together():
-            return stored_by_rows(self.stored, Workspace(self.group), Meter())
+            return by_rows(self.stored)
 
     @property
     def in_memory(self) -> bool:

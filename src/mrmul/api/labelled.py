@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 from mrmul.api.distmatrix import DistMatrix
 from mrmul.api.matmul import matmul
 from mrmul.api.operands import Distributed
-from mrmul.io.formats.column_names import column_names
+from mrmul.io.formats.column_names import column_names, value_columns
 from mrmul.io.formats.labelled import ArrowTable, LabelledSource
 from mrmul.io.options import ReadOptions
 from mrmul.io.read import MatrixFile
@@ -155,7 +155,7 @@ class Labelled(Distributed, Printable):
             else as_rows("the matrix", self.matrix)
         )
         at, to, values = entries_between(best_first(rows) if self._is_ranked else rows, 0, 0, rows.nnz)
-        parts = [values.real, values.imag] if values.dtype.kind == "c" else [values]
+        parts = value_columns(values)
         return pa.table(
             [self.rows.take(at), self.columns.take(to), *parts], column_names(values.dtype, has_labels=True)
         )

@@ -53,11 +53,12 @@ def some_columns(matrix: RowBands, chosen: Chosen) -> RowBands:
     places = None
     if not rises and isinstance(index, np.ndarray):
         (places := np.full(matrix.shape[1], -1, index_type(len(index))))[index] = np.arange(len(index))
+        repeats = np.count_nonzero(is_chosen := places >= 0) != len(chosen)
 
     def take(_: int, rows: csr_array) -> csr_array:
         if places is None:
             return rows[:, index]
-        if np.count_nonzero(is_chosen := places >= 0) == len(chosen):  # none repeats, so one pass will do
+        if not repeats:  # so one pass will do
             block = keep_entries(as_block(rows, rows.shape[1]), is_chosen, by_column=True)
             block = block._replace(indices=places.take(block.indices), columns=len(chosen))
         else:

@@ -92,7 +92,7 @@ def best_first(rows: csr_array) -> csr_array:
     falling = -rows.data if rows.dtype.kind == "f" else ~rows.data
     order, lengths = np.arange(rows.nnz), np.diff(rows.indptr)
     by_length = np.argsort(lengths, kind="stable")
-    # Rows of one length are sorted together, which is five times quicker than a sort by row and value.
+    # Rows of one length are sorted together, which is quicker than a sort by row and value.
     for alike in np.split(by_length, np.flatnonzero(np.diff(lengths[by_length])) + 1) if rows.nnz else ():
         starts = rows.indptr[alike, None]
         places = starts + np.arange(lengths[alike[0]])

@@ -29,6 +29,11 @@ def column_names(dtype: np.dtype, has_labels: bool = False) -> list[str]:
     return ["row", "column" if has_labels else "col", *(["real", "imag"] if dtype.kind == "c" else ["value"])]
 
 
+def value_columns(values: np.ndarray) -> list[np.ndarray]:
+    """Split values into the columns that `column_names` names."""
+    return [values.real, values.imag] if values.dtype.kind == "c" else [values]
+
+
 def names_ids(names: Sequence[str]) -> bool:
     """Say whether a header has well-known names for both ids, such as `source` and `target`."""
     return bool(columns_named(_ROW_NAME, names) and columns_named(_COLUMN_NAME, names))

@@ -99,7 +99,7 @@ class ParquetTable(Table):
         self.path = path
         with refusing_damage(path):
             self._file = ParquetReader(path)
-            self.names = [name for name in self._file.schema.names if not name.startswith("__index_level_")]
+            self.names = self._file.data_columns
             first = next(self._file.batches(1, self._file.all_groups, self.names), None)
         self.first_row = [str(first[name][0]) if first else "" for name in self.names]
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mrmul.io.formats.column_names import column_names, known_names
+from mrmul.io.formats.column_names import column_names, known_names, value_columns
 from mrmul.io.formats.edge_list_head import commented_names, counts_columns, stands_apart
 from mrmul.io.formats.labelled import Records, Table
 from mrmul.io.options import ReadOptions
@@ -214,8 +214,7 @@ class LabelledListSink(LineSink):
         return self.delimiter.join(column_names(self.target.dtype, has_labels=True)) + "\n"
 
     def lines(self, entries: Entries) -> memoryview:
-        values = entries.values
-        parts = [values.real, values.imag] if values.dtype.kind == "c" else [values]
+        parts = value_columns(entries.values)
         numbers = [
             pa.array(part.astype({"b": np.uint8, "f": float}.get(part.dtype.kind, part.dtype))).cast(_TEXT)
             for part in parts

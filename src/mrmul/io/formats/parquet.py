@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from scipy.sparse import csr_array
 
 from mrmul.io.damage import refusing
-from mrmul.io.formats.column_names import choose_columns, column_names, kind_column
+from mrmul.io.formats.column_names import choose_columns, column_names, kind_column, value_columns
 from mrmul.io.formats.parquet_file import ParquetReader
 from mrmul.io.formats.triplets import GRAPH_KINDS, TripletSource
 from mrmul.io.options import ReadOptions
@@ -62,7 +62,7 @@ class ParquetSource(TripletSource):
         with refusing_damage(path):
             self._file = ParquetReader(path)
             schema, footer = self._file.schema, self._file.footer.metadata or {}
-            names = [name for name in schema.names if not name.startswith("__index_level_")]
+            names = self._file.data_columns
             self._kind_names = [names[k] for k in [kind_column(names)] if k is not None]
             shape = json.loads((schema.metadata or {}).get(_SHAPE_KEY, "null"))
             stated = Statement.of_matrix(*shape) if shape else Statement(self._first_kind())
@@ -200,7 +200,7 @@ class ParquetSink(FileSink[int, None]):
             *ids, values = entries_between(rows, first_row, start, min(rows.nnz, start + _GROUP_ENTRIES))
             values = values.astype(self.target.dtype, copy=False)
             self._of_entries += Entries(ids[0], ids[1], values).checksum()
-            parts = [values.real, values.imag] if values.dtype.kind == "c" else [values]
+            parts = value_columns(values)
             ids = [labels.take(at) for labels, at in zip(self.target.labels or (), ids, strict=False)] or ids
             self._writer.write_table(pa.table([*ids, *parts], schema=self._schema))
 

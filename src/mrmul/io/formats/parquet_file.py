@@ -41,6 +41,11 @@ class ParquetReader:
         ]
         self.all_groups = range(len(self._groups))
 
+    @property
+    def data_columns(self) -> list[str]:
+        """The names of the columns, less those in which pandas saves an unnamed index."""
+        return [name for name in self.schema.names if not name.startswith("__index_level_")]
+
     def row_groups(self) -> list[RowGroup]:
         """List the row groups, as the footers declare them."""
         groups = (footer.row_group(at) for _, at, footer in self._groups)

@@ -1,4 +1,4 @@
-"""Building the index for a pruned search, and judging by a sample whether it pays."""
+"""Building the index for a pruned search."""
 
 import math
 from collections.abc import Callable
