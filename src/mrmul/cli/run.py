@@ -1,5 +1,6 @@
 """`mrmul run`: general MapReduce jobs."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -43,7 +44,7 @@ def run(
         str | None,
         Option(metavar="NAME", help="text, key-value, csv, tsv, arrow or parquet. Default: the job's."),
     ] = None,
-    output_format: Annotated[str, Option(metavar="NAME", help="text, arrow or none.")] = "text",
+    output_format: Annotated[str, Option(metavar="NAME", help="text, parquet, arrow or none.")] = "text",
     encoding: Annotated[str, Option(metavar="NAME", help="The encoding of the input text.")] = "utf-8",
     reduce_tasks: Annotated[int | None, Option(help="How many parts. Default: by the input's size.")] = None,
     split_size: Annotated[
@@ -73,13 +74,15 @@ def run(
     """
 
     refuse_overwriting("--ledger", ledger_file, [*map(Path, inputs), Path(job.rpartition(":")[0]), output])
+    if output is None and output_format.lower() != "none":
+        raise ValueError("name an output folder (-o DIR), or choose the output format none")
     comm = world()
     group = Group.of(comm)
     table = _given(delimiter="\t" if delimiter in ("tab", "\\t") else delimiter)
     table |= _given(header=False if no_header else None, quotes=False if no_quotes else None)
     with _plain_errors_if_built_in(job), reporting(group, ledger_file) as ledger:
         chosen, source = _configure(job, input_format, _given(n=n, on=on or None), table)
-        jobs.run(
+        result = jobs.run(
             chosen,
             inputs,
             output,
@@ -95,6 +98,8 @@ def run(
             checkpoint=options.checkpoint,
             ledger=ledger,
         )
+    if result.counters and group.rank == 0:
+        print(json.dumps(result.counters))
 
 
 def _is_ours(output: Path | None) -> bool:

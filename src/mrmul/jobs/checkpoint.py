@@ -1,6 +1,6 @@
 """What is particular to a job's checkpoint: what identifies it, and how its saved parts become the output."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from mrmul.io.atomic import link_durably
 from mrmul.io.commit import settle
-from mrmul.jobs.columns import to_objects
+from mrmul.jobs.columns import as_column, to_objects
 from mrmul.jobs.folder import check_free, part_name, staging
 from mrmul.jobs.inputs import Binary
 from mrmul.jobs.inputs.binary import check_plain
+from mrmul.jobs.inputs.tables import InputTable
 from mrmul.jobs.job import Job, add_up
 from mrmul.jobs.outputs import write_arrow
 from mrmul.jobs.pairs import Batch, Pairs
@@ -33,9 +34,11 @@ def identity(jobs: Sequence[Job], source: InputSplits, settings: Settings, group
     """All that the output depends on. Collective."""
     places = {file: at for at, file in enumerate(dict.fromkeys(split.file for split in source.splits))}
     code = [fingerprint(value) for value in (list(jobs), source.format, settings.write)]
+    files = [(file.path, file.size) for file in places if not isinstance(file, InputTable)]
+    tables = (f", {file.path} ({file.checksum:08x})" for file in places if isinstance(file, InputTable))
     return {
         "kind": "job",
-        "the input": files_fingerprint(group, [(file.path, file.size) for file in places]),
+        "the input": files_fingerprint(group, files) + "".join(tables),
         "the job's code": code[0],
         "what the job's code reads": deep_fingerprint([list(jobs), source.format, settings.write]),
         "input_format": f"{type(source.format).__name__} {code[1]}",
@@ -78,6 +81,7 @@ class PartsInCheckpoint:
         self._publishing = {"to": str(settings.output)}
         self._overwrite = self._publishing in checkpoint.saved("publishing").values() or settings.overwrite
         self._group.on_first(self._check_output)
+        self.tables: dict[int, pa.Table] = {}
 
     def _check_output(self) -> None:
         if (output := self._settings.output) is not None:
@@ -94,11 +98,7 @@ class PartsInCheckpoint:
 
     def content(self, file_of: Callable[[str], Path]) -> object:
         """What two parts with different bytes must agree in, to be the same. Only Arrow's padding may differ."""
-        return (
-            pa.ipc.open_file(pa.memory_map(str(file_of(_PART)))).read_all()
-            if self._write is write_arrow
-            else object()
-        )
+        return _read(file_of(_PART)) if self._write is write_arrow else object()
 
     def as_input(self, basis: str) -> tuple[InputSplits, str]:
         """The parts, for the next job. One made again may be cut differently, so their checksums join the basis."""
@@ -109,11 +109,24 @@ class PartsInCheckpoint:
         return source, fingerprint([basis, checksums])
 
     def publish(self) -> None:
-        """Make the last job's parts the output. Collective."""
+        """Make the last job's parts the output, or this rank's `tables`. Collective."""
+        parts, group, write = self._checkpoint.phases[-1], self._group, self._write
+        own = {task: part for task in parts.own if (part := parts.file(task, _PART))}
+        if (columns := self._settings.returned) is not None:
+            self.tables = {task: columns.table(_batches(part)) for task, part in own.items()}
         if self._settings.output is None:
             return
-        parts, group = self._checkpoint.phases[-1], self._group
-        with staging(group, self._settings.output, self._overwrite, self._checkpoint.token) as draft:
-            own = {draft.whole / part_name(task): parts.file(task, _PART) for task in parts.own}
-            link_durably({target: part for target, part in own.items() if part})
+        with staging(group, self._settings.output, self._overwrite, write, self._checkpoint.token) as draft:
+            link_durably({draft.whole / part_name(task, write): part for task, part in own.items()})
             group.on_first(lambda: self._checkpoint.save("publishing", self._publishing))
+
+
+def _read(part: Path) -> pa.Table:
+    with pa.OSFile(str(part)) as file:
+        return pa.ipc.open_file(file).read_all()
+
+
+def _batches(part: Path) -> Iterator[Batch]:
+    for batch in filter(len, _read(part).to_batches()):
+        check_plain(as_column(batch))
+        yield batch["key"], batch["value"]

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from mrmul.io.atomic import Draft, blaming, drafting
 from mrmul.io.commit import HIDDEN, FolderFormat
+from mrmul.jobs.outputs import OutputFormat
+from mrmul.jobs.tables import Parquet, unify_parts
 from mrmul.runtime.comm import Group
 
 SUCCESS = "_SUCCESS"
@@ -18,13 +20,15 @@ _PART = r"part-([mr]-)?\d{5,}(-[0-9a-f]{8}-[\w.-]+|(\.(gz|bz2|deflate|snappy|lz4
 _OF_AN_OUTPUT = re.compile(rf"{_PART}|{SUCCESS}|\.({_PART}|{SUCCESS})\.crc")
 
 
-def part_name(number: int) -> str:
+def part_name(number: int, write: OutputFormat) -> str:
     """The name of a reduce task's part in the output."""
-    return f"part-{number:05d}"
+    return f"part-{number:05d}" + ".parquet" * isinstance(write, Parquet)
 
 
 @contextmanager
-def staging(group: Group, output: Path | None, overwrite: bool, token: str | None = None) -> Iterator[Draft]:
+def staging(
+    group: Group, output: Path | None, overwrite: bool, write: OutputFormat, token: str | None = None
+) -> Iterator[Draft]:
     """A draft that all ranks share, whose parts become the output if the run succeeds. Collective."""
 
     def prepare(path: Path) -> None:
@@ -36,6 +40,8 @@ def staging(group: Group, output: Path | None, overwrite: bool, token: str | Non
     layout = FolderFormat(SUCCESS, partial(_replaced, overwrite), marker_lists_files=False)
     with drafting(group, output or Path.cwd(), prepare, layout, token) as draft:
         yield draft
+        if isinstance(write, Parquet):
+            unify_parts(group, draft.whole, draft.is_durable)
         group.barrier()
         if group.rank == 0 and output is not None:
             (draft.whole / SUCCESS).touch()

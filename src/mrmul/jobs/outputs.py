@@ -14,6 +14,7 @@ from mrmul.jobs.inputs.binary import check_plain
 from mrmul.jobs.pairs import Batch
 from mrmul.jobs.quoting import quote
 from mrmul.jobs.strings import TEXT, content, paste
+from mrmul.jobs.tables import Parquet
 
 OutputFormat = Callable[[Path, Iterable[Batch]], None]
 """Writes all the batches of (keys, values) to a new file."""
@@ -115,4 +116,9 @@ def write_nothing(path: Path, batches: Iterable[Batch]) -> None:
     deque(batches, maxlen=0)
 
 
-OUTPUT_FORMATS: dict[str, OutputFormat] = {"text": write_text, "arrow": write_arrow, "none": write_nothing}
+OUTPUT_FORMATS: dict[str, OutputFormat] = {
+    "text": write_text,
+    "arrow": write_arrow,
+    "parquet": Parquet(),
+    "none": write_nothing,
+}

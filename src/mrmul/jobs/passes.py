@@ -8,6 +8,8 @@ import numpy as np
 
 from mrmul.jobs.checkpoint import PartsInCheckpoint, check_plain_pairs, pairs_digest
 from mrmul.jobs.columns import Item
+from mrmul.jobs.context import TaskContext
+from mrmul.jobs.inputs.tables import InputTable
 from mrmul.jobs.job import Job, add_up
 from mrmul.jobs.map_task import MapTask
 from mrmul.jobs.pairs import Batch
@@ -88,9 +90,10 @@ class JobPass:
 
     def _map(self, task: Task) -> Iterator[Addressed]:
         split, heartbeat = self._source.splits[task.number], task.heartbeat if self._is_watched else None
-        return MapTask(self._job, self._source.format, split, self._partitions, self._window, heartbeat).run(
-            task.meter
-        )
+        steps = MapTask(self._job, self._source.format, split, self._partitions, self._window, heartbeat)
+        is_users_file = self._suffix in ("", "-1") and not isinstance(split.file, InputTable)
+        context = TaskContext(task.number, split.path if is_users_file else None)
+        return context.running(steps.run(task.meter), task.meter)
 
     def _reduce(self, messages: list[StoredMessage], task: Task) -> Iterator[Batch]:
         def checked(load: Callable[[], Buffers]) -> Buffers:
@@ -102,7 +105,8 @@ class JobPass:
         memory = min(self._workspace.budget.size(Share.BATCH), _LARGEST_RUN)
         sorter = ExternalSorter(memory, self._job.sort_values, self._workspace.spill_file)
         job = _with_heartbeat(self._job, task.heartbeat) if self._is_watched else self._job
-        for batch in ReduceTask(job, sorter, task.meter).run(messages):
+        steps = ReduceTask(job, sorter, task.meter).run(messages)
+        for batch in TaskContext(~task.number).running(steps, task.meter):
             task.heartbeat()
             yield batch
 

@@ -1,17 +1,20 @@
 """A pass's tasks. They follow from the input and the options, and never from the number of ranks."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeIs, cast
 
 import numpy as np
 
 from mrmul.jobs.folder import parts_in
 from mrmul.jobs.inputs import InputFile, InputFormat, Split
 from mrmul.jobs.inputs.finding import find_files
+from mrmul.jobs.inputs.tables import InputTable, Table
 from mrmul.jobs.outputs import OutputFormat
+from mrmul.jobs.tables import Columns
 from mrmul.runtime import nfs
 from mrmul.runtime.comm import Group
 from mrmul.runtime.workspace import FilePath
@@ -32,6 +35,8 @@ class Settings(NamedTuple):
     split_size: int | None
     window: int
     """The bytes of pairs that a map task combines at a time."""
+    returned: Columns | None
+    """The columns of the table that the run returns, in place of an output folder."""
 
 
 @dataclass(frozen=True)
@@ -53,28 +58,44 @@ class InputSplits:
 def plan(
     group: Group,
     source: InputFormat,
-    inputs: Sequence[FilePath],
+    inputs: Sequence[FilePath | Table],
     encoding: str,
     size: int | None,
     output: Path | None = None,
 ) -> InputSplits:
     """Find the files, and cut them into splits of `size` bytes, each rank taking some files. Collective."""
 
-    def find() -> list[list[InputFile]]:
+    def find() -> list[list[InputFile] | None]:
         return [
             [InputFile.at(path, at, encoding) for path in _files_of(given, output)]
+            if is_path(given)
+            else None
             for at, given in enumerate(inputs)
         ]
 
-    by_input = group.on_first(find)
-    files = [file for found in by_input for file in found]
+    by_input: list[list[InputFile]] = [
+        [InputTable.of(group, cast(Table, inputs[at]), at)] if found is None else found
+        for at, found in enumerate(group.on_first(find))
+    ]
+    everything = [file for found in by_input for file in found]
+    files = [file for file in everything if not isinstance(file, InputTable)]
+    if len(files) < len(everything) and not source.reads_tables:
+        raise ValueError("this job's input format reads files, and cannot take a table")
     for folder in {file.path.parent for file in files}:
         nfs.refresh(folder)
-    size = _split_size(sum(file.weight for file in files), size)
+    size = _split_size(sum(file.weight for file in everything), size)
     source = source.prepare(by_input)
-    by_rank = group.allgather([list(source.splits(file, size)) for file in files[group.rank :: group.size]])
-    splits = [split for at in range(len(files)) for split in by_rank[at % group.size][at // group.size]]
+    own = {file: list(source.splits(file, size)) for file in files[group.rank :: group.size]}
+    cut = dict(item for theirs in group.allgather(own) for item in theirs.items())
+    splits = [
+        split for file in everything for split in (cut[file] if file in cut else source.splits(file, size))
+    ]
     return InputSplits(source, splits, _weights(splits))
+
+
+def is_path(given: object) -> TypeIs[FilePath]:
+    """Whether an input names files."""
+    return isinstance(given, str | os.PathLike)
 
 
 def _files_of(given: FilePath, output: Path | None) -> list[Path]:

@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from types import EllipsisType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from mrmul.jobs.builtin.near_misses import report_near_misses
 from mrmul.jobs.builtin.relations import Relations
 from mrmul.jobs.checkpoint import PartsInCheckpoint, identity
+from mrmul.jobs.context import total_counters
 from mrmul.jobs.folder import staging
 from mrmul.jobs.inputs import INPUT_FORMATS, InputFormat
 from mrmul.jobs.inputs.files import canonical_encoding
+from mrmul.jobs.inputs.tables import Table
 from mrmul.jobs.job import MOST_REDUCE_TASKS, Job, check_count
-from mrmul.jobs.outputs import OUTPUT_FORMATS, OutputFormat
-from mrmul.jobs.parts import PartsInDraft
+from mrmul.jobs.outputs import OUTPUT_FORMATS, OutputFormat, write_arrow, write_nothing, write_text
+from mrmul.jobs.parts import Parts
 from mrmul.jobs.passes import JobPass
-from mrmul.jobs.planning import InputSplits, Settings, plan
+from mrmul.jobs.planning import InputSplits, Settings, is_path, plan
+from mrmul.jobs.tables import Columns, Parquet, gather_table
 from mrmul.runtime.budget import Budget, Share, Size
 from mrmul.runtime.checkpoint.fingerprint import fingerprint
 from mrmul.runtime.checkpoint.store import Checkpoint, open_store
@@ -40,10 +45,20 @@ _SMALLEST_WINDOW, _LARGEST_WINDOW = 2**22, 2**26
 _ROOMY_BUDGET = 2**31
 
 
+@dataclass(frozen=True)
+class Result:
+    """What a run returns, the same on every rank."""
+
+    counters: Counter[str]
+    """The totals of `jobs.count`, over a whole chain. A counter that was never used is 0."""
+    table: pa.Table | None
+    """The output, if the run was given no folder for it."""
+
+
 def run(
     job: Job | Sequence[Job],
-    inputs: FilePath | Sequence[FilePath],
-    output: FilePath | None,
+    inputs: FilePath | Table | Sequence[FilePath | Table],
+    output: FilePath | None = None,
     *,
     comm: Intracomm | EllipsisType | None = ...,
     input_format: InputFormat | str | None = None,
@@ -57,11 +72,11 @@ def run(
     checkpoint: FilePath | None = None,
     ledger: Ledger | None = None,
     progress: bool | None = None,
-) -> None:
-    """Run a job, or a list of them as a chain, on files, folders or globs. Collective over `comm`.
+) -> Result:
+    """Run a job, or a list of them as a chain, on files, folders, globs or tables. Collective over `comm`.
 
-    The folder `output` gets a part for each reduce task, and then `_SUCCESS`. It may be None if the format
-    is "none". One that holds anything is refused, unless `overwrite` allows its parts to be replaced.
+    The folder `output` gets a part for each reduce task, and then `_SUCCESS`. Without one, the result has the
+    pairs as an Arrow table. A folder that holds anything is refused, unless `overwrite` lets its parts be replaced.
     `input_format` and `reduce_tasks` override the jobs' own. What exceeds `memory`, a rank's budget, spills
     to the folder `scratch`. The folder `checkpoint` keeps finished tasks, so that the same call, on any ranks,
     does only the rest; SIGTERM, SIGUSR1 and Ctrl-C then raise `InterruptedError`.
@@ -75,54 +90,74 @@ def run(
         )
     group = Group.of(None if comm is ... else comm)
     with group.together():
-        jobs, paths = _chain(job), _paths(inputs)
+        jobs, given = _chain(job), _inputs(inputs)
         reader = input_format_of(jobs, input_format)
         write = _named("output format", output_format, OUTPUT_FORMATS)
-        _check_options(output, output_format, reduce_tasks)
+        _check_options(output, write, reduce_tasks)
         encoding, size = canonical_encoding(encoding), None if split_size is None else parse_size(split_size)
         workspace = Workspace(group, None, memory, scratch, progress)
         folder = None if output is None else Path(output).absolute()
         count = None if reduce_tasks is None else int(reduce_tasks)
-        settings = Settings(folder, overwrite, write, encoding, count, size, _window(workspace.budget))
-        source, ledger = plan(group, reader, paths, encoding, size, folder), ledger or Ledger()
+        source, ledger = plan(group, reader, given, encoding, size, folder), ledger or Ledger()
+        returned = None
+        if folder is None and write is not write_nothing:
+            write, returned = write_arrow, _columns(jobs, source)
+        elif isinstance(write, Parquet):
+            write = Parquet(_columns(jobs, source))
+        window = _window(workspace.budget)
+        settings = Settings(folder, overwrite, write, encoding, count, size, window, returned)
         with (
             _thrift(workspace.budget),
             open_store(
                 workspace, checkpoint, output, partial(identity, jobs, source, settings, group)
             ) as store,
         ):
-            _run_chain(jobs, source, settings, store, ledger)
+            result = _run_chain(jobs, source, settings, store, ledger)
         if isinstance(source.format, Relations):
             group.on_first(lambda: report_near_misses(source, ledger))
+    return result
+
+
+def _columns(jobs: list[Job], source: InputSplits) -> Columns:
+    """A join's result has the names of its tables' columns."""
+    if len(jobs) == 1 and isinstance(source.format, Relations):
+        return Columns(source.format.result_names(source.splits), spreads_value=True)
+    return Columns()
 
 
 def _run_chain(
     jobs: list[Job], source: InputSplits, settings: Settings, store: TaskStore, ledger: Ledger
-) -> None:
+) -> Result:
     """Each job's parts are the next one's input, and the last one's are the output. Collective."""
     chosen = store.saved("plan").get("plan", {"window": settings.window})
     store.workspace.group.on_first(lambda: store.save("plan", chosen))
     settings, basis, passes = settings._replace(window=chosen["window"]), fingerprint(chosen), []
-    with _open_parts(store, settings) as parts:
+    with _open_parts(store, settings, len(jobs)) as parts:
         for number, job in enumerate(jobs, 1):
             if number > 1:
                 source, basis = parts.as_input(basis)
             parts.begin_job(number, is_last=number == len(jobs))
             passes.append(JobPass(job, source, settings, store, f"-{number}" * (len(jobs) > 1)))
             passes[-1].run(parts, basis)
-    ledger.record(store.workspace, [done.meter for done in passes])
+    group, meters = store.workspace.group, [done.meter for done in passes]
+    counters = total_counters(group, meters)
+    ledger.record(store.workspace, meters)
     ledger.tasks = store.count_tasks(sum(done.tasks for done in passes))
+    return Result(counters, None if settings.returned is None else gather_table(group, parts.tables))
 
 
 @contextmanager
-def _open_parts(store: TaskStore, settings: Settings) -> Iterator[PartsInDraft | PartsInCheckpoint]:
+def _open_parts(store: TaskStore, settings: Settings, jobs: int) -> Iterator[Parts | PartsInCheckpoint]:
     """The sink of the reduce tasks. The output appears when the block ends well. Collective."""
+    group = store.workspace.group
     if isinstance(store, Checkpoint):
         yield (parts := PartsInCheckpoint(store, settings))
         parts.publish()
+    elif settings.output is None and jobs == 1:
+        yield Parts(None, settings, group)
     else:
-        with staging(store.workspace.group, settings.output, settings.overwrite) as draft:
-            yield PartsInDraft(draft, settings, store.workspace.group)
+        with staging(group, settings.output, settings.overwrite, settings.write) as draft:
+            yield Parts(draft, settings, group)
 
 
 def input_format_of(job: Job | Sequence[Job], chosen: InputFormat | str | None) -> InputFormat:
@@ -165,11 +200,14 @@ def _chain(job: Job | Sequence[Job]) -> list[Job]:
     return jobs
 
 
-def _paths(inputs: FilePath | Sequence[FilePath]) -> list[FilePath]:
-    paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-    if not paths or not all(map(os.fspath, paths)):
-        raise ValueError("a job needs one or more inputs, each a file, a folder or a glob")
-    return paths
+def _inputs(inputs: Any) -> list[FilePath | Table]:
+    def is_one(given: object) -> bool:
+        return is_path(given) or hasattr(given, "__arrow_c_stream__")
+
+    listed = list(inputs) if isinstance(inputs, Iterable) and not is_one(inputs) else [inputs]
+    if not listed or not all(is_one(given) and (not is_path(given) or os.fspath(given)) for given in listed):
+        raise ValueError("a job needs one or more inputs, each a file, a folder, a glob or a table")
+    return listed
 
 
 def _named[T](kind: str, given: T | str, known: Mapping[str, T]) -> T:
@@ -180,10 +218,8 @@ def _named[T](kind: str, given: T | str, known: Mapping[str, T]) -> T:
     return known[given.lower()]
 
 
-def _check_options(
-    output: FilePath | None, output_format: OutputFormat | str, reduce_tasks: int | None
-) -> None:
-    if not output and str(output_format).lower() != "none":
-        raise ValueError("name an output folder (-o DIR), or choose the output format none")
+def _check_options(output: FilePath | None, write: OutputFormat, reduce_tasks: int | None) -> None:
+    if not output and (output is not None or write not in (write_text, write_arrow, write_nothing)):
+        raise ValueError("name an output folder")
     if reduce_tasks is not None:
         check_count("reduce_tasks", reduce_tasks, MOST_REDUCE_TASKS)

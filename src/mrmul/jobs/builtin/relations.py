@@ -26,6 +26,7 @@ class Relations(InputFormat):
     """The input format of a join. It reads the rows of R, the first input, and of S, the second."""
 
     stands_for = ("csv", "tsv", "arrow", "parquet")
+    reads_tables = True
     csv: Csv
     on: Sequence[str] = ()
     tables: tuple[Columns, ...] = ()
@@ -88,13 +89,22 @@ class Relations(InputFormat):
             fields.append(found[names[side]] if are_numbers or are_bytes else found[names[side]].cast(TEXT))
         return fields[0] if len(fields) == 1 else tuples(fields)
 
-    def _columns(self, file: InputFile) -> Columns:
+    def result_names(self, splits: Sequence[Split]) -> list[str]:
+        """Name the result's columns as the tables spell them. One of S that R has too is `name_right`."""
+        files = {split.file.source: split.file for split in splits}
+        if len(files) < 2:
+            return []
+        r, s = ([name for name, _ in self._fields(files[side])] for side in (0, 1))
+        others = (name for name in s if name.lower() not in self.keys[1])
+        return [*r, *(name + "_right" * (name.lower() in self.tables[0]) for name in others)]
+
+    def _fields(self, file: InputFile) -> list[tuple[str, pa.DataType]]:
         if is_binary(file):
-            fields = [
-                (field.name, as_column(pa.array([], field.type)).type) for field in Binary().schema(file)
-            ]
-        else:
-            fields = [(name, TEXT) for name in self.csv.columns(file).names]
+            return [(field.name, as_column(pa.array([], field.type)).type) for field in Binary().schema(file)]
+        return [(name, TEXT) for name in self.csv.columns(file).names]
+
+    def _columns(self, file: InputFile) -> Columns:
+        fields = self._fields(file)
         if len(columns := {name.lower(): kind for name, kind in fields}) < len(fields):
             raise ValueError(f"{file.path} has columns whose names differ only in case, which a join ignores")
         return columns

@@ -38,8 +38,10 @@ def _each_once(keys: pa.Array) -> Batch:
 
 
 def _count_words(keys: pa.Array, lines: pa.Array) -> Iterator[Batch]:
+    if pa.types.is_struct(lines.type) and lines.type.num_fields == 1:
+        (lines,) = lines.flatten()
     if lines.type != strings.TEXT:
-        found = "the rows of a table" if pa.types.is_struct(lines.type) else lines.type
+        found = "rows of several columns" if pa.types.is_struct(lines.type) else lines.type
         raise ValueError(f"wordcount needs values that are text, but these are {found}")
     return map(_each_once, _words_in(lines))
 

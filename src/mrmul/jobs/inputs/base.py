@@ -39,6 +39,8 @@ class InputFormat(ABC):
 
     stands_for: ClassVar[tuple[str, ...]] = ()
     """For a format that is part of its job and cannot be replaced: the `input_format` names that it accepts."""
+    reads_tables: ClassVar[bool] = False
+    """Whether an input may be a table in memory."""
 
     def prepare(self, inputs: list[list[InputFile]]) -> InputFormat:
         """Return the format to use, given the files of each of the run's inputs. Every rank calls this."""

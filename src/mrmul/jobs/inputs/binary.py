@@ -16,9 +16,10 @@ from mrmul.io.damage import refusing
 from mrmul.io.formats.parquet_file import ParquetReader, RowGroup
 from mrmul.jobs.columns import PICKLED, as_column, holds_tuples, to_objects
 from mrmul.jobs.inputs.base import Column, InputFormat, Row, Split
-from mrmul.jobs.inputs.files import InputFile
+from mrmul.jobs.inputs.files import ARROW_MAGIC, InputFile
+from mrmul.jobs.inputs.tables import InputTable
 
-_ARROW_MAGIC, _PARQUET_MAGIC = b"ARROW1\0\0", b"PAR1\x15"
+_PARQUET_MAGIC = b"PAR1\x15"
 _ROWS_AT_ONCE = 2**14
 _PLAIN_CLASSES = {
     "builtins": {"complex", "set", "frozenset", "bytearray", "range", "int", "float", "str", "list", "dict"},
@@ -35,7 +36,7 @@ _PLAIN_CLASSES = {
 
 def is_binary(file: InputFile) -> bool:
     """Say whether a file is Arrow or Parquet, by its first bytes."""
-    return file.magic.startswith((_ARROW_MAGIC, _PARQUET_MAGIC))
+    return file.magic.startswith((ARROW_MAGIC, _PARQUET_MAGIC))
 
 
 class _PlainUnpickler(pickle.Unpickler):
@@ -74,8 +75,11 @@ class _ArrowReader:
 
 
 @contextmanager
-def _opened(file: InputFile) -> Iterator[_ArrowReader | ParquetReader]:
+def _opened(file: InputFile) -> Iterator[_ArrowReader | ParquetReader | InputTable]:
     """Open an Arrow or Parquet file, so that its errors name it."""
+    if isinstance(file, InputTable):
+        yield file
+        return
     errors = ValueError, OSError, pa.ArrowNotImplementedError, pickle.UnpicklingError
     with (
         refusing(f"{file.path} is not a readable Arrow or Parquet file", *errors),
@@ -88,6 +92,7 @@ def _opened(file: InputFile) -> Iterator[_ArrowReader | ParquetReader]:
 class Binary(InputFormat):
     """Arrow and Parquet files. Rows of `key` and `value` are pairs; other rows are keyed by number."""
 
+    reads_tables = True
     as_rows: bool = False
     """Read even `key` and `value` as rows."""
     trusted: bool = False
@@ -140,6 +145,7 @@ class Binary(InputFormat):
 class BinaryOr(InputFormat):
     """Reads Arrow and Parquet files with `binary`, and all other files with `other`."""
 
+    reads_tables = True
     other: InputFormat
     binary: Binary = Binary()
 

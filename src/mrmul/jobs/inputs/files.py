@@ -7,6 +7,7 @@ from typing import Self
 
 from mrmul.io.text.splits import TextFile
 
+ARROW_MAGIC = b"ARROW1\0\0"
 _USUAL_COMPRESSION = 4
 
 
