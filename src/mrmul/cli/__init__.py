@@ -14,6 +14,7 @@ from mrmul.runtime import stopping
 from mrmul.runtime.abort import end_job
 from mrmul.runtime.agreement import Agreement
 from mrmul.runtime.launch import launched_rank, world
+from mrmul.runtime.options import Caller
 from mrmul.runtime.survival import surviving
 from mrmul.runtime.user_code import report_of
 lazy from mrmul.cli.app import app
@@ -32,6 +33,7 @@ def main() -> None:
     checkpointed = any(word.partition("=")[0] == "--checkpoint" for word in sys.argv[1:])
     if checkpointed:  # at once, since the imports and the reading take a while
         stopping.listen()
+    Caller.is_command = True
     Agreement.patience = _SECONDS_TO_AGREE
     try:
         status = surviving(_command) if checkpointed else _command()
