@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import pickle
+import random
 import re
 import tempfile
 from collections import Counter
@@ -57,6 +58,20 @@ def test_csv_reads_what_python_writes(written, split_size, delimiter):
     assert table(text.getvalue(), split_size=split_size) == [{"x": x, "y": y} for x, y in written if x or y]
 
 
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("letters", ["aя\v ", "aaaя,\r\n", 'aaaaaaя,"\n'])
+def test_long_tables_read_as_python_wrote_them_with_their_offsets(quoting, ending, letters):
+    chance, text, expected = random.Random(3), io.StringIO(), []
+    writer = csv.writer(text, quoting=quoting, lineterminator=ending)
+    writer.writerow("xyz")
+    for _ in range(300):
+        row = ["".join(chance.choices(letters, k=chance.choice([0, 1, 3, 20, 70]))) for _ in range(3)]
+        expected += [(len(text.getvalue().encode()), dict(zip("xyz", row, strict=True)))] * any(row)
+        writer.writerow(row)
+    assert read(text.getvalue(), input_format=jobs.Csv(","), split_size=700) == expected
+
+
 @pytest.mark.parametrize(
     "content",
     [
@@ -85,9 +100,9 @@ def test_untidy_tables_read_like_tidy_ones(content):
         ("a,b\n1,2\n3\n", "line 3, byte 8: the row has 1 field"),
         ("a,b\n1,2,3\n4,5,6\n", "line 2, byte 4: the row has 3 fields"),
         ('a,b\n1,"2\n3,4\n', "line 2, byte 4: a quote never closes"),
-        ('a\tb\n"x\t1\n"y\t2\n', "line 2, byte 4: a quote closes before.*--no-quotes"),
+        ('a\tb\n"x\t1\n"y\t2\n', "line 2, byte 4: a quote closes before.*quotes=False"),
         ("a,a\n1,2\n", "two columns called 'a'"),
-        (b"a,b\n1,\xe4\n", "input, line 2, byte 6: 0xe4 is not utf-8.*--encoding"),
+        (b"a,b\n1,\xe4\n", "input, line 2, byte 6: 0xe4 is not utf-8.*encoding"),
         (gzip.compress(b"a,b\n1,2\n", mtime=0)[:-5], "input is a damaged gzip file"),
         (lzma.compress(b"a,b\n1,2\n")[:-5], "input is a damaged xz file"),
     ],
@@ -231,7 +246,7 @@ def test_join_options_and_mistakes(tmp_path):
         collect(jobs.join("c"), [r, s])
     r.write_text("1,2\n5,2\n")
     s.write_text("2,3\n")
-    with pytest.raises(ValueError, match="--no-header"):
+    with pytest.raises(ValueError, match="header=False"):
         collect(jobs.join(), [r, s])
     assert collect(jobs.join(csv=jobs.Csv(header=False)), [r, s]) == [("1", ("2", "3")), ("5", ("2", "3"))]
     s.write_text("")

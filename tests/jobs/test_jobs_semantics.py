@@ -3,6 +3,7 @@
 import random
 import sys
 from collections import defaultdict
+from itertools import accumulate, groupby
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from jobs_oracle import Listed, collect, natural_join, parts, rows
 
 import mrmul
 from mrmul import Job, jobs
+from mrmul.io.text.arrow_strings import BYTES
 from mrmul.jobs import strings
 from mrmul.jobs.codes import encode
 from mrmul.jobs.columns import to_column
@@ -66,14 +68,19 @@ def test_a_code_does_not_depend_on_its_neighbours(listed):
     assert encode(to_column(listed)).to_pylist() == encode(to_column([*listed, b"", ""])).to_pylist()[:-2]
 
 
-def test_the_sort_kernel_is_stable_on_long_shared_prefixes():
+@pytest.mark.parametrize("shared", [b"", b"k", b"\0\0", b"https://www.example/"])
+def test_the_sort_kernel_is_stable_on_long_shared_prefixes(shared):
     chance = random.Random(1)
     items = [
-        b"p" * chance.choice([0, 6, 7, 8, 40]) + bytes(chance.choices(b"\0\1\xff", k=chance.randrange(9)))
+        shared
+        + b"p" * chance.choice([0, 6, 7, 8, 40])
+        + bytes(chance.choices(b"\0\1\xff", k=chance.randrange(9)))
         for _ in range(20_000)
     ]
-    order = strings.order_by_bytes(pa.array(items, strings.BYTES))
+    order = strings.order_by_bytes(pa.array(items, BYTES))
     assert order.tolist() == sorted(range(len(items)), key=items.__getitem__)
+    runs = [len(list(run)) for _, run in groupby(sorted(items))]
+    assert strings.run_bounds(pa.array(sorted(items), BYTES)).tolist() == [0, *accumulate(runs)]
 
 
 def test_words_split_at_exactly_pythons_white_space():
@@ -229,7 +236,7 @@ def test_an_output_is_replaced_only_when_asked_and_only_by_a_whole_one(tmp_path)
     mrmul.run(Job(), __file__, tmp_path, reduce_tasks=3)
     (tmp_path / "notes.txt").touch()
     before = parts(tmp_path)
-    with pytest.raises(FileExistsError, match="--overwrite"):
+    with pytest.raises(FileExistsError, match="overwrite=True"):
         mrmul.run(Job(), __file__, tmp_path)
     with pytest.raises(ZeroDivisionError):
         mrmul.run(Job(reduce=lambda key, _: [(1 / 0, 0)]), __file__, tmp_path, overwrite=True)

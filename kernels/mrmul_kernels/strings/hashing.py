@@ -8,7 +8,7 @@ import numpy as np
 from mrmul_kernels.compiler.bits import u64
 from mrmul_kernels.compiler.jit import inlined, kernel
 from mrmul_kernels.compiler.pointers import load_word, prefetch
-from mrmul_kernels.strings.copying import LOOKAHEAD, copy_bytes, load_short
+from mrmul_kernels.strings.copying import LOOKAHEAD, copy_bytes, load_short, same_long
 
 _ODD = u64(0x9E3779B97F4A7C15)
 
@@ -34,15 +34,6 @@ def hash_keys(offsets: np.ndarray, data: np.ndarray, hashes: np.ndarray) -> None
                 word = _mix(word ^ load_word(data, at))
             word = _mix(word ^ load_word(data, end - 8)) | (u64(1) << u64(63))
         hashes[key] = _mix(word)
-
-
-@inlined
-def _same_long(one: np.ndarray, start: int, other: np.ndarray, other_start: int, length: int) -> bool:
-    """Whether two strings of one length, at least eight bytes, are equal."""
-    difference = load_word(one, start + length - 8) ^ load_word(other, other_start + length - 8)
-    for at in range(0, length - 8, 8):
-        difference |= load_word(one, start + at) ^ load_word(other, other_start + at)
-    return difference == 0
 
 
 @kernel
@@ -77,7 +68,7 @@ def number_keys(
                 if length < 8:
                     break
                 at = known_offsets[number]
-                if known_offsets[number + 1] - at == length and _same_long(
+                if known_offsets[number + 1] - at == length and same_long(
                     data, start, known_data, at, length
                 ):
                     break

@@ -5,10 +5,10 @@ With Arrow's `sort_indices` instead, whole runs of wordcount and join take 1.4×
 
 import numpy as np
 
-from mrmul_kernels.compiler.bits import reverse_bytes, u64
+from mrmul_kernels.compiler.bits import i64, leading_zeros, reverse_bytes, u64
 from mrmul_kernels.compiler.jit import helper, inlined, kernel
-from mrmul_kernels.compiler.pointers import prefetch
-from mrmul_kernels.strings.copying import LOOKAHEAD, load_short
+from mrmul_kernels.compiler.pointers import prefetch, raw
+from mrmul_kernels.strings.copying import LOOKAHEAD, load_short, same_long
 
 _FEW = 32
 # A word holds seven bytes of a key, and then how many it had left, which is this if there are more.
@@ -81,21 +81,56 @@ def _push(stack: np.ndarray, top: int, low: int, high: int, depth: int) -> int:
 
 
 @kernel
-def order_by_bytes(
+def pack_prefixes(
+    offsets: np.ndarray, data: np.ndarray, index_bits: int, order: np.ndarray, spare: np.ndarray
+) -> int:
+    """Put the first bits in which the keys differ above their indices in `order`, and their words in `spare`.
+
+    Return the depth of those words, which is past bytes that all the keys share.
+    """
+    words, depth, shortest, longest = spare[: order.size], i64(0), data.size, 0
+    for item in range(order.size):
+        length = raw(offsets)[item + 1] - raw(offsets)[item]
+        shortest, longest = min(shortest, length), max(longest, length)
+    while True:
+        _load_words(offsets, data, depth, order, words)
+        shared = leading_zeros(_differing_bits(words) | u64(1))
+        if shared < 8 or depth == shortest or longest - depth < _MORE:
+            break
+        depth = min(depth + i64(shared) // 8, shortest)
+    for item in range(order.size):
+        order[item] |= words[item] << shared >> u64(index_bits) << u64(index_bits)
+    return depth
+
+
+@kernel
+def finish_order(
     offsets: np.ndarray,
     data: np.ndarray,
+    index_bits: int,
+    depth: int,
     order: np.ndarray,
     words: np.ndarray,
     spare: np.ndarray,
     stack: np.ndarray,
 ) -> None:
-    """Sort `order`, the indices of n keys, by a radix sort from the left on seven cached bytes at a time.
+    """Turn the sorted result of `pack_prefixes` into the order of the n keys, by a radix sort of those that tie.
 
-    The workspace is n `words`, 2n `spare` and 256 + 2n of `stack`, of which little is touched.
+    The workspace is n `words`, 2n `spare` and 256 + 2n of `stack`.
     """
     ends, ranges = stack[:256], stack[256:]
-    _load_words(offsets, data, np.int64(0), order, words)
-    top = _push(ranges, np.int64(0), np.int64(0), order.size, np.int64(0))
+    top, low, prefix = i64(0), i64(0), u64(0)
+    for item in range(order.size):
+        if order[item] >> u64(index_bits) != prefix:
+            top, low, prefix = (
+                _push(ranges, top, low, item, depth),
+                item,
+                order[item] >> u64(index_bits),
+            )
+        order[item] &= (u64(1) << u64(index_bits)) - u64(1)
+    top = _push(ranges, top, low, order.size, depth)
+    for item in range(order.size):
+        words[item] = spare[order[item]]
     while top:
         top -= 3
         low, high, depth = ranges[top], ranges[top + 1], ranges[top + 2]
@@ -117,3 +152,21 @@ def order_by_bytes(
                 _load_words(offsets, data, depth + 7, order[low:end], words[low:end])
                 top = _push(ranges, top, low, end, depth + 7)
             low = end
+
+
+@kernel
+def find_runs(offsets: np.ndarray, data: np.ndarray, bounds: np.ndarray) -> int:
+    """List where each run of equal strings starts, and then their end. Return how many runs there are."""
+    runs, last_start, last_length = 0, 0, -1
+    for item in range(offsets.size - 1):
+        start, length = raw(offsets)[item], raw(offsets)[item + 1] - raw(offsets)[item]
+        if length != last_length:
+            is_same = False
+        elif length < 8:
+            is_same = load_short(data, start, length) == load_short(data, last_start, length)
+        else:
+            is_same = same_long(data, start, data, last_start, length)
+        raw(bounds)[runs] = item
+        runs, last_start, last_length = runs + (not is_same), start, length
+    bounds[runs] = offsets.size - 1
+    return runs

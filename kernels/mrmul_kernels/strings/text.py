@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from mrmul_kernels.compiler.bits import u64
+from mrmul_kernels.compiler.bits import trailing_zeros, u8, u64
 from mrmul_kernels.compiler.jit import inlined, kernel
-from mrmul_kernels.compiler.pointers import load_word
+from mrmul_kernels.compiler.pointers import load_word, raw
+from mrmul_kernels.compiler.simd import bytes_between
 
 _LF, _CR, _QUOTE = b'\n\r"'
 _EACH_BYTE = u64(0x0101010101010101)
@@ -59,3 +60,46 @@ def find_lines(data: np.ndarray, delimiter: int, edges: np.ndarray) -> tuple[int
         edges[count], edges[count + 1] = start, at
         count += 2
     return count, -1
+
+
+@inlined
+def _marks(data: np.ndarray, base: int, delimiter: int) -> np.uint64:
+    """A bit for each of the 64 bytes from `base` that may be a delimiter, a quote or a line break."""
+    if base + 64 > data.size:
+        return (u64(1) << u64(data.size - base)) - u64(1)
+    text, sign, quote = raw(data), u8(delimiter), u8(_QUOTE)
+    breaks = bytes_between(text, base, u8(_LF), u8(_CR))
+    return breaks | bytes_between(text, base, sign, sign) | bytes_between(text, base, quote, quote)
+
+
+@kernel
+def find_fields(
+    data: np.ndarray, delimiter: int, quotes: bool, width: int, starts: np.ndarray, edges: np.ndarray
+) -> int:
+    """Put each row's start in `starts`, and each field's start and end in `edges`, inside any quotes.
+
+    Return the number of rows, or -1 unless each has `width` fields and a line break, and no quote is escaped.
+    """
+    rows = count = field = start = 0
+    closing, is_quoted, starts[0] = -2, False, 0
+    for base in range(0, data.size, 64):
+        marks = _marks(data, base, delimiter)
+        while marks:
+            at, marks = base + trailing_zeros(marks), marks & (marks - u64(1))
+            byte = raw(data)[at]
+            if is_quoted:
+                is_quoted, closing = byte != _QUOTE, at
+            elif byte == _QUOTE:
+                is_quoted = quotes and at == start
+                start += is_quoted
+            elif (byte == delimiter or byte == _LF or byte == _CR) and at >= start:  # noqa: SIM109
+                field += 1
+                if (byte == delimiter) == (field == width) or start <= closing < at - 1:
+                    return -1
+                raw(edges)[count], raw(edges)[count + 1] = start, at - (closing == at - 1)
+                count, start = count + 2, at + 1
+                if field == width:
+                    start += byte == _CR and start < data.size and raw(data)[start] == _LF
+                    rows, field = rows + 1, 0
+                    raw(starts)[rows] = start
+    return rows if starts[rows] == data.size else -1

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mrmul.io.text.arrow_strings import BYTES, TEXT, pack
 from mrmul.jobs.columns import holds_tuples, to_objects
-from mrmul.jobs.strings import BYTES, TEXT, pack
 
 _BYTES, _NUMBER, _TUPLE = b"\xfc", b"\xfd", b"\xfe"
 _LESS, _EXACTLY, _MORE = b"\1", b"\2", b"\3"

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mrmul.jobs.strings import BYTES, TEXT, slices
+from mrmul.io.text.arrow_strings import BYTES, TEXT
+from mrmul.jobs.strings import slices
 
 type Item = Any
 """A key or a value, of whatever type the user's job gives it."""

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from mrmul.io.text.arrow_strings import BYTES, SPARE_BYTES, TEXT, frozen, pack, scratch, unpack
 from mrmul.jobs import columns, strings
 from mrmul.jobs.calls import Reduction, largest_magnitude
 from mrmul.jobs.pairs import Batch, KeyGroups, Pairs
-from mrmul.jobs.strings import BYTES, SPARE_BYTES, TEXT, frozen
+from mrmul.jobs.rearranging import take
 from mrmul_kernels.strings import hashing
 
 _KEYS_AT_ONCE = 2**14
@@ -21,7 +22,7 @@ def _grown(array: np.ndarray, count: int) -> np.ndarray:
     """The array, or a copy padded with zeros if it has fewer than `count` items."""
     if count <= array.size:
         return array
-    larger = strings.scratch(max(count, 2 * array.size), array.dtype.type)
+    larger = scratch(max(count, 2 * array.size), array.dtype.type)
     larger[: array.size], larger[array.size :] = array, 0
     return larger
 
@@ -41,12 +42,12 @@ class KeyTable:
 
     def codes(self) -> pa.Array:
         """The distinct codes, by number."""
-        return strings.pack(self._offsets[: self.count + 1], self._data, BYTES)
+        return pack(self._offsets[: self.count + 1], self._data, BYTES)
 
     def number(self, codes: pa.Array) -> np.ndarray:
         """The number of each code."""
-        numbers, hashes = strings.scratch(len(codes)), strings.hashes(codes)
-        offsets, data = strings.unpack(codes)
+        numbers, hashes = scratch(len(codes)), strings.hashes(codes)
+        offsets, data = unpack(codes)
         for start in range(0, len(codes), _KEYS_AT_ONCE):
             end = min(start + _KEYS_AT_ONCE, len(codes))
             self._reserve(end - start, offsets[end] - offsets[start])
@@ -115,7 +116,7 @@ class Combiner:
         highest = np.maximum.accumulate(np.append(known - 1, numbers))
         if (firsts := np.flatnonzero(np.diff(highest))).size:
             # Joining drops the validity bitmap that `take` adds, whose size would move the windows.
-            self._keys.append(pa.concat_arrays([strings.take(keys, firsts)]))
+            self._keys.append(pa.concat_arrays([take(keys, firsts)]))
             self._held += self._keys[-1].nbytes
 
     def finish(self) -> Iterator[Batch]:
@@ -123,7 +124,7 @@ class Combiner:
         keys = columns.concatenate(self._keys) if self._keys else self._table.codes().view(TEXT)
         if self._values:
             order, bounds = strings.order_by_bucket(np.concatenate(self._numbers), len(keys))
-            values = columns.concatenate(self._values).take(order)
+            values = take(columns.concatenate(self._values), order)
             yield from self._step.apply(KeyGroups(keys, values, bounds))
         elif len(keys):
             yield keys, pa.array(self._totals[: len(keys)])

@@ -12,6 +12,7 @@ from mrmul.io.commit import HIDDEN, FolderFormat
 from mrmul.jobs.outputs import OutputFormat
 from mrmul.jobs.tables import Parquet, unify_parts
 from mrmul.runtime.comm import Group
+from mrmul.runtime.options import spelt
 
 SUCCESS = "_SUCCESS"
 # Ours, and Hadoop's and Spark's, such as part-r-00000.gz.
@@ -55,7 +56,7 @@ def check_free(output: Path, overwrite: bool) -> None:
             errno.ENOTDIR, "the output must be a folder, but this is a file", str(output)
         )
     if output.exists() and not overwrite and not is_empty(output):
-        cause = "the output folder is not empty. Name another, or say --overwrite to replace its parts"
+        cause = f"the output folder is not empty. Name another, or give {spelt('overwrite', True)} to replace its parts"
         raise FileExistsError(errno.EEXIST, cause, str(output))
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from mrmul.jobs.columns import Item
 from mrmul.jobs.inputs.base import InputFormat
+from mrmul.runtime.options import spelt
 
 PairFunction = Callable[[Item, Item], Iterable[tuple[Item, Item]] | None]
 BatchFunction = Callable[[pa.Array, pa.Array], Iterable[object] | None]
@@ -58,7 +59,7 @@ class Job:
 def check_count(name: str, count: object, most: int) -> None:
     """Validate the option `name`, which is a whole number from 1 to `most`."""
     if not isinstance(count, numbers.Integral) or not 1 <= int(count) <= most:
-        raise ValueError(f"{name} must be a whole number from 1 to {most:,}, not {count!r}")
+        raise ValueError(f"{spelt(name)} must be a whole number from 1 to {most:,}, not {count!r}")
 
 
 def add_up(key: Item, values: Iterable[Item]) -> Iterator[tuple[Item, Item]]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import islice
 from operator import index
 
 import numpy as np
@@ -15,8 +15,8 @@ from mrmul.jobs.columns import Item, as_column, native, to_objects
 from mrmul.jobs.combiner import combine
 from mrmul.jobs.inputs import InputFormat, Split
 from mrmul.jobs.job import Job
-from mrmul.jobs.pairs import Batch, Pairs, gather
-from mrmul.jobs.strings import hashes, order_by_bucket
+from mrmul.jobs.pairs import Batch, Pairs, gather, partitioned
+from mrmul.jobs.strings import hashes
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.shuffle import Buffers
 
@@ -44,13 +44,12 @@ class MapTask:
             chunks = self._encoded("combine", combine(step, chunks, self.window))
         emitted = 0
         while held := gather(chunks, self.window // 2)[0]:
-            pairs = Pairs.concatenate(held)
+            emitted += sum(map(len, held))
+            dealt = partitioned(held, list(map(self._partition, held)), self.partitions)
             held.clear()
-            emitted += len(pairs)
-            order, bounds = order_by_bucket(self._partition(pairs), self.partitions)
-            for partition, (start, end) in enumerate(pairwise(bounds.tolist())):
-                if start < end:
-                    yield partition, pairs.take(order[start:end]).to_buffers()
+            for partition, pairs in dealt:
+                yield partition, pairs.to_buffers()
+            del dealt, pairs
         meter.count_map_task(self._read, emitted)
         meter.combined += self._mapped - emitted
 

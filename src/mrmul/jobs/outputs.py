@@ -9,11 +9,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mrmul.io.text.arrow_strings import TEXT, content
 from mrmul.jobs.columns import holds_tuples, pickled, to_objects
 from mrmul.jobs.inputs.binary import check_plain
 from mrmul.jobs.pairs import Batch
 from mrmul.jobs.quoting import quote
-from mrmul.jobs.strings import TEXT, content, paste
+from mrmul.jobs.strings import paste
 from mrmul.jobs.tables import Parquet
 
 OutputFormat = Callable[[Path, Iterable[Batch]], None]
@@ -41,8 +42,9 @@ def _fields(values: pa.Array) -> list[pa.Array]:
 def _field(column: pa.Array) -> pa.Array:
     if pa.types.is_integer(column.type):
         return column.cast(TEXT).fill_null("")
-    texts = column.fill_null("") if column.type == TEXT else pa.array(map(_show, to_objects(column)), TEXT)
-    return quote(texts)
+    if column.type != TEXT:
+        return quote(pa.array(map(_show, to_objects(column)), TEXT))
+    return quote(column.fill_null("") if column.null_count else column)
 
 
 def _show(item: object) -> str:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from mrmul.io.text.arrow_strings import BYTES, TEXT
 from mrmul.jobs.codes import encode
 from mrmul.jobs.columns import concatenate
-from mrmul.jobs.strings import BYTES, TEXT, take
+from mrmul.jobs.rearranging import Partitioner, take
 from mrmul.runtime.shuffle import Buffers
 
 Batch = tuple[pa.Array, pa.Array]
@@ -34,9 +35,7 @@ class Pairs:
     @classmethod
     def concatenate(cls, chunks: Sequence[Pairs]) -> Pairs:
         """The chunks end to end."""
-        all_text = all(chunk.keys.type == TEXT for chunk in chunks)
-        codes = None if all_text else concatenate([chunk.codes for chunk in chunks])
-        return cls(concatenate([c.keys for c in chunks]), concatenate([c.values for c in chunks]), codes)
+        return cls(*map(concatenate, _by_column(chunks)))
 
     @classmethod
     def from_buffers(cls, buffers: Buffers) -> Pairs:
@@ -75,6 +74,23 @@ class Pairs:
     def take(self, chosen: np.ndarray) -> Pairs:
         """The pairs at these indices."""
         return Pairs(*(take(array, chosen) for array in self.arrays))
+
+
+def _by_column(chunks: Sequence[Pairs]) -> list[list[pa.Array]]:
+    """The chunks of each column that must be stored."""
+    keys, values = [chunk.keys for chunk in chunks], [chunk.values for chunk in chunks]
+    if all(column.type == TEXT for column in keys):
+        return [keys, values]
+    return [keys, values, [chunk.codes for chunk in chunks]]
+
+
+def partitioned(
+    chunks: Sequence[Pairs], partitions: Sequence[np.ndarray], count: int
+) -> list[tuple[int, Pairs]]:
+    """Each partition that has pairs, with them in their order. `partitions` has each pair's, chunk by chunk."""
+    partitioner = Partitioner(partitions, count)
+    dealt = map(Pairs, *map(partitioner.deal, _by_column(chunks)), strict=True)
+    return list(zip(partitioner.filled.tolist(), dealt, strict=True))
 
 
 @dataclass(frozen=True)

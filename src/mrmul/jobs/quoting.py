@@ -10,7 +10,7 @@ from collections.abc import Callable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mrmul.jobs.strings import TEXT, content
+from mrmul.io.text.arrow_strings import TEXT, content
 
 _QUOTED = r'^"[^"\\\x00-\x1f]*(\\(["\\/bfnrt]|u[0-9a-fA-F]{4})[^"\\\x00-\x1f]*)+"$'
 _NEEDS_QUOTING = rf"[\t\n\r]|^\x{{feff}}|{_QUOTED}"

@@ -1,16 +1,17 @@
 """A reduce task: sort a partition's pairs, and reduce each key."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from itertools import chain, groupby, pairwise
 
 import numpy as np
-import pyarrow.compute as pc
 
 from mrmul.jobs import strings
 from mrmul.jobs.calls import Reduction
 from mrmul.jobs.columns import Item, to_objects
 from mrmul.jobs.job import Job
 from mrmul.jobs.pairs import Batch, KeyGroups, Pairs, gather
+from mrmul.jobs.rearranging import take
 from mrmul.jobs.sorting import ExternalSorter
 from mrmul.runtime.executor import StoredMessage
 from mrmul.runtime.meter import Meter
@@ -50,11 +51,11 @@ class ReduceTask:
         return self._reduce_huge_key(to_objects(first.keys[:1])[0], chain([first], held, chunks))
 
     def _reduce_whole_keys(self, pairs: Pairs) -> Iterator[Batch]:
-        bounds = _key_bounds(pairs)
+        bounds = strings.run_bounds(pairs.codes)
         sizes = np.diff(bounds)
         workloads = sizes.copy()
         if self._step.per_key or self._step.batched:
-            keys = pairs.keys if sizes.size == len(pairs) else strings.take(pairs.keys, bounds[:-1])
+            keys = pairs.keys if sizes.size == len(pairs) else take(pairs.keys, bounds[:-1])
             yield from self._step.apply(KeyGroups(keys, pairs.values, bounds), workloads)
         else:
             workloads += sizes
@@ -78,15 +79,15 @@ class ReduceTask:
         self._meter.count_keys(size + sum(map(len, chunks)), consumed + totals[0])
 
 
-def _key_bounds(pairs: Pairs) -> np.ndarray:
-    """Where each key starts among sorted pairs, and where the last ends."""
-    changes = pc.not_equal(pairs.codes[1:], pairs.codes[:-1]).to_numpy(zero_copy_only=False)
-    return np.flatnonzero(np.concatenate([[True], changes, [True]]))
-
-
 def _cut_at_edge_keys(chunks: Iterator[Pairs]) -> Iterator[Pairs]:
-    """Split off each chunk's first and last key, the only ones that can have more values in other chunks."""
-    for chunk in chunks:
-        bounds = _key_bounds(chunk)
-        for start, end in pairwise(sorted({0, int(bounds[1]), int(bounds[-2]), len(chunk)})):
-            yield chunk[start:end]
+    """Split off each chunk's first and last key, if it has more values in the chunk beside it."""
+    shares_first = False
+    for chunk, following in pairwise(chain(chunks, [None])):
+        assert chunk is not None
+        shares_last = following is not None and following.codes[0] == chunk.codes[-1]
+        cuts = {0, len(chunk)}
+        for is_shared, bisect, edge in ((shares_first, bisect_right, 0), (shares_last, bisect_left, -1)):
+            if is_shared:
+                cuts.add(bisect(chunk.codes, chunk.codes[edge].as_py(), key=lambda code: code.as_py()))
+        yield from (chunk[start:end] for start, end in pairwise(sorted(cuts)))
+        shares_first = shares_last

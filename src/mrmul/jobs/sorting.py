@@ -13,7 +13,7 @@ from mrmul.runtime.shuffle import Buffers
 from mrmul.runtime.spill import SpillFile
 
 _FAN_IN = 16  # the runs merged at a time, with one chunk of each in memory
-_MOST_CHUNK_BYTES = 2**22
+_MOST_CHUNK_BYTES = 2**23
 _SortedRun = list[Callable[[], Buffers]]
 """Chunks on disk, in order, each as the function that loads it."""
 
@@ -29,7 +29,7 @@ class ExternalSorter:
     def sort(self, chunks: Iterator[Pairs]) -> Iterator[Pairs]:
         """The pairs in order, in non-empty chunks that are large enough to be worth a call."""
         ordered = self._sorted_chunks(chunks)
-        while held := gather(ordered, min(self.memory, _MOST_CHUNK_BYTES) // 2)[0]:
+        while held := gather(ordered, min(self.memory // 4, _MOST_CHUNK_BYTES // 4))[0]:
             yield Pairs.concatenate(held)
 
     def _sorted_chunks(self, chunks: Iterator[Pairs]) -> Iterator[Pairs]:

@@ -3,38 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
+from mrmul.io.text.arrow_strings import SPARE_BYTES, TEXT, content, cut_out, frozen, pack, scratch, unpack
 from mrmul_kernels.csr.counting_sort import bucket_cursors, list_items
 from mrmul_kernels.strings import copying, hashing, sorting, utf8
-
-TEXT, BYTES = pa.large_string(), pa.large_binary()
-SPARE_BYTES = 16
-"""The kernels copy in whole words, so what they fill needs this much room after its end."""
-
-
-def frozen(array: np.ndarray) -> np.ndarray:
-    """A contiguous read-only view. Kernels get their inputs so, and then have one signature each."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
-
-
-def scratch(count: int | np.integer, dtype: type = np.int64) -> np.ndarray:
-    """An uninitialised array from Arrow's pool, which reuses pages that the C library would give back."""
-    return np.frombuffer(pa.allocate_buffer(int(count) * np.dtype(dtype).itemsize), dtype)
-
-
-def unpack(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The offsets and the bytes of an array of `TEXT` or `BYTES`."""
-    _, offsets, data = strings.buffers()
-    if not len(strings):
-        return frozen(np.zeros(1, np.int64)), np.frombuffer(b"", np.uint8)
-    offsets = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
-    return frozen(offsets), frozen(np.frombuffer(data or b"", np.uint8))
-
-
-def pack(offsets: np.ndarray, data: np.ndarray, kind: pa.DataType = TEXT) -> pa.Array:
-    """The array with these offsets and bytes, uncopied."""
-    return pa.Array.from_buffers(kind, offsets.size - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
 def slices(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
@@ -42,22 +13,14 @@ def slices(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
     offsets = scratch(starts.size + 1)
     offsets[0] = 0
     np.cumsum(np.subtract(ends, starts, out=offsets[1:]), out=offsets[1:])
-    return _copied(data, starts, offsets, TEXT)
+    return copied(data, starts, offsets, TEXT)
 
 
-def _copied(data: np.ndarray, starts: np.ndarray, offsets: np.ndarray, kind: pa.DataType) -> pa.Array:
+def copied(data: np.ndarray, starts: np.ndarray, offsets: np.ndarray, kind: pa.DataType) -> pa.Array:
+    """The strings with these offsets, each copied from its start in `data`."""
     copies = scratch(offsets[-1] + SPARE_BYTES, np.uint8)
     copying.copy_slices(data, frozen(starts), offsets, copies)
     return pack(offsets, copies[:-SPARE_BYTES], kind)
-
-
-def take(column: pa.Array, chosen: np.ndarray) -> pa.Array:
-    """`column.take(chosen)`. With Arrow's own for this and for `paste`, counting n-grams takes up to 1.4× as long."""
-    if column.null_count or column.type not in (TEXT, BYTES):
-        return column.take(chosen)
-    (offsets, data), starts, packed = unpack(column), scratch(chosen.size), scratch(chosen.size + 1)
-    copying.locate_strings(offsets, frozen(chosen.astype(np.int64, copy=False)), starts, packed)
-    return _copied(data, starts, packed, column.type)
 
 
 def paste(columns: list[pa.Array], between: bytes, ending: bytes) -> pa.Array:
@@ -71,12 +34,6 @@ def paste(columns: list[pa.Array], between: bytes, ending: bytes) -> pa.Array:
     return pack(offsets, pasted)
 
 
-def content(strings: pa.Array) -> np.ndarray:
-    """The bytes of all the strings, end to end."""
-    offsets, data = unpack(strings)
-    return data[offsets[0] : offsets[-1]]
-
-
 def split_words(lines: pa.Array) -> pa.Array:
     """The words of an Arrow array of texts, end to end, as `str.split` finds them."""
     lines = lines.drop_null().cast(TEXT)
@@ -88,7 +45,7 @@ def split_words(lines: pa.Array) -> pa.Array:
     line_starts, edges = np.zeros(size // 64, np.uint64), scratch(size + len(lines) + 2)
     utf8.mark_line_starts(offsets, line_starts)
     count = utf8.find_edges(spaces, line_starts, edges)
-    return slices(frozen(padded), edges[0:count:2], edges[1:count:2])
+    return cut_out(frozen(padded), edges[:count])[0]
 
 
 def hashes(strings: pa.Array) -> np.ndarray:
@@ -100,11 +57,25 @@ def hashes(strings: pa.Array) -> np.ndarray:
 
 def order_by_bytes(strings: pa.Array) -> np.ndarray:
     """The indices that sort the strings, stably."""
-    count = len(strings)
-    order = np.arange(count, dtype=np.uint64)
-    words, spare = scratch(count, np.uint64), scratch(2 * count, np.uint64)
-    sorting.order_by_bytes(*unpack(strings), order, words, spare, np.empty(256 + 2 * count, np.int64))
+    count, (offsets, data) = len(strings), unpack(strings)
+    order, words, spare = (
+        np.arange(count, dtype=np.uint64),
+        scratch(count, np.uint64),
+        scratch(2 * count, np.uint64),
+    )
+    index_bits = count.bit_length()
+    depth = sorting.pack_prefixes(offsets, data, index_bits, order, spare)
+    order.sort()  # which NumPy does in vectors
+    sorting.finish_order(
+        offsets, data, index_bits, depth, order, words, spare, np.empty(256 + 2 * count, np.int64)
+    )
     return order.view(np.int64)
+
+
+def run_bounds(strings: pa.Array) -> np.ndarray:
+    """Where each run of equal strings starts, and where the last ends."""
+    bounds = scratch(len(strings) + 1)
+    return bounds[: sorting.find_runs(*unpack(strings), bounds) + 1]
 
 
 def order_by_bucket(buckets: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

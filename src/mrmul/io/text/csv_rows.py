@@ -1,5 +1,6 @@
-"""Parsing the rows of a CSV or TSV file with Arrow, a block at a time. A quoted field may hold line breaks."""
+"""Parsing the rows of a CSV or TSV file a block at a time. A quoted field may hold line breaks."""
 
+import codecs
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,20 +8,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from mrmul.io.text.arrow_strings import cut_out, scratch
 from mrmul.io.text.dialect import split_fields
 from mrmul.io.text.splits import TextFile, whole_lines
 from mrmul_kernels.strings import text
 
-_LONGEST_ROW = 2**28
+_LONGEST_ROW, _LARGEST_PLAIN_BLOCK = 2**28, 2**22
+
+
+def line_edges(block: bytes, delimiter: str | None = None) -> tuple[np.ndarray, int]:
+    """The start and end of each line, or given a delimiter of each row, and where quoting goes wrong (or -1)."""
+    data = np.frombuffer(block, np.uint8)
+    edges = scratch(2 * (np.count_nonzero(data <= ord("\r")) + 1))
+    count, fault = text.find_lines(data, ord(delimiter) if delimiter else -1, edges)
+    return edges[:count], fault
 
 
 def find_lines(block: bytes, delimiter: str | None = None) -> tuple[np.ndarray, np.ndarray, int]:
-    """The starts and ends of lines, or given a delimiter of rows, and where quoting goes wrong (or -1)."""
-    data = np.frombuffer(block, np.uint8)
-    # Arrow's pool reuses pages that the C library would give back.
-    edges = np.frombuffer(pa.allocate_buffer(16 * (int(np.count_nonzero(data <= ord("\r"))) + 1)), np.int64)
-    count, fault = text.find_lines(data, ord(delimiter) if delimiter else -1, edges)
-    return edges[0:count:2], edges[1:count:2], fault
+    """Like `line_edges`, with the starts and the ends apart."""
+    edges, fault = line_edges(block, delimiter)
+    return edges[0::2], edges[1::2], fault
 
 
 @dataclass(frozen=True)
@@ -48,18 +55,32 @@ class CsvRows:
 
     def parse(self, offset: int, stored: bytes, is_padded: bool) -> tuple[np.ndarray, list[pa.Array]]:
         """The offset of each row that is not empty, and the texts of each named column."""
-        starts, ends = self._find(offset, stored)
-        if ends[-1] > len(stored):
-            raise self._misquoted(offset + starts[-1], "never closes")
-        offsets = offset + starts[ends > starts]
-        fields = self._fields(self.file.to_utf8(offset, stored), offsets)
+        block = self.file.to_utf8(offset, stored)
+        if block is stored and (plain := self._plain_rows(block)):
+            offsets, fields = offset + plain[0], plain[1]
+        else:
+            starts, ends = self._find(offset, stored)
+            if ends[-1] > len(stored):
+                raise self._misquoted(offset + starts[-1], "never closes")
+            offsets = offset + starts[ends > starts]
+            fields = self._fields(block, offsets)
         if is_padded:
             fields = [pc.utf8_trim(field, " ") for field in fields]
         filled = np.array([pc.binary_length(field).to_numpy() > 0 for field in fields])
         if (beyond := np.flatnonzero(filled[len(self.names) :].any(axis=0))).size:
             raise self.uneven(offsets[beyond[0]], self.width)
         fields, kept = fields[: len(self.names)], filled.any(axis=0)
-        return offsets[kept], fields if kept.all() else [field.filter(kept) for field in fields]
+        return (offsets, fields) if kept.all() else (offsets[kept], [field.filter(kept) for field in fields])
+
+    def _plain_rows(self, block: bytes) -> tuple[np.ndarray, list[pa.Array]] | None:
+        """The rows' starts and the columns, if the block is of the usual kind, which a kernel splits."""
+        if len(block) > _LARGEST_PLAIN_BLOCK or block.startswith(codecs.BOM_UTF8):
+            return None
+        data, starts, edges = np.frombuffer(block, np.uint8), scratch(len(block) + 1), scratch(2 * len(block))
+        rows = text.find_fields(data, ord(self.delimiter), self.quotes, self.width, starts, edges)
+        return (
+            None if rows < 0 else (starts[:rows], cut_out(data, edges[: 2 * rows * self.width], self.width))
+        )
 
     def _find(self, offset: int, block: bytes) -> tuple[np.ndarray, np.ndarray]:
         starts, ends, fault = find_lines(block, self.delimiter if self.quotes else None)

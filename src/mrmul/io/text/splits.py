@@ -7,6 +7,7 @@ uncompressed text, which become line numbers only for an error.
 import codecs
 import re
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
@@ -15,7 +16,11 @@ from io import BufferedIOBase, BytesIO
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import numpy as np
+lazy import pyarrow as pa
+
 from mrmul.io.compression import STREAM_ERRORS, Compression, compression_of
+lazy from mrmul.io.text.arrow_strings import pack
 
 BLOCK_BYTES, HEAD_BYTES = 2**18, 2**16
 # These two are for matrices. A job chooses its own splits, and its lines may have any length.
@@ -137,8 +142,10 @@ class TextFile:
         parts = (block[at : at + _DECODE_BYTES] for at in range(0, len(block), _DECODE_BYTES))
         if not self._is_read_as_utf8:
             return b"".join(map(str.encode, self._decoded(parts, self.encoding, offset)))
-        for _ in self._decoded(parts, "utf-8", offset):
-            pass
+        try:
+            pack(np.array([0, len(block)]), np.frombuffer(block, np.uint8)).validate(full=True)
+        except pa.ArrowInvalid:
+            deque(self._decoded(parts, "utf-8", offset), 0)  # which names the place
         return block
 
     def line_number(self, offset: int) -> int:

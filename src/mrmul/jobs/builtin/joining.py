@@ -13,6 +13,7 @@ from mrmul.jobs.builtin.relations import Relations
 from mrmul.jobs.columns import tuples
 from mrmul.jobs.inputs import Csv
 from mrmul.jobs.job import Job
+from mrmul.jobs.rearranging import take
 
 _BYTES_AT_ONCE = 2**22
 _ROWS_AT_ONCE = 2**12
@@ -43,7 +44,7 @@ def _join_keys(keys: pa.Array, groups: pa.Array) -> Iterator[tuple[pa.Array, pa.
         s_row, r_row = np.divmod(np.arange(start, end) - matches[key], r_counts[key])
         chosen = {"r": bounds[key] + r_row, "s": bounds[key] + r_counts[key] + s_row}
         first, *rest = (
-            field.take(chosen[name[0]]) for field, name in zip(fields, rows.type.names[1:], strict=True)
+            take(field, chosen[name[0]]) for field, name in zip(fields, rows.type.names[1:], strict=True)
         )
         yield first, tuples(rest) if rest else pa.nulls(len(first)), key
 

@@ -27,20 +27,27 @@ def report_near_misses(tasks: InputSplits, ledger: Ledger) -> None:
         print(f"mrmul: {': '.join(remarks)}", file=sys.stderr, flush=True)
 
 
-def _first_keys(tasks: InputSplits, side: int, rows: int) -> dict[Hashable, None]:
+def _first_keys(tasks: InputSplits, side: int, rows: int) -> dict[Hashable, Hashable]:
+    """The keys of a table's first rows, each with its folded spelling."""
     splits = (split for split in tasks.splits if split.file.source == side)
     keys = (
         key for split in splits for batch, _ in tasks.format.read(split) for key in to_objects(batch[:rows])
     )
-    return dict.fromkeys(islice(keys, rows))
+    return {key: _folded(key) for key in islice(keys, rows)}
 
 
-def _near_miss(keys: dict[Hashable, None], others: dict[Hashable, None]) -> tuple[Hashable, Hashable] | None:
+def _near_miss(
+    keys: dict[Hashable, Hashable], others: dict[Hashable, Hashable]
+) -> tuple[Hashable, Hashable] | None:
     """Find a key that `others` has only in another spelling, and return both spellings."""
-    spellings = {_folded(key): key for key in others}
-    unmatched = (key for key in keys if key not in others)
+    spellings = dict(zip(others.values(), others, strict=True))
     return next(
-        ((key, spellings[folded]) for key in unmatched if (folded := _folded(key)) in spellings), None
+        (
+            (key, spellings[folded])
+            for key, folded in keys.items()
+            if folded in spellings and key not in others
+        ),
+        None,
     )
 
 

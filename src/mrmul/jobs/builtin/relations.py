@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from mrmul.io.text.arrow_strings import TEXT, pack
 from mrmul.jobs.columns import as_column, tuples
 from mrmul.jobs.inputs import Binary, BinaryOr, Csv, InputFile, InputFormat, Split
 from mrmul.jobs.inputs.binary import is_binary
+from mrmul.jobs.inputs.delimited import turning_off
 from mrmul.jobs.pairs import Batch
-from mrmul.jobs.strings import TEXT, pack
 
 Columns = dict[str, pa.DataType]
 """A table's types, by the names in lower case."""
@@ -132,5 +133,7 @@ def _shared(r: Columns, s: Columns, chosen: list[str]) -> list[str]:
     # Columns with no name, such as a data frame's index, have nothing to do with each other.
     shared = chosen or [name for name in r if name in s and not re.fullmatch(r"column_\d+", name)]
     if not shared or (not chosen and all(re.fullmatch(r"[-+]?[\d.]+", name) for name in shared)):
-        raise ValueError(f"the tables share no column name: {both}. If they have no headers, say --no-header")
+        raise ValueError(
+            f"the tables share no column name: {both}. If they have no headers, give {turning_off('header')}"
+        )
     return shared

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from mrmul.io.text.arrow_strings import TEXT, pack, unpack
 from mrmul.jobs import strings
 from mrmul.jobs.inputs import Split, Text
 from mrmul.jobs.inputs.lines import line_range, read_lines
@@ -40,7 +41,7 @@ def _each_once(keys: pa.Array) -> Batch:
 def _count_words(keys: pa.Array, lines: pa.Array) -> Iterator[Batch]:
     if pa.types.is_struct(lines.type) and lines.type.num_fields == 1:
         (lines,) = lines.flatten()
-    if lines.type != strings.TEXT:
+    if lines.type != TEXT:
         found = "rows of several columns" if pa.types.is_struct(lines.type) else lines.type
         raise ValueError(f"wordcount needs values that are text, but these are {found}")
     return map(_each_once, _words_in(lines))
@@ -48,10 +49,10 @@ def _count_words(keys: pa.Array, lines: pa.Array) -> Iterator[Batch]:
 
 def _words_in(lines: pa.Array) -> Iterator[pa.Array]:
     """Yield the words of a batch of lines: at once, or in parts that end at white space if a line is long."""
-    if np.diff(strings.unpack(lines)[0]).max(initial=0) <= _PART_BYTES:
+    if np.diff(unpack(lines)[0]).max(initial=0) <= _PART_BYTES:
         yield strings.split_words(lines)
         return
-    offsets, data = strings.unpack(lines.drop_null())
+    offsets, data = unpack(lines.drop_null())
     start, end = int(offsets[0]), int(offsets[-1])
     while start < end:
         least = min(start + _PART_BYTES, end)
@@ -59,7 +60,7 @@ def _words_in(lines: pa.Array) -> Iterator[pa.Array]:
         space = _SPACE.search(data.data, least, offsets[after])
         stop = space.start() if space else int(offsets[after])
         edges = np.concatenate([[start], offsets[np.searchsorted(offsets, start, "right") : after], [stop]])
-        yield strings.split_words(strings.pack(edges, data))
+        yield strings.split_words(pack(edges, data))
         start = stop
 
 
@@ -71,10 +72,10 @@ class _Ngrams(Text):
     n: int
 
     def read(self, split: Split) -> Iterator[Batch]:
-        unfinished = pa.array([], strings.TEXT)
+        unfinished = pa.array([], TEXT)
         for new in self._words(split):
             words = pa.concat_arrays([unfinished, new])
-            offsets, spaced = strings.unpack(strings.paste([words], b"", b" "))
+            offsets, spaced = unpack(strings.paste([words], b"", b" "))
             count, step = max(len(words) - self.n + 1, 0), _WORDS_AT_ONCE // self.n
             for start in range(0, count, step):
                 edges = offsets[start : start + step + self.n]

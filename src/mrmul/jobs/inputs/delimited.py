@@ -13,6 +13,12 @@ from mrmul.jobs.columns import to_objects
 from mrmul.jobs.inputs.base import InputFormat, Row, Split
 from mrmul.jobs.inputs.files import InputFile
 from mrmul.jobs.pairs import Batch
+from mrmul.runtime.options import Caller, spelt
+
+
+def turning_off(option: str) -> str:
+    """How the caller sets one of `Csv`'s options to False, for a message."""
+    return spelt(option, False) if Caller.is_command else f"jobs.Csv({option}=False)"
 
 
 @dataclass(frozen=True)
@@ -69,4 +75,11 @@ class Csv(InputFormat):
         return split.file.place(cast(int, key))
 
     def _rows(self, file: InputFile, columns: CsvColumns) -> CsvRows:
-        return CsvRows(file, columns.delimiter, columns.names, columns.width, self.quotes, "say --no-quotes")
+        return CsvRows(
+            file,
+            columns.delimiter,
+            columns.names,
+            columns.width,
+            self.quotes,
+            f"give {turning_off('quotes')}",
+        )

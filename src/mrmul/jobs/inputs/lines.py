@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mrmul.io.text.csv_rows import find_lines
+from mrmul.io.text.arrow_strings import cut_out, unpack
+from mrmul.io.text.csv_rows import line_edges
 from mrmul.io.text.splits import BLOCK_BYTES, whole_lines
 from mrmul.jobs import strings
 from mrmul.jobs.blame import brief
@@ -22,9 +23,9 @@ def read_lines(
     """Yield batches of the offsets and texts of the lines from `start` to `end`, which are both line starts."""
     for offset, stored in file.blocks(start, end, whole_lines, size):
         block = file.to_utf8(offset, stored)
-        starts, ends, _ = find_lines(block)
-        lines = strings.slices(np.frombuffer(block, np.uint8), starts, ends)
-        yield pa.array(offset + (starts if block is stored else find_lines(stored)[0])), lines
+        edges = line_edges(block)[0]
+        (lines,) = cut_out(np.frombuffer(block, np.uint8), edges)
+        yield pa.array(offset + (edges if block is stored else line_edges(stored)[0])[::2]), lines
 
 
 def line_range(split: Split) -> tuple[int, int | None]:
@@ -61,7 +62,7 @@ class KeyValue(Text):
                 if line := lines[row].as_py().strip():
                     cause = f"expected a key, a tab and a value, not {brief(line)}"
                     raise split.file.error(places[row].as_py(), cause)
-            offsets, data = strings.unpack(lines)
+            offsets, data = unpack(lines)
             starts, ends, tabs = (column[tabs >= 0] for column in (offsets[:-1], offsets[1:], tabs))
             keys = strings.slices(data, starts, starts + tabs)
             yield unquote(keys), unquote(strings.slices(data, starts + tabs + 1, ends))
