@@ -98,6 +98,8 @@ def test_loose_patterns(body, tmp_path):
     ("name", "text", "cause"),
     [
         ("a.graph", "% a ring\n4 4\n2 4\n1 3\n2 4\n1 3\n", "METIS"),
+        ("uneven.txt", "4 4\n2 3 4\n1 3\n1 2\n1\n", "METIS"),
+        ("regular.txt", "4 6\n2 3 4\n1 3 4\n1 2 4\n1 2 3\n", "METIS"),
         ("a.gr", "c toy\np sp 2 1\na 1 2 5\n", "DIMACS"),
         ("a.rua", "Title\n 3 1 1 1\nRUA 2 2 3 0\n(40I2)\n 1 3 4\n", "Harwell-Boeing"),
         (

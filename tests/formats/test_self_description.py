@@ -18,7 +18,7 @@ EDGE, BOTH, WEIGHTED = [[0, 1], [0, 0]], [[0, 1], [1, 0]], [[0, 5, 7]]
 PATH = [[0, 1, 0], [1, 0, 1], [0, 1, 0]]
 SNAP = "# Undirected graph: toy.txt\n# Nodes: 3 Edges: {}\n# FromNodeId\tToNodeId\n"
 GEPHI = "Source,Target,Type,Id,Label,Weight\n0,1,{},0,,2\n1,2,{},1,,3\n"
-COLUMNS = "cannot tell which .*--columns"
+COLUMNS = "cannot tell which .*columns="
 
 # Each case is a file's text, its matrix or the error that it must raise, and any options.
 CASES = [
@@ -30,31 +30,31 @@ CASES = [
     ("% asym unweighted\n1 2 1 1000000000\n", EDGE),
     ("% asym unweighted\n1 2\n", BOTH, {"undirected": True}),
     ("% asym unweighted\n% 1 2 2\n1 2\n", [[0, 0, 0], [0, 0, 1], [0, 0, 0]], {"base": 0}),
-    ("% asym unweighted\n1 2 1000000000\n", "unweighted.*--columns"),
-    ("% asym unweighted\n0 1\n", "ids start at 1 .--base"),
+    ("% asym unweighted\n1 2 1000000000\n", "unweighted.*columns="),
+    ("% asym unweighted\n0 1\n", "ids start at 1 .base=1"),
     ("% asym unweighted\n% 1 2 2\n1 3\n", "the shape has 2 columns"),
     ("% asym unweighted\n% 3 2 2\n1 2\n", "declares 3 edges, but the file lists 1"),
     ("% bip unweighted\n% 2 1 3\n1 1\n1 2\n", [[1, 1, 0]]),
-    ("% bip unweighted\n1 1\n", "drop --undirected", {"undirected": True}),
+    ("% bip unweighted\n1 1\n", "drop undirected=True", {"undirected": True}),
     (SNAP.format(2) + "0\t1\n2\t1\n", PATH),
     *((SNAP.format(edges) + "0 1\n1 0\n1 2\n2 1\n", PATH) for edges in (2, 4)),
     (SNAP.format(2) + "0 1\n1 0\n1 2\n", "declares 2 edges, but the file lists 3"),
     (SNAP.format(3) + "0 1\n1 2\n", "declares 3 edges.*cut short"),
     (SNAP.format(3), "declares 3 edges|no edges"),
     ("# UNDIRECTED\n0 1 2\n1 0 2.0\n1 1 0.5\n", [[0, 2], [2, 0.5]]),
-    ("# undirected network\n0 1 2\n1 0 3\n", "line 3: .*repeats.*--duplicates.*--directed"),
+    ("# undirected network\n0 1 2\n1 0 3\n", "line 3: .*repeats.*duplicates=.*undirected=False"),
     ("# Directed graph (each unordered pair of nodes is saved once)\n# undirected edges\n0 1\n", EDGE),
     ("# Nodes: 2 Edges: 1\n0 2\n", [[0, 0, 1], [0, 0, 0], [0, 0, 0]]),
     ("# nodes: 3, edges: 1\n0 1\n", [[0, 1, 0], [0, 0, 0], [0, 0, 0]]),
-    ("# This graph is undirected\n0 1\n", "--undirected.*--directed"),
+    ("# This graph is undirected\n0 1\n", "undirected=True.*undirected=False"),
     ("# This graph is undirected\n0 1\n", BOTH, {"undirected": True}),
     ("# A symmetric matrix\n0 1\n1 0\n", BOTH),
-    ("# ids are 1-based\n1 2\n", "--base 1.*--base 0"),
+    ("# ids are 1-based\n1 2\n", "base=1.*base=0"),
     ("# ids are 1-based\n1 2\n", [[0, 1]], {"base": 1}),
     (GEPHI.format("Undirected", '"undirected"'), [[0, 2, 0], [2, 0, 3], [0, 3, 0]]),
     (GEPHI.format("Directed", "Directed"), [[0, 2, 0], [0, 0, 3], [0, 0, 0]]),
-    (GEPHI.format("Directed", "Undirected"), "line 3: .*--undirected or --directed"),
-    (GEPHI.format("Undirected", ""), "line 3: .*--undirected or --directed"),
+    (GEPHI.format("Directed", "Undirected"), "line 3: .*undirected=True.*undirected=False"),
+    (GEPHI.format("Undirected", ""), "line 3: .*undirected=True.*undirected=False"),
     (GEPHI.format("Undirected", "Directed"), [[0, 2, 0], [0, 0, 3], [0, 0, 0]], {"undirected": False}),
     ("source target type\n0 1 undirected\n", BOTH),
     ("source,target,type,weight\n0,1,friend,1\n", [[0, 1]]),
@@ -81,10 +81,10 @@ CASES = [
     ("id,parent,weight\n0,1,5\n0,2,7\n", WEIGHTED),
     ("j,k,v\n0,1,5\n0,2,7\n", WEIGHTED),
     ("userId,movieId,rating,timestamp\n0,1,5,99\n0,2,7,98\n", WEIGHTED, {"columns": "userId,movieId,rating"}),
-    ("0,1,2\n3,1,5\n1,2,1\n2,3,4\n", "line 1: .*--header"),
-    ("0\t1\n2\t0\n1\t2\n2\t1\n0\t2\n", "line 1: .*--header"),
+    ("0,1,2\n3,1,5\n1,2,1\n2,3,4\n", "line 1: .*header=True"),
+    ("0\t1\n2\t0\n1\t2\n2\t1\n0\t2\n", "line 1: .*header=True"),
     ("0,1\n1,0\n1,2\n2,1\n", PATH),
-    ("from;to;w\n0;1;3.000\n0;2;12.500\n", "line 2: .*--thousands"),
+    ("from;to;w\n0;1;3.000\n0;2;12.500\n", "line 2: .*thousands="),
 ]
 
 
@@ -131,7 +131,7 @@ def test_the_names_and_the_type_column_of_parquet(tmp_path):
 
     assert read(Source=[0, 1], Target=[1, 2], Type=["Undirected"] * 2) == PATH
     assert read(src=[0], dst=[1], weight=[1], type=[7]) == [[0, 1]]
-    with pytest.raises(ValueError, match=r"row 2: .*--directed"):
+    with pytest.raises(ValueError, match=r"row 2: .*undirected=False"):
         read(Source=[0, 1], Target=[1, 2], Type=["Directed", "Undirected"])
     with pytest.raises(ValueError, match=COLUMNS):
         read(rating=[4], userId=[1], movieId=[2])

@@ -87,7 +87,7 @@ def test_untidy_tables_read_like_tidy_ones(content):
         ('a,b\n1,"2\n3,4\n', "line 2, byte 4: a quote never closes"),
         ('a\tb\n"x\t1\n"y\t2\n', "line 2, byte 4: a quote closes before.*--no-quotes"),
         ("a,a\n1,2\n", "two columns called 'a'"),
-        (b"a,b\n1,\xe4\n", "input, line 2, byte 6: 0xe4 is not utf-8.*--encoding"),
+        (b"a,b\n1,\xe4\n", "input, line 2, byte 6: 0xe4 is not utf-8.*encoding="),
         (gzip.compress(b"a,b\n1,2\n", mtime=0)[:-5], "input is a damaged gzip file"),
         (lzma.compress(b"a,b\n1,2\n")[:-5], "input is a damaged xz file"),
     ],
@@ -231,7 +231,7 @@ def test_join_options_and_mistakes(tmp_path):
         collect(jobs.join("c"), [r, s])
     r.write_text("1,2\n5,2\n")
     s.write_text("2,3\n")
-    with pytest.raises(ValueError, match="--no-header"):
+    with pytest.raises(ValueError, match="header=False"):
         collect(jobs.join(), [r, s])
     assert collect(jobs.join(csv=jobs.Csv(header=False)), [r, s]) == [("1", ("2", "3")), ("5", ("2", "3"))]
     s.write_text("")

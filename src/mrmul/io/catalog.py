@@ -58,6 +58,12 @@ def _located(path: Path) -> TextFile | None:
     return only_matrix(file, is_zip) if is_zip or is_tar(file) else file
 
 
+def may_be_table(path: Path) -> bool:
+    """Whether, going by its name, a file may be a list or a Parquet table."""
+    suffix = _suffixes(path)[0]
+    return suffix == ".parquet" or suffix not in (*_BINARY, *_MATRIX_MARKET, ".mat")
+
+
 def _is_parquet(path: Path, file: TextFile | None) -> bool:
     return file.magic.startswith(b"PAR1") if file else any(path.glob("*.parquet"))
 
@@ -66,7 +72,7 @@ def open_table(path: Path, options: ReadOptions) -> Table:
     """Open a file whose ids are labels."""
     if _is_parquet(path, file := _located(path)):
         return ParquetTable(path)
-    if file is None or _suffixes(path)[0] in (*_BINARY, *_MATRIX_MARKET, ".mat") or _has_banner(file):
+    if file is None or not may_be_table(path) or _has_banner(file):
         raise ValueError(f"{path} has no labels: only lists and Parquet tables do")
     return LabelledList(_as_list(file), options)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from mrmul.runtime.options import option
+from mrmul.runtime.options import option, spelt
 
 DUPLICATES = ("sum", "min", "max", "one")
 THOUSANDS = (".", ",", "'", " ", "none")
@@ -56,25 +56,29 @@ class ReadOptions:
             if isinstance(text := getattr(self, name), str):
                 object.__setattr__(self, name, parse(text))
         if self.labels and not (self.base is None and self.shape is None):
-            raise ValueError("base and shape describe positions, and labels have none")
+            raise ValueError(f"{spelt('base')} and {spelt('shape')} describe positions, and labels have none")
         if self.base is not None and not _is_natural(self.base):
-            raise ValueError(f"base must be a whole number, usually 0 or 1, not {self.base!r}")
+            raise ValueError(f"{spelt('base')} must be a whole number, usually 0 or 1, not {self.base!r}")
         if self.shape is not None and not (len(self.shape) == 2 and all(map(_is_natural, self.shape))):
-            raise ValueError(f"shape must be two whole numbers, rows and columns, not {self.shape!r}")
+            raise ValueError(
+                f"{spelt('shape')} must be two whole numbers, rows and columns, not {self.shape!r}"
+            )
         if self.duplicates not in (None, *DUPLICATES):
-            raise ValueError(f"duplicates must be one of {', '.join(DUPLICATES)}, not {self.duplicates!r}")
+            raise ValueError(
+                f"{spelt('duplicates')} must be one of {', '.join(DUPLICATES)}, not {self.duplicates!r}"
+            )
         # In pandas, header=0 means that there is one.
         if self.header not in (None, True, False) or type(self.header) is int:
             raise ValueError(f"header must be True, False or None, not {self.header!r}")
         if self.thousands not in (None, *THOUSANDS):
             raise ValueError(
-                f"thousands must be one of {', '.join(map(repr, THOUSANDS))}, not {self.thousands!r}"
+                f"{spelt('thousands')} must be one of {', '.join(map(repr, THOUSANDS))}, not {self.thousands!r}"
             )
         if self.thousands == "," and self.decimal_comma:
             raise ValueError("a comma cannot both group thousands and be the decimal mark")
         if self.columns is not None and not 2 <= len(self.columns) <= 4:
             raise ValueError(
-                f"columns must list the row id, the column id and any weight, not {self.columns!r}"
+                f"{spelt('columns')} must list the row id, the column id and any weight, not {self.columns!r}"
             )
 
 

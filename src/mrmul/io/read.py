@@ -8,9 +8,9 @@ from pathlib import Path
 
 from scipy.sparse import csr_array
 
-from mrmul.io.catalog import open_source, open_table
+from mrmul.io.catalog import may_be_table, open_source, open_table
 from mrmul.io.coo_to_csr import coo_to_csr
-from mrmul.io.formats.triplets import TripletSource
+from mrmul.io.formats.triplets import TripletSource, advice_on_base
 from mrmul.io.options import ReadOptions
 from mrmul.io.scan import Scan
 from mrmul.io.sources import EntrySource, RowSource, Source
@@ -23,6 +23,7 @@ from mrmul.runtime.workspace import FilePath, Workspace
 lazy from mrmul.io.formats.labelled import LabelledSource
 
 _DEFAULTS = ReadOptions()
+_OPTIONS_APPLY_TO_ALL = "Options apply to every list: to give one to a single file, `mrmul convert` it first"
 
 
 def read_bands(
@@ -51,6 +52,24 @@ def read_operands(
 
     With `dense_zeros`, a dense operand stores its zeros, as a NumPy one does. If A and B are one file, it is read once.
     """
+    try:
+        with workspace.group.together():
+            return _read_operands(paths, workspace, options, transposes, structural, dense_zeros)
+    except ValueError as error:
+        # An option that settles one list would misread another that differs, as --header drops its first edge.
+        if " --" in str(error) and len(set(filter(may_be_table, paths))) > 1:
+            error.args = (f"{error}. {_OPTIONS_APPLY_TO_ALL}",)
+        raise
+
+
+def _read_operands(
+    paths: Sequence[Path],
+    workspace: Workspace,
+    options: ReadOptions,
+    transposes: tuple[bool, bool],
+    structural: bool,
+    dense_zeros: bool,
+) -> list[RowBands]:
     for_operand = replace(options, dense_zeros=dense_zeros)
     each = [for_operand, for_operand, replace(options, shape=None, dense_zeros=structural)]
     if options.undirected and not options.labels:
@@ -83,8 +102,7 @@ def _check_bases(sources: Sequence[Source]) -> None:
     for doubtful, known in permutations(sources, 2):
         if doubtful.base_is_in_doubt and known.states_base:
             raise ValueError(
-                f"{doubtful.path} has no id 0, so it may be out of line with {known.path}: "
-                "give --base 1 if its ids start at 1, or --base 0"
+                f"{doubtful.path} has no id 0, so it may be out of line with {known.path}: {advice_on_base()}"
             )
 
 

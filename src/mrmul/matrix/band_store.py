@@ -10,6 +10,7 @@ from mrmul.matrix.row_bands import Band, holding
 from mrmul.matrix.scipy_csr import csr_of
 from mrmul.runtime.budget import Share
 from mrmul.runtime.memory import format_size
+from mrmul.runtime.options import spelt
 from mrmul.runtime.spill import SpillFile
 from mrmul.runtime.workspace import Workspace
 
@@ -45,7 +46,8 @@ class BandStore:
         if size > 2**30 and not self._budget.fits(size):
             raise MemoryError(
                 f"{where}: its {rows:,} rows would take {format_size(size)} a rank, for only {entries:,} "
-                "entries: if that shape is right, read its ids as labels (--labels), or use more memory or ranks"
+                f"entries: if that shape is right, use more memory or ranks, "
+                f"or read a list's ids with {spelt('labels', True)}"
             )
 
     @cached_property

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mrmul.model.grid import ALGORITHMS, MAPPINGS, parse_grid
+from mrmul.runtime.options import spelt
 
 
 class Request(NamedTuple):
@@ -62,5 +63,5 @@ def positive_count(name: str, count: object) -> int | None:
     if count is None:
         return None
     if isinstance(count, bool) or not isinstance(count, numbers.Integral) or int(count) < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}")
+        raise ValueError(f"{spelt(name)} must be a whole number of at least 1, not {count!r}")
     return int(count)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mrmul.runtime.budget import Budget, Share, Size
 from mrmul.runtime.comm import Group
+from mrmul.runtime.options import spelt
 from mrmul.runtime.progress import Progress
 from mrmul.runtime.spill import SpillFile, Store
 from mrmul_kernels.clock import seconds_compiling
@@ -73,6 +74,6 @@ class Workspace:
 def _checked_threads(threads: object) -> int:
     if not isinstance(threads, numbers.Integral) or not 1 <= int(threads) <= MOST_THREADS:
         raise ValueError(
-            f"threads must be a whole number from 1 to {MOST_THREADS}, or -1 for every core, not {threads!r}"
+            f"{spelt('threads')} must be a whole number from 1 to {MOST_THREADS}, or -1 for every core, not {threads!r}"
         )
     return int(threads)

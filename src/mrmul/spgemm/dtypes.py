@@ -12,6 +12,7 @@ import numpy as np
 
 from mrmul.matrix.validate import promoted
 from mrmul.model.request import one_of
+from mrmul.runtime.options import spelt
 from mrmul.spgemm.semirings import OPERATIONS, Metric, Semiring, users_semiring
 from mrmul_kernels.compiler import int128
 from mrmul_kernels.compiler.semiring import TypedSemiring
@@ -65,13 +66,13 @@ class TypePromotion(NamedTuple):
     def tolerance(self, tolerance: object) -> np.generic:
         """A drop tolerance as a value of the semiring's type that drops the same entries."""
         if not isinstance(tolerance, numbers.Real) or not float(tolerance) >= 0:
-            raise ValueError(f"drop_tolerance must be a number of at least 0, not {tolerance!r}")
+            raise ValueError(f"{spelt('drop_tolerance')} must be a number of at least 0, not {tolerance!r}")
         return self._replace(semiring=replace(self.semiring, prefers_small=False)).threshold(tolerance)
 
     def threshold(self, threshold: object) -> np.generic:
         """A threshold as a value of the semiring's type that keeps the same entries."""
         if not isinstance(threshold, numbers.Real | np.bool_) or math.isnan(threshold):
-            raise ValueError(f"threshold must be a real number, not {threshold!r}")
+            raise ValueError(f"{spelt('threshold')} must be a real number, not {threshold!r}")
         if self.semiring.is_jaccard:
             return np.float64(max(0.0, float(threshold))).view(np.int64)
         if self.semiring.dtype.kind in "fc" and not self.semiring.is_int128:

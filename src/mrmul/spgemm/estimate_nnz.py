@@ -22,7 +22,7 @@ from mrmul.spgemm.operand import Operand
 from mrmul.spgemm.passes import execute_plan
 from mrmul.spgemm.plan import ProductPlan
 from mrmul.spgemm.problem import Problem
-from mrmul.spgemm.sinks import RowSink, result_bytes, too_large
+from mrmul.spgemm.sinks import RowSink, filter_options, result_bytes, too_large
 from mrmul_kernels.csr.matrix import Csr
 
 # A result is sure to be too large if it still is without this many standard errors of its estimate.
@@ -114,5 +114,5 @@ def check_room(
         raise OSError(
             f"the result would have about {nnz.likely:.2g} entries and take about "
             f"{format_size(nnz.likely * per_entry)}, but the disk of {out} has {format_size(free)} free. "
-            "Keep less of it (top_k, threshold or mask), or write the file to a larger disk"
+            f"Keep less of it ({filter_options(problem)}), or write the file to a larger disk"
         )

@@ -9,6 +9,7 @@ from mrmul.matrix.labels import check_labels, joined_by_labels
 from mrmul.matrix.row_bands import PLAIN, Listing
 from mrmul.matrix.validate import MOST_ROWS, Matrix, as_matrix
 from mrmul.model.request import Request, positive_count
+from mrmul.runtime.options import spelt
 from mrmul.runtime.workspace import Workspace
 from mrmul.spgemm.dtypes import TypePromotion, promote
 from mrmul.spgemm.local.select import KEEP_ALL, Filters
@@ -152,7 +153,9 @@ def mask_operand(
     """The mask's pattern. It may be an operand that has been `checked` already."""
     if options.mask is None:
         if options.complement or options.structural:
-            raise ValueError("complement and structural describe a mask, and there is none")
+            raise ValueError(
+                f"{spelt('complement')} and {spelt('structural')} describe a mask, and there is none"
+            )
         return None
     mask = as_matrix("the mask", options.mask, vector_axis=shape[0] == 1)
     if mask.shape != shape:
@@ -167,7 +170,9 @@ def filters_of(options: Options, types: TypePromotion) -> Filters:
     if not (options.is_filtered or is_similarity):
         return KEEP_ALL
     if types.dtype.kind == "c" and not (options.threshold is None and options.top_k is None):
-        raise ValueError("top_k and threshold need values with an order, and complex numbers have none")
+        raise ValueError(
+            f"{spelt('top_k')} and {spelt('threshold')} need values with an order, and complex numbers have none"
+        )
     threshold = None if options.threshold is None else types.threshold(options.threshold)
     tolerance = None if options.drop_tolerance is None else types.tolerance(options.drop_tolerance)
     top_k = positive_count("top_k", options.top_k)

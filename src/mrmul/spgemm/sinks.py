@@ -14,6 +14,7 @@ from mrmul.matrix.row_block import RowBlock
 from mrmul.matrix.scipy_csr import csr_of
 from mrmul.runtime.budget import Share
 from mrmul.runtime.memory import format_size
+from mrmul.runtime.options import spelt
 from mrmul.runtime.records import Record
 from mrmul.runtime.task import Task
 from mrmul.spgemm.local.pacing import MOST_RESERVED, Pacing
@@ -30,14 +31,22 @@ def result_bytes(problem: Problem, entries: int) -> int:
     return entries * (problem.entry_bytes + widening) + 4 * problem.shape[0]
 
 
+def filter_options(problem: Problem) -> str:
+    """Name the options that leave entries out of a result. A search, which is ranked, has its own."""
+    *most, last = map(
+        spelt, ("k", "threshold") if problem.listing.is_ranked else ("top_k", "threshold", "mask")
+    )
+    return f"{', '.join(most)} or {last}"
+
+
 def too_large(problem: Problem, roughly: str, entries: int, limit: int) -> MemoryError:
     """The refusal of a result of "about" or "over" so many entries."""
     size, ranks = result_bytes(problem, entries), problem.workspace.group.size
     return MemoryError(
         f"the result would have {roughly} {entries:.2g} entries and take {roughly} {format_size(size)}, but the memory "
-        f"budget is {format_size(limit)} on each of {ranks} rank{'s' * (ranks > 1)}. Write it to a file (out=), keep "
-        f"less of it (top_k, threshold or mask), or use {max(ranks + 1, -(-size // limit)):,} or more ranks "
-        "with this budget"
+        f"budget is {format_size(limit)} on each of {ranks} rank{'s' * (ranks > 1)}. "
+        f"Write it to a file ({spelt('out', 'FILE')}), keep less of it ({filter_options(problem)}), "
+        f"or use {max(ranks + 1, -(-size // limit)):,} or more ranks with this budget"
     )
 
 

@@ -18,6 +18,7 @@ from mrmul.runtime.executor import run_map_tasks
 from mrmul.runtime.ledger import Ledger
 from mrmul.runtime.memory import format_size
 from mrmul.runtime.meter import Meter
+from mrmul.runtime.options import spelt
 from mrmul.runtime.task import Task
 from mrmul.runtime.task_store import Phase
 from mrmul.runtime.workspace import Workspace
@@ -213,7 +214,8 @@ class DenseProduct:
         if not budget.fits(size := height * width * self.types.dtype.itemsize):
             raise MemoryError(
                 f"the dense result would take {format_size(size)}, but the memory budget is "
-                f"{format_size(budget.limit)}. Write it to a file (out=), or keep less of it (top_k)"
+                f"{format_size(budget.limit)}. Write it to a file ({spelt('out', 'FILE')}), "
+                f"or keep less of it ({spelt('top_k')})"
             )
 
     def _record(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mrmul.io.text.dialect import columns_named, name_key
+from mrmul.runtime.options import spelt
 
 _ID = r"(node|vertex)?(id|idx|index|ind)?s?"
 _ROW_NAME = re.compile(rf"(row|source|src|from|start|origin){_ID}|i")
@@ -83,7 +84,8 @@ def unclear_columns(where: object, names: Sequence[str] | None, count: int) -> V
     listed = f" ({', '.join(names)})" if names else ""
     return ValueError(
         f"{where}: cannot tell which of the {count} columns{listed} are the row id, the column id and "
-        "the weight: give names or numbers, as in --columns 1,2,3, or --columns 1,2 for no weights"
+        f"the weight: give their names, or numbers from 1, as {spelt('columns', 'ROW,COL,WEIGHT')}, "
+        f"or {spelt('columns', 'ROW,COL')} for no weights"
     )
 
 
@@ -99,7 +101,7 @@ def _as_told(where: object, keys: list[str], count: int, wanted: Sequence[str | 
                 f"{where}: there is no column {name!r}: give a name, or a number from 1 to {count}"
             )
     if len(set(chosen)) < len(chosen):
-        raise ValueError(f"{where}: --columns names one column twice")
+        raise ValueError(f"{where}: {spelt('columns')} names one column twice")
     return chosen
 
 

@@ -16,38 +16,38 @@ from mrmul.io.formats.column_names import (
 )
 from mrmul.io.formats.edge_list_head import (
     Head,
+    Sizes,
+    advice_on_header,
     commented_names,
     counts_columns,
-    declared_edges,
+    declared_sizes,
     read_head,
     split_alone,
     stands_apart,
 )
-from mrmul.io.formats.triplets import GRAPH_KINDS, TripletSource
+from mrmul.io.formats.triplets import GRAPH_KINDS, TripletSource, advice_on_names
 from mrmul.io.options import ReadOptions
 from mrmul.io.sources import Refuse, ValueFinding
 from mrmul.io.text.dialect import BLANKS, Dialect, SampleRow
-from mrmul.io.text.fields import Field, LineParser, Notation, ParsedLines, values_of
+from mrmul.io.text.fields import Field, LineParser, Notation, ParsedLines, advice_on_grouping, values_of
 from mrmul.io.text.lines import LineSink, LineSource
 from mrmul.io.text.splits import Line, TextFile, TextSplit
 from mrmul.io.text.statements import SHAPE_LINE, Statement, statement_in
 from mrmul.io.text.weights import Weights
 from mrmul.matrix.coo import Entries
+from mrmul.runtime.options import spelt
 from mrmul_kernels.text.parse import FLOAT, IGNORED, INTEGER, NATURAL
 
-# 1,234 could be a thousand and more, so it is no evidence of a decimal comma.
-_DECIMAL_COMMA = re.compile(r"[+-]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+([eE][+-]?\d+)?")
 _ROUND_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]000")
 _MOST_COLUMNS = 1000
-_SIZES = "a line of sizes, which ends in the number of edges"
 
 
 class EdgeListSource(LineSource, TripletSource):
     """Reads an edge list. Its weights are integers if all are written so, and otherwise float64."""
 
     _weights: Weights | None = None
-    _declared: int | None = None
-    """The number of edges that would show the first line to be one of sizes."""
+    _declared: Sizes | None = None
+    """What the first line would declare, if it were one of sizes."""
     _may_have_header = False
     """Whether the first edge is also what pandas writes as a header."""
     _undirected_line: re.Pattern[bytes] | None = None
@@ -84,15 +84,20 @@ class EdgeListSource(LineSource, TripletSource):
             # pandas writes nothing above its header.
             self._may_have_header = counts_columns(rows[0]) and first == next(self.file.lines())
             if self._may_have_header and stands_apart(table):
-                raise self._doubt(first, "a header that numbers the columns, as pandas writes")
-            self._declared = declared_edges(rows)
+                cause = "may be a header that numbers the columns, as pandas writes"
+                raise self.file.error(first.start, f"{first.text[:60]!r} {cause}: {advice_on_header()}")
+            self._declared = declared_sizes(rows)
             if self._declared and all(len(row) != len(rows[0]) for row in rows[1:]):
-                raise self._doubt(first, _SIZES)
+                raise self._may_be_sizes(first, self._declared)
         return table
 
-    def _doubt(self, line: Line, meaning: str) -> ValueError:
-        advice = "give --header to skip it, or --no-header if it is an edge"
-        return self.file.error(line.start, f"{line.text[:60]!r} may be {meaning}: {advice}")
+    def _may_be_sizes(self, line: Line, sizes: Sizes) -> ValueError:
+        cause = "may be a line of sizes, which ends in the number of edges"
+        # Skipping it is not enough: such a list is often Matrix Market without its banner.
+        advice = advice_on_header(
+            f", with {spelt('shape', sizes.shape)}, and {spelt('base', 1)} if ids start at 1"
+        )
+        return self.file.error(line.start, f"{line.text[:60]!r} {cause}: {advice}")
 
     def _expect_nothing(self, titles: list[Line]) -> None:
         """Accept a list with no edges only if it has a shape, or a header that names the ids."""
@@ -101,8 +106,7 @@ class EdgeListSource(LineSource, TripletSource):
             start = titles[min(1, len(titles) - 1)].start if titles else 0
             raise self.file.error(
                 start,
-                "found no edges: a line needs two whole-number ids, and may add a weight. "
-                "If ids are names, give --labels, or labels=True",
+                f"found no edges: a line needs two whole-number ids, and may add a weight. {advice_on_names()}",
             )
         self.dtype, self._chosen = np.dtype(np.float64), [0, 1]
         self.body_start = titles[0].stop if titles else 0
@@ -153,15 +157,13 @@ class EdgeListSource(LineSource, TripletSource):
 
     def _notation(self, table: Dialect, count: int) -> Notation:
         delimiter, rows = table.delimiter, table.rows
-        thousands = "" if self._options.thousands == "none" else self._options.thousands or ""
         weights = [row[k] for row in rows for k in self._chosen[2:] if k < len(row)]
         comma_is_free = delimiter != "," or any('"' in record.line.text for record in table.records)
-        comma_is_shown = self._options.decimal_comma or any(map(_DECIMAL_COMMA.fullmatch, weights))
-        comma = thousands == "." or (thousands != "," and comma_is_free and comma_is_shown)
+        notation = Notation.of_weights(weights, self._options, comma_is_free)
         plain = all(field and " " not in field for row in rows for field in row)
-        if delimiter == "\t" and count <= 3 and thousands != " " and plain:
+        if delimiter == "\t" and count <= 3 and notation.thousands != " " and plain:
             delimiter = BLANKS  # Plain lists often mix tabs with spaces.
-        return Notation(delimiter, "," if comma else ".", thousands, optional=True)
+        return notation._replace(delimiter=delimiter)
 
     def _refuse_grouped_ids(self, table: Dialect) -> None:
         """Refuse an id like 2.000 among ids with no point, since it may well be two thousand."""
@@ -171,8 +173,7 @@ class EdgeListSource(LineSource, TripletSource):
                 for grouped in filter(_ROUND_THOUSANDS.fullmatch, ids):
                     raise self.file.error(
                         ids[grouped].start,
-                        f"the id {grouped!r} has a mark that may group thousands: "
-                        f"give --thousands {grouped[-4]} if it does, or --thousands none",
+                        f"the id {grouped!r} has a mark that may group thousands: {advice_on_grouping(grouped[-4])}",
                     )
 
     def _roles(self, count: int) -> list[Field]:
@@ -192,8 +193,8 @@ class EdgeListSource(LineSource, TripletSource):
         return self.entries_of(chosen[:2], values, refuse)
 
     def check_counts(self, counts: np.ndarray) -> None:
-        if counts.sum() - 1 == self._declared:
-            raise self._doubt(next(self.file.lines(self.body_start)), _SIZES)
+        if self._declared and counts.sum() - 1 == self._declared.edges:
+            raise self._may_be_sizes(next(self.file.lines(self.body_start)), self._declared)
 
     def findings(self) -> Collection[ValueFinding]:
         return self._weights.findings if self._weights else ()
@@ -207,8 +208,10 @@ class EdgeListSource(LineSource, TripletSource):
         fields = self.parser.parse_split(TextSplit(offset, line.text.encode())).fields
         edge = [fields[position][0] for position in self._chosen[:2]]
         earlier = f"line {self.file.line_number(self.offset_of(first))}"
-        advice = "; if the first line is a header, give --header" * (self._may_have_header and first == 0)
-        return self.file.error(offset, self.repeat_cause(edge, earlier) + advice)
+        cause = self.repeat_cause(edge, earlier)
+        if self._may_have_header and first == 0:
+            cause += f"; if the first line is a header, give {spelt('header', True)}"
+        return self.file.error(offset, cause)
 
 
 class EdgeListSink(LineSink):

@@ -4,12 +4,14 @@ import csv
 import re
 from dataclasses import dataclass
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 from mrmul.io.formats.column_names import known_names, names_ids
 from mrmul.io.formats.matrix_market import BANNER
 from mrmul.io.text.dialect import BLANKS, Dialect, Merit, SampleRow, Sniffer, filled_width, split_fields
-from mrmul.io.text.fields import normal_form
+from mrmul.io.text.fields import is_number
 from mrmul.io.text.splits import Line, TextFile
+from mrmul.runtime.options import spelt
 from mrmul_kernels.text.parse import SPREADSHEET_ERRORS
 
 _DELIMITERS = (";", "|", "\t", ",", BLANKS)
@@ -98,7 +100,7 @@ def _fields(text: str, delimiter: str) -> list[str]:
 
 
 def _numbers(fields: list[str]) -> int:
-    return sum(bool(normal_form(field, ".", ",") or normal_form(field, ",", ".")) for field in fields)
+    return sum(map(is_number, fields))
 
 
 def split_alone(line: Line) -> Dialect:
@@ -148,6 +150,11 @@ def counts_columns(fields: list[str]) -> bool:
     return len(fields) > 1 and fields == [str(k) for k in range(len(fields))]
 
 
+def advice_on_header(skipping: str = "") -> str:
+    """What to do about a first line that may be a header. `skipping` adds to the advice for one that is."""
+    return f"give {spelt('header', False)} if it is an entry, or {spelt('header', True)} to skip it{skipping}"
+
+
 def stands_apart(table: Dialect) -> bool:
     """Say whether a first row of 0, 1 and perhaps 2 is so unlike the edges below that it may be a header."""
     first, *rest = table.rows
@@ -171,8 +178,15 @@ def stands_apart(table: Dialect) -> bool:
     return many and bool(whole) and not min(whole) <= 2 <= max(whole)
 
 
-def declared_edges(rows: list[list[str]]) -> int | None:
-    """Return the number of edges, if the first row may be `rows columns edges` or `vertices edges`."""
+class Sizes(NamedTuple):
+    """What a line of sizes declares."""
+
+    shape: tuple[int, int]
+    edges: int
+
+
+def declared_sizes(rows: list[list[str]]) -> Sizes | None:
+    """Return the sizes, if the first row may be `rows columns edges` or `vertices edges`."""
     first, *rest = rows
     if len(first) not in (2, 3) or not all(re.fullmatch(r"\d{1,20}", field) for field in first):
         return None
@@ -180,7 +194,8 @@ def declared_edges(rows: list[list[str]]) -> int | None:
     # The smallest of these numbers fit by chance.
     telling = min(height, count) > 2 if len(first) == 2 else min(height, width) > 1 or count > 1
     edges = _ids(rest)
-    return count if telling and edges and all(i <= height and j <= width for i, j in edges) else None
+    fits = telling and count and edges and all(i <= height and j <= width for i, j in edges)
+    return Sizes((height, width), count) if fits else None
 
 
 def _ids(rows: list[list[str]]) -> list[tuple[float, float]]:

@@ -21,6 +21,7 @@ from mrmul.io.text.statements import Statement
 from mrmul.matrix.coo import Entries, value_type
 from mrmul.matrix.labels import as_labels, first_missing
 from mrmul.runtime.budget import Share
+from mrmul.runtime.comm import Group
 from mrmul.runtime.cuts import equal_part
 from mrmul.runtime.workspace import Workspace
 from mrmul_kernels.threads import in_order
@@ -37,6 +38,8 @@ class Records(NamedTuple):
     columns: list[pa.Array]
     place: Callable[[int], str]
     """Names one of the rows, for an error."""
+    offsets: np.ndarray | None = None
+    """In a text file, where each row starts."""
 
 
 class Table(ABC):
@@ -57,8 +60,13 @@ class Table(ABC):
         """What some ids, as the table has them, stand for."""
         return distinct
 
-    def numbers(self, column: pa.Array, place: Callable[[int], str]) -> np.ndarray:
-        """A column of weights."""
+    def check_weights(self, group: Group) -> None:
+        """Refuse what only the weights of all the parts show. Collective."""
+        return
+
+    def numbers(self, column: pa.Array, records: Records) -> np.ndarray:
+        """One of some records' columns of weights."""
+        place = records.place
         if column.null_count:
             raise ValueError(f"{place(column.is_null().index(True).as_py())}: the value is missing")
         if pa.types.is_decimal(column.type):
@@ -134,6 +142,7 @@ class LabelledSource(TripletSource):
         self._table, self.path, self.description = table, table.path, table.description
         self._choose_columns(options)
         self._encoded = self._encode(workspace)
+        table.check_weights(workspace.group)
         dtypes = {part.dtype for part in self._encoded if part.dtype is not None}
         self.dtype = np.result_type(*set().union(*workspace.group.allgather(dtypes)) or [float])
         # A graph's rows and columns share one set.
@@ -168,7 +177,7 @@ class LabelledSource(TripletSource):
         return encoded
 
     def _read(self, part: Callable[[], Records]) -> tuple[int, list[pa.Array], tuple[np.ndarray, ...]]:
-        number, columns, place = part()
+        number, columns, place, _ = records = part()
         ids, weights = [*map(as_labels, columns[:2])], columns[2 : len(self._chosen)]
         encoded = [one.dictionary_encode(null_encoding="encode") for one in ids]
         if any(first_missing(one.dictionary) is not None for one in encoded):
@@ -179,7 +188,7 @@ class LabelledSource(TripletSource):
             self.check_kinds(
                 pc.equal(kinds, "undirected").to_pylist(), lambda k, cause: ValueError(f"{place(k)}: {cause}")
             )
-        numbers = [self._table.numbers(column, place) for column in weights] or [np.ones(len(ids[0]))]
+        numbers = [self._table.numbers(column, records) for column in weights] or [np.ones(len(ids[0]))]
         values = numbers[0]
         if len(numbers) == 2:
             (values := values.astype(np.result_type(*numbers, np.complex64))).imag = numbers[1]
@@ -221,7 +230,7 @@ class LabelledSource(TripletSource):
 
     def repeat_error(self, first: int, second: int) -> ValueError:
         found, before = [], 0
-        for _, (rows, columns), place in (part() for part in self._table.parts(self._chosen[:2], 0, 1)):
+        for _, (rows, columns), place, _ in (part() for part in self._table.parts(self._chosen[:2], 0, 1)):
             for k in (entry - before for entry in (first, second) if 0 <= entry - before < len(rows)):
                 found.append((place(k), [repr(ids[k].as_py()) for ids in (rows, columns)]))
             if len(found) == 2:

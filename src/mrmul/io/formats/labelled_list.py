@@ -2,26 +2,30 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
-from itertools import dropwhile, islice, takewhile
+from functools import partial
+from itertools import chain, dropwhile, islice, takewhile
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mrmul.io.formats.column_names import column_names, known_names, value_columns
-from mrmul.io.formats.edge_list_head import commented_names, counts_columns, stands_apart
+from mrmul.io.formats.edge_list_head import advice_on_header, commented_names, counts_columns, stands_apart
 from mrmul.io.formats.labelled import Records, Table
 from mrmul.io.options import ReadOptions
 from mrmul.io.sinks import Target
+from mrmul.io.sources import ValueFinding
 from mrmul.io.text.csv_columns import CsvHead
 from mrmul.io.text.csv_rows import CsvRows, find_lines
 from mrmul.io.text.dialect import BLANKS, Dialect, SampleRow, filled_width, split_fields
-from mrmul.io.text.fields import normal_form
+from mrmul.io.text.fields import Notation, is_number, normal_form
 from mrmul.io.text.lines import LineSink
 from mrmul.io.text.splits import SPLIT_BYTES, TextFile, TextSplit
 from mrmul.io.text.statements import statement_in
+from mrmul.io.text.weights import check_grouping, form_of_integers, may_group
 from mrmul.matrix.coo import Entries
+from mrmul.runtime.comm import Group
+from mrmul_kernels.text.parse import GROUPED, GROUPED_WITH_ZERO, SMALL_INTEGER, UNGROUPED
 
 _TEXT = pa.large_string()
 _COMMENT_MARKS = ("#", "%")
@@ -29,12 +33,12 @@ _SURE_COMMENT = r"^[#%]([#%\s]|$)"
 # A spreadsheet would run these. An apostrophe before one keeps it text, and is dropped again in reading.
 _FORMULA, _NEGATIVE_NUMBER = r"'*(\s*[=+@-]|[\t\r])", r"^-\d+$"
 _NEEDS_QUOTES = r'[,;|"\t\r\n]|^[\s#%\x{feff}]|\s$'
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_FORMS = {
+    SMALL_INTEGER: r"^\s*[+-]?\d{1,3}\s*$",
+    GROUPED: r"^\s*[+-]?[1-9]\d{0,2}\.\d\d[1-9]\s*$",
+    GROUPED_WITH_ZERO: r"^\s*[+-]?[1-9]\d{0,2}\.\d\d0\s*$",
+}
 _SAMPLE_LINES = 200
-
-
-def _is_number(field: str) -> bool:
-    return bool(normal_form(field.strip(), ".", ",") or normal_form(field.strip(), ",", "."))
 
 
 class LabelledList(Table):
@@ -61,6 +65,7 @@ class LabelledList(Table):
             first.line.stop if has_header else first.line.start,
             not has_header,
         )
+        self._notation, self._forms = Notation(), set[ValueFinding]()
         self._is_padded = all(field.startswith(" ") for row in table.rows for field in row[1:width])
         names = tuple(self.names or (f"column {at + 1}" for at in range(width)))
         quotes, advice = bool(self._delimiter) and not self._is_abc, "end the file's name in .abc"
@@ -86,18 +91,18 @@ class LabelledList(Table):
         """A line such as `#tag,alice,1` is a record."""
         text, fields = row.line.text, row.fields
         is_record = len(fields) > 1 and (
-            any(map(_is_number, fields)) or (len(fields) == 2 and known_names(fields) < 2)
+            any(map(is_number, fields)) or (len(fields) == 2 and known_names(fields) < 2)
         )
         return text.startswith(_COMMENT_MARKS) and (bool(re.match(_SURE_COMMENT, text)) or not is_record)
 
     def _has_header(self, table: Dialect) -> bool:
         first, *rest = ([field.strip() for field in row] for row in table.rows)
         are_numbers = [
-            bool(rest) and all(_is_number(row[at]) for row in rest if len(row) > at and row[at])
+            bool(rest) and all(is_number(row[at]) for row in rest if len(row) > at and row[at])
             for at in range(filled_width(first))
         ]
         is_numbered = counts_columns(first) and table.delimiter != BLANKS  # as pandas writes
-        if any(map(_is_number, first)):
+        if any(map(is_number, first)):
             if not is_numbered or (all(are_numbers) and not stands_apart(table)):
                 return False
             if not all(are_numbers):
@@ -112,10 +117,12 @@ class LabelledList(Table):
         elif self._is_abc or not table.delimiter or set(first) & {field for row in rest for field in row}:
             return False
         line = table.records[0].line
-        advice = "give --header to skip it, or --no-header if it is an entry"
-        raise self._file.error(line.start, f"{line.text[:60]!r} may be a header: {advice}")
+        raise self._file.error(line.start, f"{line.text[:60]!r} may be a header: {advice_on_header()}")
 
     def parts(self, chosen: Sequence[int], rank: int, ranks: int) -> Iterator[Callable[[], Records]]:
+        if len(chosen) > 2:
+            weights = (row[at].strip() for row in self._sample for at in chosen[2:] if at < len(row))
+            self._notation = Notation.of_weights(weights, self._options)
         for number, split in enumerate(
             self._file.blocks(self._start, None, self._rows.whole_rows, SPLIT_BYTES)
         ):
@@ -133,7 +140,7 @@ class LabelledList(Table):
                 [field.filter(kept) for field in fields],
             )
         return Records(
-            split.offset, [fields[at] for at in chosen], lambda k: self._file.place(offsets.item(k))
+            split.offset, [fields[at] for at in chosen], lambda k: self._file.place(offsets.item(k)), offsets
         )
 
     def _words(self, offset: int, block: bytes) -> tuple[np.ndarray, list[pa.Array]]:
@@ -152,8 +159,20 @@ class LabelledList(Table):
     def labels(self, distinct: pa.Array) -> pa.Array:
         return pc.replace_substring_regex(distinct, f"^'({_FORMULA})", r"\1", max_replacements=1)
 
-    def numbers(self, column: pa.Array, place: Callable[[int], str]) -> np.ndarray:
-        marks = self._marks
+    def numbers(self, column: pa.Array, records: Records) -> np.ndarray:
+        weights = self._parsed(column, records.place)
+        if weights.size and self._options.thousands is None and may_group(self._delimiter):
+            assert records.offsets is not None
+            forms = {form_of_integers(weights): 0} if weights.dtype.kind == "i" else _first_forms(column)
+            self._forms.update([ValueFinding(form, records.offsets.item(k)) for form, k in forms.items()])
+        return weights
+
+    def check_weights(self, group: Group) -> None:
+        first = dict(sorted(chain(*group.allgather(self._forms)), reverse=True))
+        check_grouping(self._file, self._delimiter, first)
+
+    def _parsed(self, column: pa.Array, place: Callable[[int], str]) -> np.ndarray:
+        marks = self._notation.decimal_mark, self._notation.thousands
         for kind in (pa.int64(), pa.float64()) if marks == (".", "") else ():
             if kind == pa.float64() or not pc.match_substring_regex(column[:64], "[.eEx]").true_count:
                 try:
@@ -164,7 +183,10 @@ class LabelledList(Table):
         forms = [normal_form(text.strip(), *marks) for text in encoded.dictionary.to_pylist()]
         if None in forms:
             k = encoded.indices.index(forms.index(None)).as_py()
-            raise ValueError(f"{place(k)}: the weight {column[k].as_py()!r} is not a number")
+            text = column[k].as_py()
+            raise ValueError(
+                f"{place(k)}: the weight {text!r} is not a number{self._notation.advice(text.strip())}"
+            )
         return np.array(
             [
                 int(form) if re.fullmatch(r"[+-]?\d{1,18}", form) else float(form)
@@ -172,31 +194,17 @@ class LabelledList(Table):
             ]
         )[encoded.indices]
 
-    @cached_property
-    def _marks(self) -> tuple[str, str]:
-        """The decimal mark of the weights, and any that groups their digits."""
-        told, numbers = (
-            self._options.thousands,
-            [field.strip() for row in self._sample for field in row[2:] if _is_number(field)],
-        )
-        marked = [number for number in numbers if re.search("[.,]", number)]
-        may_group = self._delimiter == ";" or any("," in number for number in marked)
-        if (
-            told is None
-            and may_group
-            and marked
-            and all(map(_GROUPED.fullmatch, marked))
-            and not self._options.decimal_comma
-        ):
-            advice = f"give --thousands {marked[0][-4]} if it does, or --thousands none"
-            raise ValueError(
-                f"{self.path}: the weight {marked[0]!r} has a mark that may group thousands: {advice}"
-            )
-        has_comma = told == "." or (told != "," and any("," in number for number in marked))
-        return "," if has_comma or self._options.decimal_comma else ".", "" if told in (
-            None,
-            "none",
-        ) else told
+
+def _first_forms(weights: pa.Array) -> dict[int, int]:
+    """The first weight of each form, or only an UNGROUPED one, which ends all doubt."""
+    for some in (weights[:_SAMPLE_LINES], weights):  # Most lists end it at once.
+        if (k := pc.match_substring_regex(some, "|".join(_FORMS.values())).index(False).as_py()) >= 0:
+            return {UNGROUPED: k}
+    found = {
+        form: pc.match_substring_regex(weights, pattern).index(True).as_py()
+        for form, pattern in _FORMS.items()
+    }
+    return {form: k for form, k in found.items() if k >= 0}
 
 
 class LabelledListSink(LineSink):

@@ -10,6 +10,7 @@ from mrmul.io.text.fields import Field, LineParser, ParsedLines, values_of
 from mrmul.io.text.lines import LineSink, LineSource
 from mrmul.io.text.splits import Line, TextFile
 from mrmul.matrix.coo import Entries, Shape, checked_shape, first_outside, index_type
+from mrmul.runtime.options import spelt
 from mrmul_kernels.text.parse import FLOAT, NATURAL, WHOLE
 
 BANNER = re.compile(r"\s*%+\s*MatrixMarket\b", re.IGNORECASE)
@@ -159,7 +160,8 @@ class MatrixMarketSource(LineSource):
             self.offset_of(second),
             f"both triangles of a {self.symmetry} matrix are stored, and this entry repeats the one on line "
             f"{self.file.line_number(self.offset_of(first))}: "
-            "call the file `general` in its banner, or keep the first of each pair with --duplicates one",
+            "if the file lists every entry, call it `general` in its banner; "
+            f"if the repeats are copies, keep the first of each with {spelt('duplicates', 'one')}",
         )
 
 

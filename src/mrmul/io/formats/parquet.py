@@ -19,7 +19,7 @@ from scipy.sparse import csr_array
 from mrmul.io.damage import refusing
 from mrmul.io.formats.column_names import choose_columns, column_names, kind_column, value_columns
 from mrmul.io.formats.parquet_file import ParquetReader
-from mrmul.io.formats.triplets import GRAPH_KINDS, TripletSource
+from mrmul.io.formats.triplets import GRAPH_KINDS, TripletSource, advice_on_names
 from mrmul.io.options import ReadOptions
 from mrmul.io.sinks import FileSink, Target
 from mrmul.io.sources import CHUNK_ENTRIES, Chunk
@@ -98,7 +98,7 @@ class ParquetSource(TripletSource):
         ):
             raise ValueError(
                 f"{self.path}: the column {field.name!r} holds {field.type}, not integers or floats. "
-                "If ids are names, give --labels, or labels=True"
+                f"{advice_on_names()}"
             )
         return value_type(self.path, pa.array([], field.type).to_numpy(zero_copy_only=False).dtype)
 

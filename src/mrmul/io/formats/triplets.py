@@ -9,8 +9,19 @@ from mrmul.io.options import ReadOptions
 from mrmul.io.sources import EntrySource, Refuse
 from mrmul.io.text.statements import Statement
 from mrmul.matrix.coo import MOST_COLUMNS, MOST_ROWS, Entries, checked_shape, first_outside, index_type
+from mrmul.runtime.options import spelt
 
 GRAPH_KINDS = ("directed", "undirected")
+
+
+def advice_on_base() -> str:
+    """What to do about a list whose ids may count from 1."""
+    return f"give {spelt('base', 1)} if its ids start at 1, or {spelt('base', 0)}"
+
+
+def advice_on_names() -> str:
+    """What to do about a table whose ids are not numbers."""
+    return f"If ids are names, give {spelt('labels', True)}"
 
 
 class TripletSource(EntrySource):
@@ -29,7 +40,9 @@ class TripletSource(EntrySource):
         self.states_base = self._base == stated.base
         undirected = stated.kind == "undirected" if self._told_undirected is None else self._told_undirected
         if undirected and stated.kind == "bipartite":
-            raise ValueError(f"{self.path}: its rows and columns are different vertices: drop --undirected")
+            raise ValueError(
+                f"{self.path}: its rows and columns are different vertices: drop {spelt('undirected', True)}"
+            )
         self.symmetry = "symmetric" if undirected else "general"
         if stated.kind in GRAPH_KINDS or (stated.nodes and not stated.kind) or undirected:
             self.least_side = stated.nodes or 0
@@ -46,10 +59,10 @@ class TripletSource(EntrySource):
         sizes = self.shape or (MOST_ROWS, MOST_COLUMNS)
         for axis, written, size in zip(("row", "column"), ids, sizes, strict=True):
             if (k := first_outside(written, base, base + size)) is not None:
-                rule = f"ids start at {base} (--base)"
+                rule = f"ids start at {base}" + f" ({spelt('base', base)})" * (not self.is_ours)
                 if written[k] >= base:
                     rule = f"the {'shape has' if self.shape else 'limit is'} {size:,} {axis}s, and {rule}"
-                    rule += "" if self.shape else ". If ids are not positions, give --labels"
+                    rule += "" if self.shape else f". If ids are not positions, give {spelt('labels', True)}"
                 faults.append((k, f"the {axis} id {written[k]} is out of range: {rule}"))
         if faults:
             raise refuse(*min(faults))
@@ -62,9 +75,11 @@ class TripletSource(EntrySource):
         odd = self._stated.kind != "undirected"
         if self._told_undirected is None and odd in are_undirected:
             cause = "some edges are called undirected, and others are not"
-            raise refuse(
-                are_undirected.index(odd), f"{cause}: give --undirected or --directed to read all alike"
+            advice = (
+                f"give {spelt('undirected', True)} if all are undirected; or else list each undirected edge "
+                f"both ways, and give {spelt('undirected', False)}"
             )
+            raise refuse(are_undirected.index(odd), f"{cause}: {advice}")
 
     def tally(self, entries: Entries) -> Counter[str]:
         rows, columns, values = entries
@@ -90,20 +105,20 @@ class TripletSource(EntrySource):
         if self._told_undirected is None and lists_both_ways:
             self.symmetry = "general"
         elif self._told_undirected is None and stated.hint_of_symmetry and found:
-            advice = "give --undirected to add the reverse of each edge, or --directed"
+            advice = f"give {spelt('undirected', True)} to add each edge's reverse, or {spelt('undirected', False)}"
             raise ValueError(f"{self.path}: it says {stated.hint_of_symmetry[:80]!r}: {advice}")
         is_assumed = self._told_base is None and stated.base is None
         self.base_is_in_doubt = is_assumed and found > 0 and not tally["chunks_with_id_0"]
         if self.base_is_in_doubt and stated.hint_of_base_1:
-            advice = "give --base 1 if its ids start at 1, or --base 0"
-            raise ValueError(f"{self.path}: it says {stated.hint_of_base_1[:80]!r}: {advice}")
+            raise ValueError(f"{self.path}: it says {stated.hint_of_base_1[:80]!r}: {advice_on_base()}")
 
     def repeat_cause(self, edge: Sequence[object], earlier: str) -> str:
         """Word the error for an `edge` that repeats the one at the place `earlier`."""
         mirrored = self.symmetry != "general"
+        as_listed = f"; or if every edge is listed both ways, give {spelt('undirected', False)}"
         return (
             f"the edge ({edge[0]}, {edge[1]}) repeats the one on {earlier}"
             f"{', in one direction or the other' * mirrored}: "
-            "say what repeated edges mean with --duplicates sum, min, max or one"
-            f"{', or take the edges as listed with --directed' * mirrored}"
+            f"say what repeated edges mean with {spelt('duplicates', 'sum')}, or min, max or one"
+            f"{as_listed * mirrored}"
         )

@@ -147,12 +147,27 @@ def refuse_other_formats(file: TextFile) -> None:
         r"p\s+\w+\s+\d+\s+\d+\s*", next((line for line in head if line.split()[:1] != ["c"]), "")
     ):
         raise ValueError(f"{file.path} is in DIMACS format: convert its arcs to a list, whose ids start at 1")
-    sizes = re.fullmatch(
-        r"\s*(\d{1,18})(\s+\d+){1,3}\s*", next((line for line in head if line[0] != "%"), "")
+    if _is_metis(file, head):
+        raise ValueError(
+            f"{file.path} is in METIS format, with a line for each vertex: convert it to a list of edges"
+        )
+
+
+def _is_metis(file: TextFile, head: list[str]) -> bool:
+    """Whether a line `vertices edges` stands above a line of neighbours for each vertex."""
+    rows = [line.split() for line in head if line[0] != "%"]
+    if not (
+        rows
+        and 2 <= len(rows[0]) <= 4
+        and all(word.isdecimal() and len(word) < 19 for row in rows for word in row)
+    ):
+        return False
+    (vertices, edges), degrees = map(int, rows[0][:2]), {len(row) for row in rows[1:]}
+    # Only its name tells a graph of cycles from a list.
+    is_regular = len(rows[0]) == 2 and any(
+        degree > 2 and degree * vertices == 2 * edges for degree in degrees
     )
-    if sizes and {".graph", ".metis"} & set(file.path.suffixes):
-        others = file.line_number(sys.maxsize) - sum(line[0] == "%" for line in head) - 1
-        if 0 <= others - int(sizes[1]) <= 2:
-            raise ValueError(
-                f"{file.path} is in METIS format, with a line for each vertex: convert it to a list of edges"
-            )
+    if not (len(degrees) > 2 or is_regular or {".graph", ".metis"} & set(file.path.suffixes)):
+        return False
+    others = file.line_number(sys.maxsize) - (len(head) - len(rows)) - 1
+    return 0 <= others - vertices <= 2

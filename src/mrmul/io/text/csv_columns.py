@@ -10,6 +10,7 @@ import numpy as np
 from mrmul.io.text.csv_rows import find_lines
 from mrmul.io.text.dialect import Merit, SampleRow, Sniffer, filled_width, split_fields
 from mrmul.io.text.splits import HEAD_BYTES, Line, TextFile, whole_lines
+from mrmul.runtime.options import spelt
 
 _DELIMITERS = ",\t;|"
 _NOTHING = f" \r\n{_DELIMITERS}".encode()
@@ -65,7 +66,8 @@ class CsvHead(Sniffer):
         names = tuple((cell.strip() if header else "") or f"column_{at}" for at, cell in enumerate(cells, 1))
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise ValueError(
-                f"{self._file.path} has two columns called {repeated[0]!r}. If it has no header, say --no-header"
+                f"{self._file.path} has two columns called {repeated[0]!r}. "
+                f"If it has no header, give {spelt('header', False)}"
             )
         is_padded = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
         start = header.line.stop if header else records[0].line.start

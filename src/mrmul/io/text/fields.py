@@ -2,14 +2,16 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
 
+from mrmul.io.options import ReadOptions
 from mrmul.io.text.dialect import BLANKS
 from mrmul.io.text.splits import TextFile, TextSplit
+from mrmul.runtime.options import spelt
 from mrmul_kernels.text import parse
 from mrmul_kernels.text.parse import FLOAT, IGNORED, INTEGER, NATURAL
 
@@ -17,6 +19,8 @@ _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,9})?", re.ASCII)
 _NOT_FINITE = re.compile(r"[+-]?(inf|infinity|nan)")
 _TRUTHS = {"true": "1", "false": "0"}
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[.,' ])(\d{2,3}(?P=mark))*\d{3}((?!(?P=mark))[.,]\d*)?")
+# 1,234 could be a thousand and more, so it is no evidence of a decimal comma.
+_DECIMAL_COMMA = re.compile(r"[+-]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+([eE][+-]?\d+)?")
 _LOOK_ALIKES = str.maketrans("−’\xa0\u202f", "-'  ")
 _DOUBTS_AT_ONCE = 1024
 _NOT_IN_TEXT = 0xFF
@@ -39,6 +43,27 @@ class Notation(NamedTuple):
     thousands: str = ""
     optional: bool = False
     """Whether options can change the marks, so that an error should name them."""
+
+    @staticmethod
+    def of_weights(weights: Iterable[str], options: ReadOptions, may_have_commas: bool = True) -> Notation:
+        """The marks of a list, from the options or else from its first weights."""
+        thousands = "" if options.thousands == "none" else options.thousands or ""
+        comma_is_shown = options.decimal_comma or any(map(_DECIMAL_COMMA.fullmatch, weights))
+        comma = thousands == "." or (thousands != "," and may_have_commas and comma_is_shown)
+        return Notation(BLANKS, "," if comma else ".", thousands, optional=True)
+
+    def advice(self, token: str) -> str:
+        """Say why the marks in a text make it no number, and which option would make it one."""
+        comma, advice = self.decimal_mark == ",", ""
+        if comma and "." in token:
+            advice = ": this file's decimal mark is a comma"
+        elif not comma and "," in token:
+            advice = ": it has a comma, but the decimal mark is a point"
+            if self.optional and normal_form(token, ",", ""):
+                advice += f"; if the comma is the decimal mark, give {spelt('decimal_comma', True)}"
+        if self.optional and (grouped := _GROUPED.fullmatch(token.translate(_LOOK_ALIKES))):
+            advice += f"; if its digits are grouped, give {spelt('thousands', grouped['mark'])}"
+        return advice
 
 
 _PLAIN = Notation()
@@ -79,6 +104,16 @@ def normal_form(token: str, decimal_mark: str, thousands: str) -> str | None:
         return None
     token = token.replace(decimal_mark, ".").replace("d", "e")
     return token if _DECIMAL.fullmatch(token) else None
+
+
+def is_number(field: str) -> bool:
+    """Say whether a field is a number, with either a point or a comma as its decimal mark."""
+    return bool(normal_form(field.strip(), ".", ",") or normal_form(field.strip(), ",", "."))
+
+
+def advice_on_grouping(mark: str) -> str:
+    """What to do about a mark that may group thousands."""
+    return f"give {spelt('thousands', mark)} if it does, or {spelt('thousands', 'none')}"
 
 
 class LineParser:
@@ -161,7 +196,7 @@ class LineParser:
         number = normal_form(spelt, self._notation.decimal_mark, self._notation.thousands)
         subject = f"the {field.name} {token[:40]!r}"
         if number is None:
-            raise ValueError(f"{subject} is not a number{self._advice(token)}")
+            raise ValueError(f"{subject} is not a number{self._notation.advice(token)}")
         if kind == FLOAT:
             return _float_bits(subject, number)
         if kind != INTEGER:
@@ -169,18 +204,6 @@ class LineParser:
         if not number.lstrip("+-").isdigit():
             raise _HoldsFloatsError
         return int(Decimal(number))
-
-    def _advice(self, token: str) -> str:
-        comma, advice = self._notation.decimal_mark == ",", ""
-        if comma and "." in token:
-            advice = ": this file's decimal mark is a comma"
-        elif not comma and "," in token:
-            advice = ": it has a comma, but the decimal mark is a point"
-            if self._notation.optional and normal_form(token, ",", ""):
-                advice += "; if the comma is the decimal mark, give --decimal-comma"
-        if self._notation.optional and (grouped := _GROUPED.fullmatch(token.translate(_LOOK_ALIKES))):
-            advice += f"; if its digits are grouped, give --thousands {grouped['mark']!r}"
-        return advice
 
 
 def _float_bits(subject: str, number: str) -> int:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from mrmul.io.compression import STREAM_ERRORS, Compression, compression_of
+from mrmul.runtime.options import spelt
 
 BLOCK_BYTES, HEAD_BYTES = 2**18, 2**16
 # These two are for matrices. A job chooses its own splits, and its lines may have any length.
@@ -232,7 +233,7 @@ class TextFile:
             place = f"{self.path}, byte {offset}" if self.is_wide else self.place(offset)
             raise ValueError(
                 f"{place}: 0x{error.object[error.start]:02x} is not {self.encoding} here ({error.reason}). "
-                "If the file has another encoding, name it with --encoding"
+                f"Save the file as UTF-8, or for a job's input give {spelt('encoding', 'NAME')}"
             ) from None
         except UnicodeError as error:
             raise ValueError(f"{self.path} is not {self.encoding}: {error}") from None
