@@ -70,6 +70,14 @@ def test_each_download(ranks, tmp_path):
     on_ranks(ranks, check_all, tmp_path)
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("line", ["{0} 0 {{'weight': {0}}}", "{0}::0::{0}"])
+def test_a_list_in_another_spelling_is_read_whole(line, ending, tmp_path):
+    count = 250_000  # several splits
+    (path := tmp_path / "a.txt").write_text(ending.join(map(line.format, range(count))), newline="")
+    np.testing.assert_array_equal(mrmul.read(path).toarray().ravel(), np.arange(count))
+
+
 def test_labels_in_an_archive(tmp_path):
     named = mrmul.read(pack(tmp_path / "a.zip", {"r.dat": b"ada::tea::5\n"}), labels=True)
     assert named.to_table().to_pylist() == [{"row": "ada", "column": "tea", "value": 5}]

@@ -149,6 +149,11 @@ def test_lists_as_people_save_them(name, text, tmp_path):
     assert triplets(mrmul.read(tmp_path / name, labels=True)) == RATINGS
 
 
+def test_a_header_shows_that_spaces_are_padding(tmp_path):
+    (path := tmp_path / "a.csv").write_text('user, item, rating\nada, tea, 2\nbob,"jam, red", 4\n')
+    assert mrmul.read(path, labels=True).columns.to_pylist() == ["jam, red", "tea"]
+
+
 def test_an_undirected_list_has_one_set_of_labels(tmp_path):
     (path := tmp_path / "a.txt").write_text("#tag bob\nbob ada\n")
     graph = mrmul.read(path, labels=True, undirected=True)

@@ -104,10 +104,8 @@ class EdgeListSource(LineSource, TripletSource):
         header = split_alone(titles[0]).rows[0] if titles else []
         if len(titles) > 1 or (self.shape is None and not names_ids(header)):
             start = titles[min(1, len(titles) - 1)].start if titles else 0
-            raise self.file.error(
-                start,
-                f"found no edges: a line needs two whole-number ids, and may add a weight. {advice_on_names()}",
-            )
+            cause = "found no edges: a line needs two whole-number ids, and may add a weight"
+            raise self.file.error(start, f"{cause}. {advice_on_names()}" if titles else cause)
         self.dtype, self._chosen = np.dtype(np.float64), [0, 1]
         self.body_start = titles[0].stop if titles else 0
         self.parser = LineParser(self.file, self._roles(2), "two ids", Notation(","))

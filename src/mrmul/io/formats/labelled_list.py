@@ -66,7 +66,8 @@ class LabelledList(Table):
             not has_header,
         )
         self._notation, self._forms = Notation(), set[ValueFinding]()
-        self._is_padded = all(field.startswith(" ") for row in table.rows for field in row[1:width])
+        telling = table.rows[:1] if has_header else table.rows
+        self._is_padded = all(field.startswith(" ") for row in telling for field in row[1:width])
         names = tuple(self.names or (f"column {at + 1}" for at in range(width)))
         quotes, advice = bool(self._delimiter) and not self._is_abc, "end the file's name in .abc"
         self._rows = CsvRows(

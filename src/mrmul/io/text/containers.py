@@ -19,11 +19,11 @@ from typing import Any
 
 from mrmul.io.compression import BY_SUFFIX, STREAM_ERRORS, Compression
 from mrmul.io.damage import refusing
-from mrmul.io.text.splits import BLOCK_BYTES, LONGEST_LINE, TextFile
+from mrmul.io.text.splits import BLOCK_BYTES, LONGEST_LINE, TextFile, whole_lines
 
 _MATRIX = re.compile(r".*\.(mtx|mm)(\.(gz|bz2|xz))?", re.IGNORECASE)
 _NO_DATA = re.compile(r"(readme|licen[cs]e|meta\.|\.).*|.*\.(md|html?|pdf|png|jpg|json)", re.IGNORECASE)
-_NETWORKX = re.compile(rb"""\{(?:.*?['"]weight['"]: *(?:np\.\w+\()?([^,})]*))?.*\}""")
+_NETWORKX = re.compile(rb"""\{(?:[^\r\n]*?['"]weight['"]: *(?:np\.\w+\()?([^,})\r\n]*))?[^\r\n]*\}""")
 _MOST_LISTED = 10
 
 
@@ -108,10 +108,16 @@ class _Respelt(BufferedIOBase):
     """A stream whose whole lines pass through a function."""
 
     def __init__(self, text: BufferedIOBase, respell: Callable[[bytes], bytes]) -> None:
-        self._text, self._respell = text, respell
+        self._text, self._respell, self._unfinished = text, respell, b""
 
     def read(self, size: int | None = -1) -> bytes:
-        return self._respell(self._text.read(size) + self._text.readline(LONGEST_LINE))
+        block, cut = self._unfinished, 0
+        while not cut and len(block) <= LONGEST_LINE and (more := self._text.read(size)):
+            block += more
+            cut = whole_lines(0, block)
+        lines = block[: cut or None]
+        self._unfinished = block[len(lines) :]
+        return self._respell(lines)
 
     read1 = read
 
