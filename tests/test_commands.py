@@ -133,3 +133,15 @@ def test_an_uncaught_exception_on_one_rank_ends_all():
     finished = launch([sys.executable, "-c", program], ranks=2, timeout=60)
     assert finished.returncode
     assert "ZeroDivisionError" in finished.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("multiply a.mtx.gz b.npz --top-k 0", "--top-k must be"),
+        ("multiply a.mtx.gz b.npz --complement", "--complement and --structural describe"),
+        ("nearest a.mtx.gz -k 0", ": -k must be"),
+    ],
+)
+def test_a_refusal_names_the_commands_own_option(folder, line, cause):
+    assert cause in mrmul_command(*line.split(), "-o", "refused.npz", cwd=folder).stderr

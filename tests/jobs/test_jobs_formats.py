@@ -231,7 +231,7 @@ def test_join_options_and_mistakes(tmp_path):
         collect(jobs.join("c"), [r, s])
     r.write_text("1,2\n5,2\n")
     s.write_text("2,3\n")
-    with pytest.raises(ValueError, match="header=False"):
+    with pytest.raises(ValueError, match="--no-header"):
         collect(jobs.join(), [r, s])
     assert collect(jobs.join(csv=jobs.Csv(header=False)), [r, s]) == [("1", ("2", "3")), ("5", ("2", "3"))]
     s.write_text("")
