@@ -20,6 +20,7 @@ import numpy as np
 lazy import pyarrow as pa
 
 from mrmul.io.compression import STREAM_ERRORS, Compression, compression_of
+from mrmul.runtime.options import spelt
 lazy from mrmul.io.text.arrow_strings import pack
 
 BLOCK_BYTES, HEAD_BYTES = 2**18, 2**16
@@ -239,7 +240,7 @@ class TextFile:
             place = f"{self.path}, byte {offset}" if self.is_wide else self.place(offset)
             raise ValueError(
                 f"{place}: 0x{error.object[error.start]:02x} is not {self.encoding} here ({error.reason}). "
-                "If the file has another encoding, name it with --encoding"
+                f"Save the file as UTF-8, or for a job's input give {spelt('encoding', 'NAME')}"
             ) from None
         except UnicodeError as error:
             raise ValueError(f"{self.path} is not {self.encoding}: {error}") from None
