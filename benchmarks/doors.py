@@ -23,7 +23,7 @@ from racing import best_times
 
 # A product is written in waves while it runs, so only a clock inside these calls can tell the two apart.
 _FILE_CALLS = {
-    "read": [(read, "read_operands")],
+    "read": [(read, "_read_operands")],
     "write": [(MatrixWriter, "add"), (write, "_finish")],
 }
 

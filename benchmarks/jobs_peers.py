@@ -109,14 +109,13 @@ def dask(scratch):
 
 
 @contextmanager
-def duckdb(scratch):
+def duckdb(scratch, output_format="text"):
     from duckdb import connect
 
     def save(query, output):
         output.mkdir()
-        database.execute(
-            f"COPY ({query}) TO '{output / 'part-0'}' (FORMAT csv, DELIMITER '\t', HEADER false)"
-        )
+        layout = "csv, DELIMITER '\t', HEADER false" if output_format == "text" else output_format
+        database.execute(f"COPY ({query}) TO '{output / 'part-0'}' (FORMAT {layout})")
 
     def count(keys, path, output):
         lines = f"read_csv('{path}', columns={{'line': 'text'}}, delim='\t', quote='', header=false)"
