@@ -112,3 +112,25 @@ def test_the_results_size_is_estimated(make, options):
 
 def test_a_plan_of_nothing():
     assert mrmul.plan(sp.csr_array((0, 0)), sp.csr_array((0, 3)), ranks=5).result_entries == 0
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "tolerance"),
+    [
+        (lambda: generate.dense(32, 32), {}, 1e-12),
+        (lambda: generate.dense(32, 32), {"mask": generate.uniform(32, 32, 5)}, 1e-12),
+        (lambda: generate.stencil((30, 30)), {}, 0.05),
+        (lambda: generate.rmat(9), {}, 0.05),
+        (lambda: generate.rmat(9), {"top_k": 2}, 0.05),  # partial sums cannot be filtered
+    ],
+)
+def test_plan_and_sweep_mean_the_same_by_r_q_and_w(make, options, tolerance):
+    a = make()
+    for run in mrmul.sweep(a, a, grids=[(4, 2), (1, 1, 2), (2, 2, 8)], **options):
+        planned = mrmul.plan(a, a, grid=(run.g1, run.g2, run.g3), mapping=run.mapping, **options)
+        assert run.r == run.pairs / (2 * a.nnz)
+        assert planned.r == pytest.approx(run.r, rel=tolerance if run.passes == 2 else 1e-12)
+        assert planned.q == run.q
+        assert planned.w == run.w or "mask" in options  # a plan counts the work that a mask may save
+        assert str(planned).splitlines()[2].split()[2] == f"{'~' * (run.passes == 2)}{planned.r:,.3f}"
+        assert planned.to_dict()["r"] == planned.r

@@ -9,7 +9,8 @@ from mrmul.model.cost import PEER_SECONDS, WIRE_BYTE_SECONDS, CostEstimate, plan
 from mrmul.model.planner import THOROUGH_SAMPLE, Planner
 from mrmul.model.request import positive_count
 from mrmul.runtime.comm import Group
-from mrmul.runtime.ledger import FORMAT, PassMeasures
+from mrmul.runtime.ledger import FORMAT
+from mrmul.runtime.measures import PassMeasures, overall
 from mrmul.runtime.memory import format_size
 from mrmul.runtime.records import Record
 from mrmul.runtime.tables import Printable, table
@@ -41,22 +42,31 @@ class Option:
     seconds: float
     exact: list[str]
     """Which figures of the first pass are exact. All others are estimates."""
+    r: float
+    """The pairs of all passes for each entry of A and B, as in a sweep."""
+    q: int
+    """The largest of any pass, as is w."""
+    w: int
 
     @property
     def wire_bytes(self) -> int:
         """All the bytes between ranks, those of planning and assembly included."""
-        return sum(figures.wire_bytes for figures in self.passes) + self.assembly_bytes + self.planning_bytes
+        return overall(self.passes).wire_bytes + self.assembly_bytes + self.planning_bytes
 
     def _name(self) -> str:
         return f"{self.algorithm} {'x'.join(map(str, self.grid))}"
 
+    def _is_exact(self, measure: str) -> bool:
+        """A second pass's pairs are an estimate. Its q and w are upper limits, which the first pass usually exceeds."""
+        first, *later = (getattr(figures, measure) for figures in self.passes)
+        return measure in self.exact and all(measure != "r" and limit <= first for limit in later)
+
     def _row(self) -> list[str]:
-        first = self.passes[0]
-        figures = {"r": f"{first.r:,.3f}", "q": f"{first.q:,}", "w": f"{first.w:,}"}
+        figures = {"r": f"{self.r:,.3f}", "q": f"{self.q:,}", "w": f"{self.w:,}"}
         estimates = [format_size(self.wire_bytes), format_size(self.memory_bytes), f"{self.balance:.2f}"]
         return [
             self._name(),
-            *("~" * (name not in self.exact) + text for name, text in figures.items()),
+            *("~" * (not self._is_exact(name)) + text for name, text in figures.items()),
             *(f"~{text}" for text in (*estimates, f"{self.seconds:.2g} s")),
         ]
 
@@ -79,8 +89,10 @@ class Plan(Printable, Option):
 
     def __str__(self) -> str:
         heading = ["grid", "r", "q", "w", "wire", "memory a rank", "balance", "time"]
+        first_pairs = f"{'~' * ('r' not in self.exact)}{self.passes[0].map_output:,}"
         second = [
-            f"second pass: ~{figures.map_output:,} pairs, q = w <= {figures.q:,}"
+            f"r counts both passes: the first emits {first_pairs} pairs, "
+            f"and the second ~{figures.map_output:,} with q = w <= {figures.q:,}"
             for figures in self.passes[1:]
         ]
         return "\n".join(
@@ -118,7 +130,7 @@ def make_plan(left: Matrix, right: Matrix, options: PlanOptions, group: Group) -
 
     def option(cost: CostEstimate) -> Option:
         cost = planner.predict(cost.layout, stats.sample(THOROUGH_SAMPLE))
-        how = cost.layout
+        how, whole = cost.layout, overall(cost.passes)
         figures = (
             cost.passes,
             cost.assembly_bytes,
@@ -127,7 +139,16 @@ def make_plan(left: Matrix, right: Matrix, options: PlanOptions, group: Group) -
             cost.balance,
             cost.seconds + PEER_SECONDS * (count - 1) + planning / count * WIRE_BYTE_SECONDS,
         )
-        return Option(how.algorithm, list(how.grid.bands), how.mapping, *figures, list(cost.exact))
+        return Option(
+            how.algorithm,
+            list(how.grid.bands),
+            how.mapping,
+            *figures,
+            list(cost.exact),
+            whole.r,
+            whole.q,
+            whole.w,
+        )
 
     others = [cost.layout for cost in planner.considered]
     if not others and request.algorithm == "auto":
@@ -156,7 +177,7 @@ def make_plan(left: Matrix, right: Matrix, options: PlanOptions, group: Group) -
 
 
 def _forgone(chosen: Option, better: Option) -> str:
-    pairs = [sum(figures.map_output for figures in option.passes) for option in (better, chosen)]
+    pairs = [overall(option.passes).map_output for option in (better, chosen)]
     return (
         f"reproducible=False would allow {better._name()}, whose rounding differs: ~{better.seconds:.2g} s, "
         f"~{format_size(better.wire_bytes)} and ~{pairs[0]:,} pairs in place of ~{chosen.seconds:.2g} s, "

@@ -8,7 +8,7 @@ from mrmul.model.grid import Layout
 from mrmul.model.key_loads import KeyLoads, band_of, key_loads
 from mrmul.model.statistics import EDGES_A_BAND, LEAST_EDGES, Distribution, Sample, Statistics
 from mrmul.runtime.budget import Share
-from mrmul.runtime.ledger import PassMeasures
+from mrmul.runtime.measures import PassMeasures, overall
 
 # Seconds on one core of a current server. They rank layouts; as times they are good to a factor of 2 or 3.
 FLOP_SECONDS = 0.5e-9
@@ -43,21 +43,21 @@ class CostEstimate:
 
     @property
     def wire_bytes(self) -> int:
-        return sum(figures.wire_bytes for figures in self.passes) + self.assembly_bytes
+        return overall(self.passes).wire_bytes + self.assembly_bytes
 
     @property
     def pairs(self) -> int:
-        return sum(figures.map_output for figures in self.passes)
+        return overall(self.passes).map_output
 
     def largest(self, measure: str) -> int:
         """The largest q or w of any pass."""
-        return max(getattr(figures, measure) for figures in self.passes)
+        return int(getattr(overall(self.passes), measure))
 
 
 def estimate_cost(
-    stats: Statistics, sample: Sample, layout: Layout, nnz_c: int, exact_q: bool
+    stats: Statistics, sample: Sample, layout: Layout, nnz_c: int, is_thorough: bool
 ) -> CostEstimate:
-    """Predict a run whose result has `nnz_c` entries. `exact_q` spends a pass over the operands on q."""
+    """Predict a run whose result has `nnz_c` entries. `is_thorough` spends more time on q and on the pairs."""
     partitions, ranks, size = layout.partitions, layout.ranks, stats.entry_bytes
     memory = stats.memory
     rows, columns, depth = partitions.bands
@@ -78,13 +78,16 @@ def estimate_cost(
         by_rank(sent).clip(0) * (ranks > 1) for sent in (loads.from_a - local_a, loads.from_b - local_b)
     )
     wire = remote_a * stats.bytes_on_the_wire[0] + remote_b * stats.bytes_on_the_wire[1]
-    first, exact = _first_pass(stats, sample, layout, loads, int(wire.sum()), exact_q)
+    first, exact = _first_pass(stats, sample, layout, loads, int(wire.sum()), is_thorough)
 
     # Each inner band may give a partial result for each entry of C, and a second pass sums them.
     flops, g3 = max(int(stats.rows.flops[-1]), 1), layout.grid.bands[2]
     made = min(flops, g3 * nnz_c) if layout.passes == 2 else nnz_c
     moved = int(made * size * (1 - 1 / min(ranks, columns * depth)))
-    second = PassMeasures(nnz_c, made, made, r=float(made > 0), q=g3, w=g3, w_merge=0, wire_bytes=moved)
+    pairs = made  # about the most that there can be, which serves to rank times
+    if is_thorough and layout.passes == 2 and stats.problem.mask is None and sample.terms is not None:
+        pairs = sample.terms.partial_sums(layout.grid.inner)
+    second = PassMeasures(nnz_c, pairs, pairs, r=float(pairs > 0), q=g3, w=g3, w_merge=0, wire_bytes=moved)
 
     share = by_rank(loads.flops) / max(loads.flops.sum(), 1)
     mailbox = Share.MESSAGES.fraction + Share.REDUCER.fraction

@@ -66,8 +66,8 @@ class Planner:
     def predict(self, layout: Layout, sample: Sample | None = None, nnz_c: int | None = None) -> CostEstimate:
         """A layout's cost, by default from the planner's own sample and estimate of nnz(C)."""
         nnz_c = self.stats.result_entries() if nnz_c is None else nnz_c
-        exact_q = sample is not None or bool(self.request.limits)
-        return estimate_cost(self.stats, sample or self._sample, layout, nnz_c, exact_q)
+        is_thorough = sample is not None or bool(self.request.limits)
+        return estimate_cost(self.stats, sample or self._sample, layout, nnz_c, is_thorough)
 
     def alternatives(self) -> list[Layout]:
         """The automatic layouts with one reducer a rank."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from mrmul.model.grid import Grid, Triple
 from mrmul.model.key_loads import BandedOperands, band_of
+from mrmul.model.partial_sums import SampledTerms, sample_terms
 from mrmul.runtime.budget import Share
 from mrmul.runtime.cuts import balanced_cuts
 from mrmul_kernels.csr.matrix import Csr
@@ -74,6 +75,11 @@ class Sample:
     def is_complete(self) -> bool:
         return bool((self.weights == 1).all())
 
+    @cached_property
+    def terms(self) -> SampledTerms | None:
+        """Some of the multiply-adds, if the sample has all the terms of their cells."""
+        return sample_terms(self.inner, self.a_rows, self.a_inner, self.b) if self.is_complete else None
+
     def on_grid(self, grid: Grid) -> BandedOperands:
         """The sample as `key_loads` takes it."""
         bands = band_of(grid.inner, self.inner) if grid.bands[2] > 1 else None
@@ -110,6 +116,11 @@ def _cut(positions: np.ndarray, weights: np.ndarray, extent: int, bands: int) ->
 LEAST_PARTITION_SHARE = Share.REDUCER.fraction
 
 
+class _Problem(Protocol):
+    @property
+    def mask(self) -> object | None: ...
+
+
 class Statistics(Protocol):
     """What the planner asks about a product. Each answer is collective, and the same on every rank."""
 
@@ -117,6 +128,9 @@ class Statistics(Protocol):
     entry_bytes: int
     is_on_its_ranks: bool
     """False if the plan is for another number of ranks than hold the operands."""
+
+    @property
+    def problem(self) -> _Problem: ...
 
     @property
     def by_band(self) -> BandCounts: ...

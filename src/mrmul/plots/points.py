@@ -18,11 +18,13 @@ def format_points(points: Sequence[Point]) -> str:
 
 def read_points(path: Path) -> list[Point]:
     """The points of a file that `mrmul sweep` wrote."""
-    kinds = get_type_hints(Point).values()
+    kinds = get_type_hints(Point)
     try:
         rows = filter(None, csv.reader(path.read_text("utf-8-sig").splitlines()))
-        if tuple(next(rows, ())) != Point._fields:
+        names = tuple(next(rows, ()))
+        # Earlier releases wrote no column for the fields that have a default.
+        if names not in (Point._fields, Point._fields[: -len(Point._field_defaults)]):
             raise ValueError(f"its columns are not {', '.join(Point._fields)}")
-        return [Point._make(kind(cell) for kind, cell in zip(kinds, row, strict=True)) for row in rows]
+        return [Point(*(kinds[name](cell) for name, cell in zip(names, row, strict=True))) for row in rows]
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path} is not the CSV of a sweep: {error}") from None

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from mrmul.runtime.measures import PassMeasures
 from mrmul.runtime.meter import Meter
 from mrmul.runtime.records import Record
 from mrmul.runtime.summary import describe
@@ -30,20 +31,6 @@ class RankRecord:
     """[rank, bytes] for each rank that it sent to, or for the 64 that it sent most."""
     timeline: list[list[Any]]
     """[phase, start, end], in seconds from the start of the run."""
-
-
-@dataclass
-class PassMeasures:
-    """The measures of one pass. r, q and w describe reducer keys, not ranks."""
-
-    reducers: int
-    map_input: int
-    map_output: int
-    r: float
-    q: int
-    w: int
-    w_merge: int
-    wire_bytes: int
 
 
 @dataclass
@@ -104,6 +91,8 @@ class Ledger(Printable):
     tasks: TaskCounts = field(default_factory=TaskCounts)
     compile_seconds: float = 0.0
     """The longest that a rank spent compiling kernels or loading them. No other time includes it."""
+    result_entries: int | None = None
+    """The entries of a product, or the pairs of a job's result. None in a file that does not give them."""
 
     def record(
         self,
@@ -123,11 +112,14 @@ class Ledger(Printable):
         own = [
             replace(meter, sent=Counter(dict(meter.sent.most_common(_MOST_RECEIVERS)))) for meter in passes
         ]
-        *by_pass, by_rank, compiled = zip(*group.allgather((*own, traffic, compiling)), strict=True)
+        gathered = group.allgather((*own, traffic, compiling, assembly.reduce_output if assembly else 0))
+        *by_pass, by_rank, compiled, assembled = zip(*gathered, strict=True)
         began = min((span[1] for meters in by_pass for m in meters for span in m.timeline), default=0.0)
         vars(self).update(vars(Ledger(group.size, compile_seconds=max(compiled))))
         *wire, self.assembly_bytes, self.planning_bytes = map(sum, zip(*by_rank, strict=True))
         self.passes = [_merge(meters, size, began) for meters, size in zip(by_pass, wire, strict=True)]
+        # An assembly that merges the top k of several bands keeps fewer entries than the reducers made.
+        self.result_entries = sum(assembled) or self.passes[-1].reduce_output
         self.cost.communication = (
             self.passes[0].map_input
             + 2 * sum(record.map_output for record in self.passes)

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mrmul.matrix.validate import Matrix
+from mrmul.model.bounds import dense_r_sqrt_q
 from mrmul.model.grid import MAPPINGS, Triple
 from mrmul.model.planner import Planner
 from mrmul.model.request import Request
 from mrmul.runtime.comm import Group
 from mrmul.runtime.ledger import Ledger
+from mrmul.runtime.measures import overall
 from mrmul.runtime.task_store import TaskStore
 from mrmul.spgemm.estimate_nnz import OperandStatistics
 from mrmul.spgemm.options import Options
@@ -22,7 +24,7 @@ from mrmul_kernels.clock import working_time
 
 
 class Point(NamedTuple):
-    """One run. `r` counts the pairs of both passes; q, w and w_merge are the larger pass's."""
+    """One run. As in a plan, `r` counts the pairs of both passes; q, w and w_merge are the larger pass's."""
 
     algorithm: str
     mapping: str
@@ -39,17 +41,17 @@ class Point(NamedTuple):
     seconds: float
     qr_bound: float
     wr2_bound: float
+    dense_r_sqrt_q: float = 0.0
+    """r·√q of two passes in theory, if A and B are dense and there is no mask. Otherwise 0."""
 
     @staticmethod
-    def of(ledger: Ledger, seconds: float) -> Point:
+    def of(ledger: Ledger, seconds: float, theory: float) -> Point:
         """The figures of a run's ledger."""
-        passes = ledger.passes
-        pairs = sum(record.map_output for record in passes)
-        largest = (max(getattr(record, name) for record in passes) for name in ("q", "w", "w_merge"))
-        wire = sum(record.wire_bytes for record in passes) + ledger.assembly_bytes
+        whole = overall(ledger.passes)
         fields = (
-            ledger.algorithm, ledger.mapping, *(ledger.grid or ()), len(passes), pairs / max(passes[0].map_input, 1),
-            *largest, pairs, wire, seconds, ledger.bounds.qr, ledger.bounds.wr2,
+            ledger.algorithm, ledger.mapping, *(ledger.grid or ()), len(ledger.passes),
+            whole.r, whole.q, whole.w, whole.w_merge, whole.map_output, whole.wire_bytes + ledger.assembly_bytes,
+            seconds, ledger.bounds.qr, ledger.bounds.wr2, theory,
         )  # fmt: skip
         return Point._make(fields)
 
@@ -75,6 +77,8 @@ def sweep(
 ) -> Iterator[Point]:
     """Run each grid under both mappings, and keep only the figures. Collective."""
     stats = OperandStatistics(problem := validate(a, b, options, workspace_of(group, options)))
+    m, p, n = stats.extent
+    is_dense = problem.mask is None and (problem.a.nnz, problem.b.nnz) == (m * n, n * p)
     for grid in grids or doubling_grids(stats, most_reducers):
         for mapping in MAPPINGS:
             request = Request.of("auto", grid, mapping, None, None, True)
@@ -85,4 +89,4 @@ def sweep(
             execute_plan(
                 plan, stats.with_values(problem), RowSink(problem), TaskStore(problem.workspace), ledger
             )
-            yield Point.of(ledger, working_time() - began)
+            yield Point.of(ledger, working_time() - began, dense_r_sqrt_q(m, p) if is_dense else 0.0)
