@@ -16,7 +16,7 @@ from mrmul.cli.options import (
     workspace_of,
 )
 from mrmul.cli.product_options import OperandFiles, with_operand_files
-from mrmul.cli.side_outputs import refuse_overwriting, reporting
+from mrmul.cli.side_outputs import Result, refuse_overwriting, reporting
 from mrmul.io.options import ReadOptions
 from mrmul.spgemm.options import Options, PlanOptions
 lazy from mrmul.api.plan import make_plan
@@ -52,9 +52,11 @@ def multiply(
     workspace = workspace_of(options)
     refuse_overwriting("--ledger", ledger_file, [files.a, files.b, cast(Path | None, options.mask), output])
     check_output(output, workspace, has_labels=reading.labels)
-    with reporting(workspace.group, ledger_file) as ledger:
+    with reporting(workspace.group, ledger_file, result := Result(output)) as ledger:
         options.out, options.ledger = output, ledger
-        product.multiply(*files.read(options, workspace, reading), options, workspace.group)
+        a, b = files.read(options, workspace, reading)
+        result.shape = a.shape[0], b.shape[1]
+        product.multiply(a, b, options, workspace.group)
 
 
 @commands.command()
