@@ -1,58 +1,79 @@
 """Plots of ledgers: what one run did, and how a series of runs scales."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter, ScalarFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
+from mrmul.plots.style import DARK, DPI, LIGHT, MEDIUM, plain_log_ticks, plain_number, wrapped
 from mrmul.runtime.ledger import Ledger
+from mrmul.runtime.measures import overall
+from mrmul.runtime.summary import what_ran
 
-_COLOURS = {"map": "tab:blue", "shuffle": "tab:orange", "reduce": "tab:green"}
+_PHASE_COLOURS = {"map": MEDIUM, "shuffle": DARK, "reduce": LIGHT}
+_MARKS = ((DARK, "o"), (MEDIUM, "s"), ("#009e73", "^"), ("#cc79a7", "D"), ("black", "v"))
+_MOST_RANKS_WITH_FIGURES = 5  # more would not fit the cells of the traffic
 
 
 def draw_run(ledger: Ledger) -> Figure:
     """Plot each rank's phases in time, the load on the reducers, and who sent how much to whom."""
-    figure = Figure(figsize=(13, 4), dpi=100, layout="constrained")
-    grid = ledger.grid and " × ".join(map(str, ledger.grid))
-    parts = (ledger.algorithm, grid, ledger.mapping, f"{ledger.ranks} ranks", f"r = {ledger.passes[0].r:.3g}")
-    figure.suptitle(", ".join(part for part in parts if part), parse_math=False)
-    phases, load, traffic = figure.subplots(1, 3, width_ratios=(4, 3, 3))
+    figure = Figure(figsize=(12.5, 4.5), dpi=DPI, layout="constrained")
+    whole, scope = overall(ledger.passes), " over all passes" * (len(ledger.passes) > 1)
+    title = f"{what_ran(ledger, '×')}: r = {whole.r:,.2f}, q = {whole.q:,} and w = {whole.w:,}{scope}"
+    figure.suptitle(wrapped(title, figure, 12), parse_math=False)
+    phases, load, traffic = figure.subplots(1, 3, width_ratios=(4, 3.6, 3))
     _draw_phases(phases, ledger)
     _draw_load(load, ledger)
     _draw_traffic(figure, traffic, ledger)
     return figure
 
 
+def _legend_below(axes: Axes, handles: Sequence[Artist], columns: int) -> None:
+    axes.legend(
+        handles=handles,
+        ncols=columns,
+        loc="upper center",
+        bbox_to_anchor=(0.5, -0.18),
+        frameon=False,
+        fontsize=9,
+    )
+
+
 def _draw_phases(axes: Axes, ledger: Ledger) -> None:
     for record in ledger.passes:
         for rank, part in enumerate(record.by_rank):
             bars = [(start, end - start) for _, start, end in part.timeline]
-            colours = [_COLOURS[phase] for phase, _, _ in part.timeline]
+            colours = [_PHASE_COLOURS[phase] for phase, _, _ in part.timeline]
             axes.broken_barh(bars, (rank - 0.4, 0.8), facecolors=colours)
-    handles = [Patch(color=colour, label=name) for name, colour in _COLOURS.items()]
-    axes.legend(handles=handles, ncols=3, fontsize="small", loc="upper right")
-    axes.set(title="Phases", xlabel="seconds", ylabel="rank")
-    axes.set_ylim(ledger.ranks - 0.5, -0.5 - 0.15 * ledger.ranks)  # with room for the legend on top
+    _legend_below(axes, [Patch(color=colour, label=name) for name, colour in _PHASE_COLOURS.items()], 3)
+    axes.set(title="Phases", xlabel="Seconds from the start of the run", ylabel="Rank", xlim=(0, None))
+    axes.set_ylim(ledger.ranks - 0.5, -0.5)
     axes.set_yticks(range(0, ledger.ranks, -(-ledger.ranks // 8)))
+    axes.xaxis.set_major_locator(MaxNLocator(5))
 
 
 def _draw_load(axes: Axes, ledger: Ledger) -> None:
-    for number, record in enumerate(ledger.passes, 1):
+    for number, (record, (colour, marker)) in enumerate(zip(ledger.passes, cycle(_MARKS)), 1):
         if record.load:
             workloads, counts = zip(*record.load, strict=True)
-            colour = f"C{number - 1}"
-            axes.vlines(workloads, 0, counts, colour, linewidth=4, label=f"pass {number}: w = {record.w:,}")
-            axes.legend(fontsize="small")
-    axes.set_xscale("symlog", linthresh=1)
-    axes.set(title="Load on the reducers", xlabel="workload", ylabel="reducers", ylim=(0, None))
-    axes.set_xlim(left=0, right=2 * max(record.w for record in ledger.passes) + 2)
-    if len(ledger.passes) > 1:  # a second pass has far more reducers
-        axes.set_yscale("symlog", linthresh=1)
-    else:
-        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+            unit = "multiply-adds" if ledger.grid and number == 1 else "values"
+            axes.vlines(workloads, 0.5, counts, colour, linewidth=0.8)
+            label = f"pass {number}: at most {record.w:,} {unit}"
+            axes.plot(workloads, counts, marker, color=colour, fillstyle="none", markersize=5, label=label)
+    if axes.lines:
+        _legend_below(axes, list(axes.lines), 1)
+    most = max((count for record in ledger.passes for _, count in record.load), default=1)
+    axes.set(title="Load on the reducers", xlabel="Workload of a reducer", ylabel="Number of reducers")
+    axes.set_xscale("symlog", linthresh=1)  # an idle reducer has a workload of 0
+    axes.set(xlim=(-0.5, 3 * overall(ledger.passes).w + 3), yscale="log", ylim=(0.7, 2.5 * most))
+    axes.xaxis.get_major_locator().set_params(numticks=6)
+    axes.xaxis.set_major_formatter(plain_number)
+    plain_log_ticks(axes.yaxis)
 
 
 def _draw_traffic(figure: Figure, axes: Axes, ledger: Ledger) -> None:
@@ -61,23 +82,35 @@ def _draw_traffic(figure: Figure, axes: Axes, ledger: Ledger) -> None:
         for sender, part in enumerate(record.by_rank):
             for receiver, size in part.sent:
                 sent[sender, receiver] += size
-    image = axes.imshow(sent, cmap="Blues", vmin=0, vmax=max(sent.max(), 1))
-    figure.colorbar(image, format=EngFormatter("B"))
-    axes.set(title="Bytes on the wire", xlabel="to rank", ylabel="from rank")
+    image = axes.imshow(
+        sent, cmap="Blues", vmin=0, vmax=max(sent.max(), 1), aspect="auto", interpolation="none"
+    )
+    figure.colorbar(image, format=EngFormatter("B"), ticks=MaxNLocator(6, integer=True))
+    axes.set(title="Bytes on the wire", xlabel="Receiving rank", ylabel="Sending rank")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if ledger.ranks <= _MOST_RANKS_WITH_FIGURES:
+        for (sender, receiver), size in np.ndenumerate(sent):
+            colour = "white" if size > 0.6 * sent.max() else "black"
+            text = EngFormatter("B")(float(f"{size:.2g}"))
+            axes.text(receiver, sender, text, ha="center", va="center", fontsize=7.5, color=colour)
 
 
 def draw_scaling(series: Sequence[str], ledgers: Sequence[Ledger]) -> Figure:
     """Plot the time in the passes against the ranks, with a line for each series."""
-    figure = Figure(figsize=(6, 4), dpi=110, layout="constrained")
-    axes = figure.subplots()
-    for name in dict.fromkeys(series):
+    figure = Figure(figsize=(6, 4.5), dpi=DPI, layout="constrained")
+    axes, names = figure.subplots(), list(dict.fromkeys(series))
+    for name, (colour, marker) in zip(names, cycle(_MARKS)):
         runs = [ledger for ledger, its_series in zip(ledgers, series, strict=True) if its_series == name]
         times = sorted((run.ranks, sum(sum(p.seconds.values()) for p in run.passes)) for run in runs)
-        axes.loglog(*zip(*times, strict=True), "o-", label=name.replace("$", r"\$"))
-    axes.set(title="Scaling", xlabel="ranks", ylabel="seconds", xticks=sorted({run.ranks for run in ledgers}))
-    axes.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
-    axes.grid(alpha=0.3)
-    axes.legend()
+        axes.loglog(*zip(*times, strict=True), color=colour, marker=marker, fillstyle="none")
+    low, high = axes.get_ylim()
+    axes.set(title="Scaling", xlabel="Ranks", ylabel="Seconds in all passes", ylim=(low / 1.6, high * 1.6))
+    axes.set_xticks(sorted({run.ranks for run in ledgers}))
+    axes.xaxis.set(major_formatter="{x:.0f}", minor_locator=NullLocator())
+    plain_log_ticks(axes.yaxis)
+    axes.grid(color="0.92")
+    legend = figure.legend(axes.lines, names, loc="outside lower center", ncols=2, frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
     return figure
