@@ -4,6 +4,7 @@ import pytest
 import scipy.sparse as sp
 
 import mrmul
+from interrupting import stopped_after
 from mrmul.matrix import generate
 from mrmul.runtime.summary import explain
 from ranks import mrmul_command
@@ -64,9 +65,20 @@ def test_a_product_ends_with_what_it_wrote(tmp_path, options, ranks):
     assert said.count("Wrote") == said.count("\nr = ") == 1
 
 
+@pytest.mark.parametrize("options", [{}, {"grid": (2, 2, 2), "top_k": 3}])
+def test_a_resumed_product_counts_all_its_entries(tmp_path, options):
+    with stopped_after(3):
+        mrmul.matmul(A, B, checkpoint=tmp_path, **options)
+    ledger = ledger_of(A, B, checkpoint=tmp_path, **options)
+    assert (ledger.tasks.resumed, ledger.result_entries) == (3, mrmul.matmul(A, B, **options).nnz)
+
+
 def test_a_job_speaks_of_records_and_values(tmp_path):
-    (tmp_path / "book.txt").write_text("a b c\nd e f\n")
+    (tmp_path / "book.txt").write_text("a b c\nd a b\n")
     said = mrmul_command("run", "wordcount", "book.txt", "-o", "counts", cwd=tmp_path).stderr
-    assert "r = 3.00: the key-value pairs that mappers emitted for each input record." in said
+    assert (
+        "r = 2.00: the key-value pairs that mappers emitted for each input record, after the combiner."
+        in said
+    )
     assert "w = 2: the values that the busiest reducer consumed and emitted." in said
     assert "bound" not in said

@@ -49,7 +49,7 @@ def place_labels(axes: Axes, labels: Sequence[Label]) -> None:
             label.text, (label.x, label.y), (0, 0), textcoords="offset points",
             ha="center", va="center", fontsize=_FONT_SIZE, color=label.colour,
         )  # fmt: skip
-        half = text.get_window_extent().size * scale / 2 + _MARGIN
+        half = np.array(text.get_window_extent().size) * scale / 2 + _MARGIN
         # Each box touches the end of its ray, with the side or the corner that faces the point.
         ends = spot + (gaps[:, None] + 1.5 * np.abs(directions).min(axis=1, keepdims=True)) * directions
         centres = ends + half * (2 * directions).clip(-1, 1)

@@ -8,7 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, SymmetricalLogLocator
 
 from mrmul.plots.style import DARK, DPI, LIGHT, MEDIUM, plain_log_ticks, plain_number, wrapped
 from mrmul.runtime.ledger import Ledger
@@ -51,7 +51,12 @@ def _draw_phases(axes: Axes, ledger: Ledger) -> None:
             colours = [_PHASE_COLOURS[phase] for phase, _, _ in part.timeline]
             axes.broken_barh(bars, (rank - 0.4, 0.8), facecolors=colours)
     _legend_below(axes, [Patch(color=colour, label=name) for name, colour in _PHASE_COLOURS.items()], 3)
-    axes.set(title="Phases", xlabel="Seconds from the start of the run", ylabel="Rank", xlim=(0, None))
+    axes.set(
+        title="Phases (blank: waiting or compiling)",
+        xlabel="Seconds from the start of the run",
+        ylabel="Rank",
+        xlim=(0, None),
+    )
     axes.set_ylim(ledger.ranks - 0.5, -0.5)
     axes.set_yticks(range(0, ledger.ranks, -(-ledger.ranks // 8)))
     axes.xaxis.set_major_locator(MaxNLocator(5))
@@ -67,12 +72,13 @@ def _draw_load(axes: Axes, ledger: Ledger) -> None:
             axes.plot(workloads, counts, marker, color=colour, fillstyle="none", markersize=5, label=label)
     if axes.lines:
         _legend_below(axes, list(axes.lines), 1)
-    most = max((count for record in ledger.passes for _, count in record.load), default=1)
+    bins = np.array([each for record in ledger.passes for each in record.load] or [[0, 1]], dtype=float)
     axes.set(title="Load on the reducers", xlabel="Workload of a reducer", ylabel="Number of reducers")
     axes.set_xscale("symlog", linthresh=1)  # an idle reducer has a workload of 0
-    axes.set(xlim=(-0.5, 3 * overall(ledger.passes).w + 3), yscale="log", ylim=(0.7, 2.5 * most))
-    axes.xaxis.get_major_locator().set_params(numticks=6)
-    axes.xaxis.set_major_formatter(plain_number)
+    axes.set_xlim(bins[:, 0].min() / 10 - 0.5, bins[:, 0].max() * 4 + 3)
+    axes.set(yscale="log", ylim=(0.7, 2.5 * bins[:, 1].max()))
+    (ticks := SymmetricalLogLocator(linthresh=1, base=10)).set_params(numticks=6)
+    axes.xaxis.set(major_locator=ticks, major_formatter=plain_number)
     plain_log_ticks(axes.yaxis)
 
 
@@ -90,9 +96,9 @@ def _draw_traffic(figure: Figure, axes: Axes, ledger: Ledger) -> None:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if ledger.ranks <= _MOST_RANKS_WITH_FIGURES:
-        for (sender, receiver), size in np.ndenumerate(sent):
-            colour = "white" if size > 0.6 * sent.max() else "black"
-            text = EngFormatter("B")(float(f"{size:.2g}"))
+        for (sender, receiver), total in np.ndenumerate(sent):
+            colour = "white" if total > 0.6 * sent.max() else "black"
+            text = EngFormatter("B")(float(f"{total:.2g}"))
             axes.text(receiver, sender, text, ha="center", va="center", fontsize=7.5, color=colour)
 
 

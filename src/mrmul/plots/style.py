@@ -5,7 +5,7 @@ import textwrap
 from pathlib import Path
 
 from matplotlib import rc_context
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
@@ -20,7 +20,7 @@ def wrapped(text: str, figure: Figure, font_size: float) -> str:
     return textwrap.fill(text, int(figure.get_figwidth() * _LETTERS_AN_INCH_AT_ONE_POINT / font_size))
 
 
-def plain_number(value: float, _position: int | None = None) -> str:
+def plain_number(value: float, _position: float | None = None) -> str:
     """A tick's label, such as 0.5, 200 or 10k."""
     return EngFormatter(sep="")(value) if value >= 1000 else f"{value:g}"
 
@@ -29,7 +29,8 @@ def plain_log_ticks(axis: Axis) -> None:
     """Label a logarithmic axis, whose limits are set, with plain numbers that do not crowd."""
     low, high = axis.get_view_interval()
     decades = math.log10(high / low)
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 2.1 else (1,), numticks=10))
+    has_room = decades < (2.1 if isinstance(axis, XAxis) else 3.2)  # labels are wider than they are tall
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if has_room else (1,), numticks=10))
     axis.set_major_formatter(plain_number)
     axis.set_minor_formatter(NullFormatter())
 

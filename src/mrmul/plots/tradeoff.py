@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,13 +12,14 @@ from mrmul.plots.labels import Label, place_labels
 from mrmul.plots.style import DARK, DPI, MEDIUM, plain_log_ticks, wrapped
 from mrmul.spgemm.sweep import Point
 
+type _Style = dict[str, Any]
 MEASURES = {
     "q": "Reducer size q\n(values sent to the fullest reducer)",
     "w": "Reducer workload w\n(multiply-adds of the busiest reducer)",
     "w_merge": "Merge workload w_merge\n(steps to merge a row and a column per cell)",
 }
 # Hollow markers of different shapes, and dashes over a thin line, stay visible where series coincide.
-_SERIES = {
+_SERIES: dict[tuple[int, str], tuple[str, _Style]] = {
     (1, "oblivious"): ("one pass, oblivious", {"marker": "o", "markersize": 8, "linewidth": 0.8}),
     (1, "aware"): ("one pass, aware", {"marker": "x", "markersize": 5, "linewidth": 1.7, "dashes": (3, 3)}),
     (2, "oblivious"): ("two passes, oblivious", {"marker": "s", "markersize": 9, "linewidth": 0.8}),
@@ -26,7 +27,10 @@ _SERIES = {
 }
 _COLOURS = {1: DARK, 2: MEDIUM}
 _BOUND, _THEORY = "lower bound, one oblivious pass", "theory, two passes on dense input"
-_LINE_STYLES = {_BOUND: {"color": "0.78"}, _THEORY: {"color": "#f3c9a0", "dashes": (2, 0.7)}}
+_LINE_STYLES: dict[str, _Style] = {
+    _BOUND: {"color": "0.78"},
+    _THEORY: {"color": "#f3c9a0", "dashes": (2, 0.7)},
+}
 _TITLE_SIZE, _LEGEND_SIZE, _NOTE_SIZE = 12, 9, 8.5
 # In inches. The layout is fixed, because labels are placed for axes of a known size.
 _PANEL_WIDTH, _PANEL_HEIGHT, _BETWEEN_PANELS, _LEFT, _RIGHT, _UNDER_PANELS = 3.7, 3.7, 0.2, 0.95, 0.25, 0.8
@@ -128,7 +132,13 @@ def _notes(points: Sequence[Point], measures: Sequence[str]) -> Iterator[str]:
 def _lay_out(figure: Figure, title: str, notes: Iterable[str]) -> None:
     """Stack the title, the panels, the legend and the notes, and make the figure as tall as they need."""
     width, inches = figure.get_figwidth(), figure.dpi_scale_trans
-    middle = {"x": width / 2, "transform": inches, "ha": "center", "va": "bottom", "parse_math": False}
+    middle: _Style = {
+        "x": width / 2,
+        "transform": inches,
+        "ha": "center",
+        "va": "bottom",
+        "parse_math": False,
+    }
     note = "\n".join(wrapped(each, figure, _NOTE_SIZE) for each in notes)
     caption = figure.text(y=0.1, s=note, fontsize=_NOTE_SIZE, linespacing=1.35, **middle)
     top = caption.get_window_extent().y1 / figure.dpi

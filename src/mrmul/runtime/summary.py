@@ -62,6 +62,8 @@ def _in_words(ledger: Any) -> list[str]:
     else:
         work = "partial sums that the busiest reducer added"
     r = f"r = {whole.r:,.2f}: the key-value pairs that mappers emitted for each {item}"
+    if any(record.combiner_saved for record in ledger.passes):
+        r += ", after the combiner"
     q = f"q = {whole.q:,}: the values that the fullest reducer received"
     w = f"w = {whole.w:,}: the {work}"
     if not is_one_pass:
