@@ -4,7 +4,7 @@ import pytest
 import scipy.sparse as sp
 
 import mrmul
-from interrupting import stopped_after
+from failures.disturbing import stopped_after
 from mrmul.matrix import generate
 from mrmul.runtime.summary import explain
 from ranks import mrmul_command
