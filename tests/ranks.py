@@ -10,8 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
+_FOLDERS = [str(Path(__file__).parents[1] / name) for name in ("tests", "benchmarks")]
 ENVIRONMENT = {
-    "PYTHONPATH": os.pathsep.join(str(Path(__file__).parents[1] / name) for name in ("tests", "benchmarks")),
+    # The caller's path is kept, so that the ranks run the same copy of mrmul as the test.
+    "PYTHONPATH": os.pathsep.join(filter(None, [*_FOLDERS, os.environ.get("PYTHONPATH")])),
     # Open MPI wants leave to run as root, and with more ranks than cores. MPICH ignores these.
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",

@@ -17,6 +17,9 @@ HUGE_PAGE = 2**21
 _WORTH_A_HUGE_PAGE = 2**20
 _MOST_KEPT = 2**25
 _MOST_WASTED = 2**24
+_CAN_REMAP = hasattr(mmap.mmap, "resize")  # macOS has no mremap
+_ROOM_TO_GROW = 4
+"""Where growing takes a copy, a mapping is this many times the size asked for. Untouched pages take no memory."""
 _freed: list[mmap.mmap] = []
 """The free list. Without it, products of 0.3 to 1 ms take 2.5× as long, and larger ones 1.04 to 1.11×."""
 _wasted: dict[int, int] = {}
@@ -43,9 +46,15 @@ def _fresh(size: int) -> mmap.mmap:
         pages = mmap.mmap(-1, _whole_pages(size), mmap.MAP_PRIVATE)
     except OSError, OverflowError:
         raise _refusal(size) from None
-    with suppress(OSError):  # a kernel built without huge pages
+    with suppress(AttributeError, OSError):  # not Linux, or a kernel built without huge pages
         pages.madvise(mmap.MADV_HUGEPAGE)
     return pages
+
+
+def _roomy(size: int) -> mmap.mmap:
+    with suppress(MemoryError):
+        return _fresh(_ROOM_TO_GROW * size)
+    return _fresh(size)
 
 
 def _reused(least: int, most: int) -> mmap.mmap | None:
@@ -99,7 +108,7 @@ def unread(count: int, dtype: DTypeLike) -> np.ndarray:
 
 
 class Growable:
-    """An array whose size changes without a copy, once it is large. A resize spoils all views of `array`."""
+    """An array whose size changes with few copies or none, once it is large. A resize spoils all views of `array`."""
 
     def __init__(self, dtype: DTypeLike) -> None:
         self.array: np.ndarray = np.empty(0, dtype)
@@ -112,10 +121,13 @@ class Growable:
         if moves and size >= _WORTH_A_HUGE_PAGE:
             self._pages = _reused(0, _whole_pages(size)) or _fresh(size)
         if self._pages is not None and len(self._pages) != _whole_pages(size):
-            try:
-                self._pages.resize(_whole_pages(size))
-            except OSError, OverflowError:
-                raise _refusal(size) from None
+            if _CAN_REMAP:
+                try:
+                    self._pages.resize(_whole_pages(size))
+                except OSError, OverflowError:
+                    raise _refusal(size) from None
+            elif len(self._pages) < size:
+                self._pages, moves = _roomy(size), True
         self.array = np.ndarray(count, old.dtype, self._pages)
         if moves and old.size:
             self.array[: old.size] = old[:count]
@@ -125,6 +137,9 @@ class Growable:
         if self._pages is None:
             return self.array[:count].copy()
         self.resize(count)
+        if len(self._pages) > (used := _whole_pages(self.array.nbytes)):  # it could not be remapped
+            with suppress(OSError):
+                self._pages.madvise(getattr(mmap, "MADV_FREE", mmap.MADV_DONTNEED), used)
         stays = _suits_pages(self.array.nbytes)
         array = _array_on(self._pages, count, self.array.dtype)
         return array if stays else array.copy()

@@ -20,6 +20,7 @@ from urllib.parse import quote, unquote
 
 from mrmul.runtime import nfs
 from mrmul.runtime.process import Process
+from mrmul.runtime.system import drop_cached_pages, flush_to_disk
 
 HIDDEN, WHOLE = ".mrmul-", "whole"
 _LOCK, _JOURNAL, _EARLIER, _OWNER = f"{HIDDEN}commit", "journal.json", "earlier", "owner+"
@@ -43,7 +44,7 @@ def start_sync(path: Path) -> None:
 
     def advise() -> None:
         with suppress(OSError), path.open("rb", buffering=0) as file:  # a beaten attempt's file may be gone
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            drop_cached_pages(file.fileno())
 
     with suppress(RuntimeError):  # The system may allow no more threads, and this is only a hint.
         Thread(target=advise, name="mrmul", daemon=True).start()  # Queueing the writes takes a while.
@@ -53,7 +54,7 @@ def sync(path: Path) -> None:
     """Wait until a file's data, or a folder's names, are on disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        flush_to_disk(descriptor)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some file systems cannot sync a folder
             raise

@@ -1,6 +1,5 @@
 """From scanned entries to bands of rows: one MapReduce pass, keyed by band."""
 
-import ctypes
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 
@@ -16,6 +15,7 @@ from mrmul.runtime.budget import Share
 from mrmul.runtime.cuts import weighted_cut
 from mrmul.runtime.executor import Pass, as_they_are, execute
 from mrmul.runtime.meter import Meter
+from mrmul.runtime.system import return_freed_memory
 from mrmul.runtime.task import Task
 from mrmul.runtime.task_store import Addressed, Mapper, Phase, StoredMessage
 from mrmul.runtime.workspace import Workspace
@@ -38,20 +38,13 @@ def coo_to_csr(scan: Scan, shape: Shape, workspace: Workspace) -> list[Band[csr_
 
     sorting.run(keep, numbered=False)
     if scan.entries > _WORTH_TRIMMING:
-        _return_freed_memory()
+        # glibc keeps much of what the parsed chunks took, which would come out of the product's budget. Without
+        # this, a product of 20 million entries from text, under a budget of 300 MB, peaks 1.25 times as high.
+        return_freed_memory()
     if any(workspace.group.allgather(any(repeated))):
         bands.clear()
         _refuse_first_repeat(Scan(scan.source, workspace), shape, workspace)
     return bands
-
-
-def _return_freed_memory() -> None:
-    """glibc keeps much of what the parsed chunks took, which would come out of the product's budget.
-
-    Without this, a product of 20 million entries from text, under a budget of 300 MB, peaks 1.25 times as high.
-    """
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 def _refuse_first_repeat(scan: Scan, shape: Shape, workspace: Workspace) -> None:

@@ -1,19 +1,16 @@
 """Writing a file at any offsets, from one rank or from several at once."""
 
-import ctypes
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from mrmul.runtime.system import MOST_BYTES_A_CALL, drop_cached_pages, flush_to_disk, reserve_space
 from mrmul_kernels.threads import on_threads
 
 BLOCK_BYTES = 2**21
 _LARGEST_PAGE = 2**16  # on some ARM machines
-_KEEP_SIZE = 1
-_fallocate = ctypes.CDLL(None).fallocate
-_fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
 Bytes = bytes | memoryview | np.ndarray
 
 
@@ -21,11 +18,9 @@ def write_at(descriptor: int, data: Bytes, offset: int) -> None:
     """Write all of a contiguous buffer."""
     rest = np.frombuffer(data, np.uint8)
     if rest.size >= BLOCK_BYTES:
-        # Reserving the space was measured to make writing a .npz 1.26 times as fast. It is only a hint, which
-        # os.posix_fallocate would emulate with more writes where the file system lacks it.
-        _fallocate(descriptor, _KEEP_SIZE, offset, rest.size)
+        reserve_space(descriptor, offset, rest.size)  # measured to make writing a .npz 1.26 times as fast
     while rest.size:
-        written = os.pwrite(descriptor, rest.data, offset)
+        written = os.pwrite(descriptor, rest[:MOST_BYTES_A_CALL].data, offset)
         rest, offset = rest[written:], offset + written
 
 
@@ -77,9 +72,9 @@ class OutputFile:
                     write_at(exact.fileno(), fragment, start := end - len(fragment))
                     # The cached page has those zeros, which a reader on this node must not be served.
                     page = start - start % _LARGEST_PAGE
-                    os.posix_fadvise(exact.fileno(), page, _LARGEST_PAGE, os.POSIX_FADV_DONTNEED)
+                    drop_cached_pages(exact.fileno(), page, _LARGEST_PAGE)
         if durable:
-            os.fsync(self._file.fileno())
+            flush_to_disk(self._file.fileno())
         self.close()
 
     def close(self) -> None:

@@ -5,7 +5,6 @@ Each public call runs inside `together`, its one failure boundary, so code below
 
 from __future__ import annotations
 
-import os
 import pickle
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -18,6 +17,7 @@ lazy from mpi4py import MPI
 from mrmul.runtime.abort import guard_exit
 from mrmul.runtime.agreement import Agreement
 from mrmul.runtime.launch import world
+from mrmul.runtime.system import usable_cores
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -65,7 +65,7 @@ class Group:
     def _share_node(self, comm: Intracomm) -> None:
 
         node = comm.Split_type(MPI.COMM_TYPE_SHARED)
-        mine = os.sched_getaffinity(0)
+        mine = usable_cores()
         neighbours = node.allgather(mine)
         node.Free()
         self.ranks_on_node = len(neighbours)
@@ -74,7 +74,7 @@ class Group:
     @property
     def cores(self) -> int:
         """This rank's share of the cores that it may run on."""
-        return self._core_share or len(os.sched_getaffinity(0))
+        return self._core_share or len(usable_cores())
 
     def together(self) -> AbstractContextManager[None]:
         """An exception in the block, on any rank, is raised on all. Blocks may nest, and hold collectives."""

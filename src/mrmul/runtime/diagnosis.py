@@ -17,6 +17,7 @@ lazy import mpi4py
 from mrmul.runtime.launch import library_name, matching_srun
 from mrmul.runtime.memory import format_size
 from mrmul.runtime.shuffle import Message, shuffle
+from mrmul.runtime.system import loaded_libraries, usable_cores
 from mrmul.runtime.workspace import Workspace
 from mrmul_kernels.compiler import cpu
 from mrmul_kernels.compiler.cache import cache_folder
@@ -50,7 +51,7 @@ def diagnose(workspace: Workspace) -> list[Check]:
     group = workspace.group
     with group.together():
         node = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
-        own = _Resources(node, os.sched_getaffinity(0), workspace.threads, workspace.budget.limit)
+        own = _Resources(node, usable_cores(), workspace.threads, workspace.budget.limit)
         local = [*_check_mpi(group.size), _check_cpu(), _check_cache()]
     resources = group.allgather(own)
     checks = [*_merge([rank.node for rank in resources], group.allgather(local)), *_check_nodes(resources)]
@@ -88,8 +89,9 @@ def _check_mpi(ranks: int) -> Iterator[Check]:
 
 
 def _loaded_library() -> Path | str:
-    mapped = (Path(line.split(maxsplit=5)[-1]) for line in Path("/proc/self/maps").read_text().splitlines())
-    return next((path for path in mapped if path.name.startswith("libmpi")), "linked in")
+    return next(
+        (path.resolve() for path in loaded_libraries() if path.name.startswith("libmpi")), "linked in"
+    )
 
 
 def _check_mpiexec(vendor: str) -> Check:

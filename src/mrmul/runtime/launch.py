@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import signal
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 lazy from mpi4py import MPI
 
 from mrmul.runtime.abort import guard_exit
 from mrmul.runtime.agreement import Agreement
+from mrmul.runtime.system import process_status, process_title
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -96,24 +95,12 @@ def _is_in_slurm_shell() -> bool:
         return False
     if (task := _number("SLURM_TASK_PID")) is None:
         return True
-    try:
-        fields = Path(f"/proc/{task}/stat").read_bytes().rpartition(b")")[2].split()
-    except OSError:  # a container may hide the task
+    if (status := process_status(task)) is None:  # a container may hide the task
         return os.isatty(0)
-    # The fields after the process's name, in the order of proc(5).
-    parent, process_group, terminal, ignored_signals = (int(fields[index]) for index in (1, 2, 4, 30))
-    if not terminal:
-        return _is_batch_daemon(parent)
+    if not status.has_terminal:
+        return ".batch]" in process_title(status.parent)  # as in `slurmstepd: [JOB.batch]`
     # Job control tells a shell from `srun --pty PROGRAM`, whose tasks are ranks.
-    return os.getpgrp() != process_group or bool(ignored_signals >> (signal.SIGTSTP - 1) & 1)
-
-
-def _is_batch_daemon(process: int) -> bool:
-    """Whether a process has the title `slurmstepd: [JOB.batch]`."""
-    try:
-        return b".batch]" in Path(f"/proc/{process}/cmdline").read_bytes()
-    except OSError:  # a site may hide root's processes
-        return False
+    return os.getpgrp() != status.process_group or status.ignores_suspend
 
 
 def is_launched() -> bool:

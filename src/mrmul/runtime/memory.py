@@ -7,9 +7,9 @@ import re
 import resource
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
+
+from mrmul.runtime.system import free_memory, mapped_and_resident_bytes
 
 _PREFIXES = "KMGTP"
 # The rest is left to the interpreter, MPI, the page cache and errors of estimate.
@@ -35,7 +35,7 @@ def format_size(size: float) -> str:
 
 def default_budget(ranks_on_node: int) -> int:
     """One rank's share of what is still free under the tightest limit: machine, cgroup, SLURM or ulimit."""
-    mapped, resident = (int(pages) * resource.getpagesize() for pages in _words("/proc/self/statm")[:2])
+    mapped, resident = mapped_and_resident_bytes()
     limits = [_free_on_node(int(time.monotonic())) // ranks_on_node]
     limits += [limit // ranks_on_node - resident for limit in _slurm_limits()]
     address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
@@ -47,12 +47,7 @@ def default_budget(ranks_on_node: int) -> int:
 @lru_cache(maxsize=1)
 def _free_on_node(_second: int) -> int:
     """Looked up once a second, since it takes as long as a small product."""
-    meminfo = _words("/proc/meminfo")
-    return min([int(meminfo[meminfo.index("MemAvailable:") + 1]) * 1024, *_cgroup_room()])
-
-
-def _words(path: str | Path) -> list[str]:
-    return Path(path).read_text().split()
+    return free_memory()
 
 
 def _slurm_limits() -> Iterator[int]:
@@ -61,23 +56,3 @@ def _slurm_limits() -> Iterator[int]:
         yield per_node * 2**20
     if per_cpu := int(os.environ.get("SLURM_MEM_PER_CPU", 0)):
         yield per_cpu * int(os.environ.get("SLURM_CPUS_ON_NODE", 1)) * 2**20
-
-
-def _cgroup_room() -> Iterator[int]:
-    """What is left under each cgroup above this process. Cached files do not count: they give way."""
-    layouts = {
-        "": ("memory.max", "anon"),
-        "memory": ("memory.limit_in_bytes", "total_rss"),
-    }
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controller, path = line.split(":", 2)
-            if controller not in layouts:
-                continue
-            limit_file, used = layouts[controller]
-            for level in (Path(path), *Path(path).parents):
-                folder = Path("/sys/fs/cgroup", controller, str(level).lstrip("/"))
-                with suppress(OSError, ValueError):  # no such file, or "max"
-                    limit = int((folder / limit_file).read_text())
-                    usage = _words(folder / "memory.stat")
-                    yield limit - int(usage[usage.index(used) + 1])

@@ -1,8 +1,9 @@
 """Telling whether the process that left a file behind still runs."""
 
 import os
-from pathlib import Path
 from typing import NamedTuple
+
+from mrmul.runtime.system import machine_identity, process_identity
 
 
 class Process(NamedTuple):
@@ -17,21 +18,8 @@ class Process(NamedTuple):
     @staticmethod
     def current() -> Process:
         """This process."""
-        return Process(_machine(), os.getpid(), _began(os.getpid()))
+        return Process(machine_identity(), os.getpid(), process_identity(os.getpid()))
 
     def is_alive(self) -> bool | None:
         """Whether it still runs, or None if it is on another machine."""
-        return _began(self.pid) == self.began if self.machine == _machine() else None
-
-
-def _machine() -> str:
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return f"{boot} {Path('/proc/self/ns/pid').readlink()} {os.getuid()}"
-
-
-def _began(pid: int) -> str | None:
-    try:
-        state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    except OSError:
-        return None
-    return None if state in "ZX" else fields[18]
+        return process_identity(self.pid) == self.began if self.machine == machine_identity() else None
