@@ -1,9 +1,12 @@
 """Telling ranks from lone processes: under the launchers at hand, and by the variables of the others."""
 
+import os
+import subprocess
 import sys
 
 import pytest
 
+from mrmul.runtime.system import process_status, process_title
 from ranks import BIN, launch, mpiexec, mrmul_command
 
 IS_OPEN_MPI = (BIN / "ompi_info").exists()
@@ -135,3 +138,18 @@ def test_a_possible_rank_needs_an_mpi_library(tmp_path):
     env = {"PMIX_RANK": "0", "MPI4PY_LIBMPI": str(tmp_path / "libmpi.so")}
     finished = mrmul_command("info", "a.npz", env=env)
     assert finished.returncode == 1 and "no MPI library loads" in finished.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="SLURM runs on Linux")
+@pytest.mark.parametrize("trap", ["", "trap '' TSTP;"])
+def test_what_tells_a_shell_from_a_task(trap):
+    """The title ends as that of the daemon of a batch step does."""
+    words = ["env", "--default-signal", "sh", "-c", f"{trap} echo; read line", "slurmstepd: [7.batch]"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(words, start_new_session=True, **pipes) as shell:
+        shell.stdout.readline()
+        status = process_status(shell.pid)
+        assert (status.parent, status.process_group) == (os.getpid(), shell.pid)
+        assert (status.has_terminal, status.ignores_suspend) == (False, bool(trap))
+        assert process_title(shell.pid).endswith("[7.batch]")
+    assert process_status(shell.pid) is None and process_title(shell.pid) == ""

@@ -3,16 +3,16 @@
 Each function asks whether the call or the file is there, not for the system's name.
 """
 
-import ctypes
 import fcntl
 import os
 import signal
-import socket
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+lazy import ctypes
+lazy import socket
 lazy from ctypes.util import dllist
 
 lazy import psutil
