@@ -13,6 +13,7 @@ from mrmul.runtime.ledger import FORMAT
 from mrmul.runtime.measures import PassMeasures, overall
 from mrmul.runtime.memory import format_size
 from mrmul.runtime.records import Record
+from mrmul.runtime.options import spelt
 from mrmul.runtime.tables import Printable, table
 from mrmul.spgemm.estimate_nnz import OperandStatistics
 from mrmul.spgemm.options import PlanOptions
@@ -179,7 +180,7 @@ def make_plan(left: Matrix, right: Matrix, options: PlanOptions, group: Group) -
 def _forgone(chosen: Option, better: Option) -> str:
     pairs = [overall(option.passes).map_output for option in (better, chosen)]
     return (
-        f"reproducible=False would allow {better._name()}, whose rounding differs: ~{better.seconds:.2g} s, "
+        f"{spelt('reproducible', False)} would allow {better._name()}, whose rounding differs: ~{better.seconds:.2g} s, "
         f"~{format_size(better.wire_bytes)} and ~{pairs[0]:,} pairs in place of ~{chosen.seconds:.2g} s, "
         f"~{format_size(chosen.wire_bytes)} and ~{pairs[1]:,}"
     )

@@ -13,7 +13,7 @@ from mrmul.cli.options import (
     with_read_options,
     workspace_of,
 )
-from mrmul.cli.side_outputs import refuse_overwriting, reporting
+from mrmul.cli.side_outputs import Result, refuse_overwriting, reporting
 from mrmul.io.options import ReadOptions
 from mrmul.spgemm.options import Options
 lazy from mrmul.io.read import read_operands
@@ -58,9 +58,10 @@ def nearest(
     options, workspace = neighbours.search_options(metric, count, threshold, options), workspace_of(options)
     refuse_overwriting("--ledger", ledger_file, [queries, against, output])
     check_output(output, workspace, has_labels=reading.labels)
-    with reporting(workspace.group, ledger_file) as ledger:
+    with reporting(workspace.group, ledger_file, result := Result(output)) as ledger:
         options.out, options.ledger = output, ledger
         left, right = read_operands(
             [queries, against or queries], workspace, reading, (False, True), dense_zeros=False
         )
+        result.shape = left.shape[0], right.shape[0]
         neighbours.find_nearest(left, None if against is None else right, options, workspace)

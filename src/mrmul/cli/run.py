@@ -12,7 +12,7 @@ import typer
 from typer import Argument, Option
 
 from mrmul.cli.options import LedgerFile, options_of, with_options
-from mrmul.cli.side_outputs import refuse_overwriting, reporting
+from mrmul.cli.side_outputs import Result, refuse_overwriting, reporting
 from mrmul.runtime.launch import has_lost_ranks, world
 from mrmul.runtime.user_code import REPORT
 from mrmul.spgemm.options import Options
@@ -80,9 +80,10 @@ def run(
     group = Group.of(comm)
     table = _given(delimiter="\t" if delimiter in ("tab", "\\t") else delimiter)
     table |= _given(header=False if no_header else None, quotes=False if no_quotes else None)
-    with _plain_errors_if_built_in(job), reporting(group, ledger_file) as ledger:
+    result = Result(None if output_format.lower() == "none" else output)
+    with _plain_errors_if_built_in(job), reporting(group, ledger_file, result) as ledger:
         chosen, source = _configure(job, input_format, _given(n=n, on=on or None), table)
-        result = jobs.run(
+        counters = jobs.run(
             chosen,
             inputs,
             output,
@@ -97,9 +98,9 @@ def run(
             scratch=options.scratch,
             checkpoint=options.checkpoint,
             ledger=ledger,
-        )
-    if result.counters and group.rank == 0:
-        print(json.dumps(result.counters))
+        ).counters
+    if counters and group.rank == 0:
+        print(json.dumps(counters))
 
 
 def _is_ours(output: Path | None) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from mrmul.model.cost import CostEstimate
 from mrmul.model.grid import Triple
 from mrmul.model.request import Request
+from mrmul.runtime.options import spelt
 
 _MOST_KEYS = 2**22  # estimating a grid takes time in proportion to its keys
 _Estimator = Callable[[Triple], CostEstimate]
@@ -60,6 +61,6 @@ def within_limits(request: Request, estimates: list[CostEstimate]) -> list[CostE
     limits = request.limits
     nearest = min(estimates, key=lambda cost: max(cost.largest(name) / limits[name] for name in limits))
     asked = " and ".join(f"{name} <= {limit}" for name, limit in limits.items())
-    least = " and ".join(f"max_{name} = {max(nearest.largest(name), limits[name])}" for name in limits)
+    least = " and ".join(spelt(f"max_{name}", max(nearest.largest(name), limits[name])) for name in limits)
     subject = "the named grid does not meet" if request.grid else "no grid meets"
     raise ValueError(f"{subject} {asked}: the least that would work is {least}")
