@@ -83,7 +83,7 @@ def test_an_impossible_limit_names_one_that_works(algorithm, name):
     a = generate.rmat(7)
     with pytest.raises(ValueError, match="the least that would work") as refusal:
         mrmul.plan(a, a, algorithm=algorithm, **{f"max_{name}": 1})
-    least = int(str(refusal.value).split()[-1])
+    least = int(str(refusal.value).rpartition(f"max_{name}=")[2])
     ledger = measured(a, a, algorithm=algorithm, **{f"max_{name}": least})
     assert max(getattr(record, name) for record in ledger.passes) <= least
 

@@ -51,9 +51,15 @@ def number_keys(
 
     `slots` is an open-addressed table of (hash, number + 1), with a power of two of them and some free.
     """
-    mask = u64(slots.size - 2)
+    mask, last = u64(slots.size - 2), hashes.size - 1
     for key in range(hashes.size):
-        prefetch(slots, hashes[min(key + LOOKAHEAD, hashes.size - 1)] & mask)
+        prefetch(slots, hashes[u64(min(key + LOOKAHEAD, last))] & mask)
+        # A long key is compared with a known one, which two more dependent reads find.
+        prefetch(
+            known_offsets, slots[(hashes[u64(min(key + LOOKAHEAD // 2, last))] & mask) + u64(1)] - u64(1)
+        )
+        soon = slots[(hashes[u64(min(key + LOOKAHEAD // 4, last))] & mask) + u64(1)]
+        prefetch(known_data, known_offsets[soon - u64(soon > 0)])
         start, length = offsets[key], offsets[key + 1] - offsets[key]
         slot = hashes[key] & mask
         while True:

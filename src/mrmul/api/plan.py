@@ -12,8 +12,8 @@ from mrmul.runtime.comm import Group
 from mrmul.runtime.ledger import FORMAT
 from mrmul.runtime.measures import PassMeasures, overall
 from mrmul.runtime.memory import format_size
-from mrmul.runtime.records import Record
 from mrmul.runtime.options import spelt
+from mrmul.runtime.records import Record
 from mrmul.runtime.tables import Printable, table
 from mrmul.spgemm.estimate_nnz import OperandStatistics
 from mrmul.spgemm.options import PlanOptions
