@@ -3,6 +3,7 @@
     pytest benchmarks/test_jobs.py          # -k wordcount, ngrams, join, records or memory
 
 MRMUL_BENCH_MB sets the size of each input (300), and MRMUL_BENCH_TEXTS a folder of *.txt to make it from.
+PySpark needs Java 17.
 """
 
 import os

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import typer
+from pyarrow import parquet
 
 import mrmul
 from mrmul.cli.app import app
@@ -90,7 +91,7 @@ def longest_by_initial(words):
 
 
 # For each script of docs/jobs.md: its ranks, and its output from its own words.
-JOB_SCRIPTS = [(2, Counter), (1, longest_by_initial), (1, lambda words: {"ada": 2, "bob": 1})]
+JOB_SCRIPTS = [(2, Counter), (2, lambda words: {"a": 1, "b": 0.5}), (1, longest_by_initial)]
 
 
 def test_each_script_of_jobs_runs_on_its_own(tmp_path):
@@ -100,8 +101,11 @@ def test_each_script_of_jobs_runs_on_its_own(tmp_path):
         finished = launch([sys.executable, "my_job.py"], ranks, cwd=folder)
         assert finished.returncode == 0, finished.stderr
         (part,) = folder.glob("*/part-*")
-        pairs = (line.split("\t") for line in part.read_text().splitlines())
-        assert {key: int(value) for key, value in pairs} == expected(script.split())
+        if part.suffix == ".parquet":
+            pairs = zip(*parquet.read_table(part).to_pydict().values(), strict=True)
+        else:
+            pairs = (line.split("\t") for line in part.read_text().splitlines())
+        assert {key: float(value) for key, value in pairs} == expected(script.split())
 
 
 def test_links_lead_somewhere():

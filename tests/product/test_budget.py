@@ -167,6 +167,8 @@ def test_empty_rows_on_disk_are_reduced_some_at_a_time(tmp_path):
     mrmul.matmul(stored, stored, out=tmp_path / "c.mtx", memory="30M", ledger=ledger)
     assert ledger.grid[0] > 2 and ledger.grid[1:] == [1, 1]
     assert_same_bits(mrmul.read(tmp_path / "c.mtx"), (a @ a).tocsr())
+    with pytest.raises(MemoryError, match="a finer grid"):
+        mrmul.matmul(stored, stored, out=tmp_path / "c.mtx", memory="30M", grid=(2, 2))
 
 
 TOP_K_UNDER_A_LIMIT = """

@@ -180,7 +180,7 @@ def make_plan(left: Matrix, right: Matrix, options: PlanOptions, group: Group) -
 def _forgone(chosen: Option, better: Option) -> str:
     pairs = [overall(option.passes).map_output for option in (better, chosen)]
     return (
-        f"{spelt('reproducible', False)} would allow {better._name()}, whose rounding differs: ~{better.seconds:.2g} s, "
-        f"~{format_size(better.wire_bytes)} and ~{pairs[0]:,} pairs in place of ~{chosen.seconds:.2g} s, "
-        f"~{format_size(chosen.wire_bytes)} and ~{pairs[1]:,}"
+        f"{spelt('reproducible', False)} would allow {better._name()}, whose rounding differs: "
+        f"~{better.seconds:.2g} s, ~{format_size(better.wire_bytes)} and ~{pairs[0]:,} pairs in place of "
+        f"~{chosen.seconds:.2g} s, ~{format_size(chosen.wire_bytes)} and ~{pairs[1]:,}"
     )

@@ -27,6 +27,7 @@ from mrmul_kernels.csr.matrix import Csr
 
 _EDGES_A_BAND, _LEAST_EDGES = 64, 1024
 _EVEN_ENOUGH = 1.25
+_ROW_BYTES = 8
 COPIES_WHILE_COMBINED = 3
 """A band's blocks are held as they came, stacked, and combined."""
 Combine = Callable[[list[RowBlock], int, int, Meter], Csr]
@@ -86,7 +87,8 @@ class RowExchange:
     def _even_cuts(self, workspace: Workspace) -> np.ndarray:
         """Bands of about equal bytes: one a rank, or as many more as the tightest budget needs."""
         group, before = workspace.group, workspace.group.sum(self._bytes_before)
-        size = int(before[-1]) * COPIES_WHILE_COMBINED // group.size
+        with_rows = before + _ROW_BYTES * self._edges.astype(np.int64)
+        size = int(with_rows[-1]) * COPIES_WHILE_COMBINED // group.size
         bands = (
             1 if workspace.budget.is_negligible(size) else size // workspace.budget.size(Share.REDUCER) + 1
         )
@@ -95,7 +97,7 @@ class RowExchange:
             fullest = np.diff(before[self._edges.searchsorted(self._starts)]).max()
             if fullest * group.size <= _EVEN_ENOUGH * before[-1]:
                 return self._starts
-        return balanced_cuts(self._edges, before, group.size * bands)
+        return balanced_cuts(self._edges, before if bands == 1 else with_rows, group.size * bands)
 
 
 def joining(columns: int, dtype: np.dtype) -> Combine:

@@ -101,13 +101,18 @@ class Planner:
     def _fits(self, cost: CostEstimate, grid: Grid | None = None) -> bool:
         """Whether a layout's partitions fit the budget, with the keys of `grid` if not their own."""
         stats, layout = self.stats, cost.layout
-        if self._anything_fits or stats.fits(cost.partition_bytes / LEAST_PARTITION_SHARE):
+        if self._anything_fits or stats.fits(self._budget_needed(cost)):
             return True
         # A reducer of whole rows needs little beside its input, which may then take a larger share.
         size = cost.partition_bytes + self._beside_entries(
             int(np.diff(layout.partitions.rows).max()), cost.partition_bytes // stats.entry_bytes
         )
         return (grid or layout.grid).bands[1:] == (1, 1) and stats.fits(size / stats.partition_share)
+
+    def _budget_needed(self, cost: CostEstimate) -> float:
+        """A budget in which any reducer of a layout fits. The rows of an A in memory are paid for already."""
+        rows = 0 if self.stats.a.in_memory else int(np.diff(cost.layout.partitions.rows).max())
+        return cost.partition_bytes / LEAST_PARTITION_SHARE + _ROW_BYTES * rows
 
     def _beside_entries(self, rows: int, entries_of_a: int) -> int:
         """What a reducer holds for each row, and to number the inner index."""
@@ -125,7 +130,7 @@ class Planner:
         return (self.ranks << doublings for doublings in range(_MOST_PARTITIONS_PER_RANK.bit_length()))
 
     def _too_large(self, least: CostEstimate) -> MemoryError:
-        needed = math.ceil(least.partition_bytes / LEAST_PARTITION_SHARE / 2**20)
+        needed = math.ceil(self._budget_needed(least) / 2**20)
         return MemoryError(
             f"no grouping of this grid fits the memory budget: the fullest reducer needs {needed:,} MiB. "
             "Give more memory, or a finer grid"
