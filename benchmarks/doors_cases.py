@@ -30,9 +30,9 @@ from mrmul.spgemm.options import Options
 from mrmul.spgemm.problem import validate
 
 CORES = 2
-ROWS = {"tiny": 100, "usual": 20_000, "tenfold": 200_000}
+ROWS = {"tiny": 100, "large": 200_000}
 ENTRIES_A_ROW = 13
-TEXT_BYTES = {"tiny": 20_000, "usual": 3 * 10**6, "tenfold": 30 * 10**6}
+TEXT_BYTES = {"tiny": 20_000, "large": 30 * 10**6}
 
 
 def _threads(comm):
@@ -307,9 +307,7 @@ CASES = {
     "nearest-jaccard": Search(options={"metric": "jaccard"}),
     "nearest-labels": Search(labels=True),
     # It has a reducer for each position, so its work grows with the square of the rows.
-    "algorithm-naive": Product(
-        options={"algorithm": "naive"}, rows={"tiny": 100, "usual": 1000, "tenfold": 3200}
-    ),
+    "algorithm-naive": Product(options={"algorithm": "naive"}, rows={"tiny": 100, "large": 3200}),
     "algorithm-banded": Product(options={"grid": "4x4"}),
     "algorithm-blocked": Product(options={"grid": "2x2x2"}),
     "algorithm-two-pass": Product(options={"algorithm": "two-pass"}),

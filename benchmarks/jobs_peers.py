@@ -1,6 +1,6 @@
-"""The same jobs in PySpark, Dask, DuckDB and plain Python. Each writes text files to a new folder.
+"""The same jobs in DuckDB, PySpark and plain Python. Each writes text files to a new folder.
 
-Each peer is a context manager that starts it on two cores, and gives its jobs by name. The peers count only
+Each peer is a context manager that starts it on two cores, and gives its jobs by name. DuckDB counts only
 the n-grams within a line, which is a little less work.
 """
 
@@ -30,7 +30,6 @@ def _spark_session(scratch):
         "spark.python.worker.memory": "2g",
         "spark.local.dir": str(scratch),
         "spark.sql.warehouse.dir": str(scratch / "warehouse"),
-        "spark.sql.shuffle.partitions": 4 * CORES,
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
     }
@@ -39,26 +38,6 @@ def _spark_session(scratch):
 
 @contextmanager
 def pyspark(scratch):
-    from pyspark.ml.feature import NGram
-    from pyspark.sql import functions
-
-    def words(path):
-        return spark.read.text(str(path)).select(functions.split("value", " ").alias("words"))
-
-    def count(frame, column, output):
-        counts = frame.select(functions.explode(column).alias("key")).groupBy("key").count()
-        counts.write.csv(str(output), sep="\t")
-
-    def wordcount(output, path):
-        count(words(path), "words", output)
-
-    def ngrams(output, path):
-        count(NGram(n=N, inputCol="words", outputCol="grams").transform(words(path)), "grams", output)
-
-    def join(output, *paths):
-        r, s = (spark.read.csv(str(path), header=True) for path in paths)
-        r.join(s, "b").write.csv(str(output), sep="\t")
-
     def records(output, path):
         split_line = jobs_ranks.split_line  # so that the workers get the function, and not its module
         pairs = spark.sparkContext.textFile(str(path)).flatMap(lambda line: split_line(0, line))
@@ -66,46 +45,7 @@ def pyspark(scratch):
         counts.map(lambda pair: f"{pair[0]}\t{pair[1]}").saveAsTextFile(str(output))
 
     with _spark_session(scratch) as spark:
-        yield {"wordcount": wordcount, "ngrams": ngrams, "join": join, "records": records}
-
-
-def _line_ngrams(line):
-    words = line.split()
-    return list(map(" ".join, zip(*(words[at:] for at in range(N)), strict=False)))
-
-
-@contextmanager
-def dask(scratch):
-    from dask import bag, dataframe, distributed
-
-    def save(frame, output):
-        frame.to_csv(str(output / "part-*"), sep="\t", header=False, index=False)
-
-    def wordcount(output, path):
-        counts = bag.read_text(path, blocksize="32MB").str.split().flatten().frequencies()
-        counts.map(lambda pair: f"{pair[0]}\t{pair[1]}").to_textfiles(
-            str(output / "part-*"), last_endline=True
-        )
-
-    def ngrams(output, path):
-        # A bag would gather all the distinct n-grams in one process.
-        grams = (
-            bag.read_text(path, blocksize="16MB").map(_line_ngrams).flatten().to_dataframe({"key": "string"})
-        )
-        save(grams["key"].value_counts(sort=False, split_out=grams.npartitions).reset_index(), output)
-
-    def join(output, *paths):
-        r, s = (dataframe.read_csv(path, dtype="string[pyarrow]") for path in paths)
-        save(r.merge(s, on="b"), output)
-
-    workers = {"n_workers": CORES, "threads_per_worker": 1, "local_directory": str(scratch)}
-    network = {
-        "host": LOOPBACK,
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard_address": f"{LOOPBACK}:0", "dashboard": False},
-    }
-    with distributed.LocalCluster(**workers, **network) as cluster, distributed.Client(cluster):
-        yield {"wordcount": wordcount, "ngrams": ngrams, "join": join}
+        yield {"records": records}
 
 
 @contextmanager
@@ -154,4 +94,4 @@ def counter(scratch):
         with (output / "part-0").open("w", encoding="utf-8") as file:
             file.writelines(f"{word}\t{count}\n" for word, count in counts.items())
 
-    yield {"wordcount": wordcount}
+    yield {"records": wordcount}

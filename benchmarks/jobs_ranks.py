@@ -59,12 +59,11 @@ def _serve(name, memory, output, *inputs):
     comm.Barrier()
     if comm.rank == 0:
         print("ready", flush=True)
-        sys.stdin.readline()
-    comm.Barrier()
-    mrmul.run(job, inputs, output, comm=comm, memory=memory or None)
-    peak = max(comm.allgather(_peak_memory()))
-    if comm.rank == 0:
-        print(peak, flush=True)
+    while comm.bcast(sys.stdin.readline() if comm.rank == 0 else None):
+        mrmul.run(job, inputs, output, comm=comm, memory=memory or None)
+        peak = max(comm.allgather(_peak_memory()))
+        if comm.rank == 0:
+            print(peak, flush=True)
 
 
 if __name__ == "__main__":

@@ -39,8 +39,8 @@ def plain_products(a, b, threads):
     use_threads(threads)
     for_mkl, for_topn = own_copies(a, b), own_copies(a, b)
     return {
-        "SciPy": lambda: a @ b,
         "MKL": lambda: sparse_dot_mkl.dot_product_mkl(*for_mkl),
+        "SciPy": lambda: a @ b,
         "GraphBLAS": graphblas_product(to_graphblas(a), to_graphblas(b)),
         "topn": lambda: sparse_dot_topn.sp_matmul(*for_topn, n_threads=threads),
     }

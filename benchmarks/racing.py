@@ -1,5 +1,6 @@
 """Timing contenders against each other."""
 
+import math
 import time
 
 ROUNDS = 2
@@ -13,9 +14,9 @@ def best_times(contenders, slowest_of=lambda seconds: seconds):
     takes freed memory back, and the first run after a pause pays to touch it afresh.
     """
 
-    def turn(run):
+    def turn(run, hopeless=math.inf):
         times = []
-        while len(times) < 2 or sum(times[1:]) < SECONDS_A_TURN:
+        while not times or (times[0] < hopeless and (len(times) < 2 or sum(times[1:]) < SECONDS_A_TURN)):
             slowest_of(0.0)
             began = time.perf_counter()
             result = run()
@@ -23,7 +24,9 @@ def best_times(contenders, slowest_of=lambda seconds: seconds):
             del result
         return min(times)
 
-    best = {name: turn(run) for name, run in contenders.items()}
+    best = {}
+    for name, run in contenders.items():  # one run is enough of a peer that is far behind another
+        best[name] = turn(run, max(3 * min(list(best.values())[1:], default=math.inf), 0.5))
     for _ in range(ROUNDS - 1):
         fastest_peer = min(list(best.values())[1:], default=0)
         for index, (name, run) in enumerate(contenders.items()):

@@ -152,6 +152,8 @@ LARGE = {
 }
 FILES = {path.name.split(".")[0]: path for path in sorted(Path(FOLDER).glob("*.mtx*"))} if FOLDER else {}
 SUITE = [*FILES, *GENERATED, *APPLIED]
+# For the secondary benchmarks, so that one run of them all takes under two hours on two cores.
+EVERY_THIRD = SUITE[::3]
 
 
 def _narrowed(matrix, dtype):

@@ -18,7 +18,7 @@ def cpu_seconds(work):
     return time.thread_time() - began, result
 
 
-@pytest.mark.parametrize("name", LARGE)
+@pytest.mark.parametrize("name", list(LARGE)[::3])
 def test_serial_share(note, monkeypatch, name):
     (a, b), shared, boards, multiply_chunks = operands(name), [], [], driver.multiply_chunks
     whole = min(cpu_seconds(lambda: mrmul.matmul(a, b, threads=1))[0] for _ in range(2))

@@ -1,6 +1,6 @@
-"""Every feature through every door, at three sizes, and last the gaps, worst first.
+"""Every feature through every door, at two sizes, and last the gaps, worst first.
 
-    pytest -q benchmarks/test_doors.py      # -k tenfold, filter, "format and usual", start_up, ...
+    pytest -q benchmarks/test_doors.py      # -k large, filter, "format and tiny", start_up, ...
 
 The doors are Python and the command line, each alone with two threads and on two ranks with one each. A door's
 figure is its time over the rival's: the bare kernel for a product, and a peer for a format or a job. A lone job

@@ -8,19 +8,13 @@ import scipy.sparse as sp
 
 import mrmul
 import peers
-from suite import SUITE, operands
+from suite import EVERY_THIRD, SUITE, operands
 
-pytestmark = [pytest.mark.parametrize("threads", [1, 2]), pytest.mark.parametrize("name", SUITE)]
-
-
-@pytest.mark.parametrize("k", [10, 1000])
-def test_top_k(race, k, name, threads):
-    a, b = operands(name)
-    copies = peers.own_copies(a, b)
-    theirs = {"topn": lambda: peers.sparse_dot_topn.sp_matmul_topn(*copies, top_n=k, n_threads=threads)}
-    race(f"top {k}, {threads} threads", name, lambda: mrmul.matmul(a, b, top_k=k, threads=threads), theirs)
+on_every_third = pytest.mark.parametrize(("name", "threads"), [(name, 2) for name in EVERY_THIRD])
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("name", SUITE)
 def test_triangles(race, name, threads):
     """Each triangle once: the lower triangle squared, under its own mask."""
     a, b = operands(name)
@@ -37,6 +31,7 @@ def test_triangles(race, name, threads):
     race(f"masked product, {threads} threads", name, lambda: mrmul.matmul(lower, lower, **options), theirs)
 
 
+@on_every_third
 @pytest.mark.parametrize("semiring", ["min_plus", "or_and"])
 def test_semiring(race, semiring, name, threads):
     a, b = operands(name, "bool" if semiring == "or_and" else "float64")
@@ -52,7 +47,8 @@ def test_semiring(race, semiring, name, threads):
     )
 
 
-@pytest.mark.parametrize("columns", [16, 64, 256])
+@on_every_third
+@pytest.mark.parametrize("columns", [16, 256])
 def test_dense(race, columns, name, threads):
     a, _ = operands(name)
     if max(a.shape) * columns > 2**27:
@@ -69,6 +65,7 @@ def test_dense(race, columns, name, threads):
     )
 
 
+@on_every_third
 def test_prepared(race, name, threads):
     a, b = operands(name)
     product = mrmul.prepare(a, b, threads=threads)
@@ -80,6 +77,7 @@ def test_prepared(race, name, threads):
     )
 
 
+@on_every_third
 @pytest.mark.parametrize("kind", ["plain", "masked", "dense"])
 def test_ledger(race, kind, name, threads):
     """The target, on products of 10 ms or more, is a ratio of at least 1 / 1.15."""

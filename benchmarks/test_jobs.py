@@ -2,7 +2,7 @@
 
     pytest benchmarks/test_jobs.py          # -k wordcount, ngrams, join, records or memory
 
-MRMUL_BENCH_MB sets the size of each input (300), and MRMUL_BENCH_TEXTS a folder of *.txt to make it from.
+MRMUL_BENCH_MB sets the size of an input (300), and MRMUL_BENCH_TEXTS a folder of *.txt to make it from.
 PySpark needs Java 17.
 """
 
@@ -20,12 +20,9 @@ import jobs_ranks
 SIZE = int(float(os.environ.get("MRMUL_BENCH_MB", 300)) * 1e6)
 WARM_UP_SIZE = 10**6
 ALLOWANCE = 300 * 10**6
-PEERS = {
-    "wordcount": ["pyspark", "dask", "duckdb", "counter"],
-    "ngrams": ["pyspark", "dask", "duckdb"],
-    "join": ["pyspark", "dask", "duckdb"],
-    "records": ["pyspark"],
-}
+# Spark is many times slower than DuckDB at the others. "records" is a word count in per-record Python.
+PEERS = {"wordcount": ["duckdb"], "ngrams": ["duckdb"], "join": ["duckdb"], "records": ["pyspark", "counter"]}
+SIZES = {"wordcount": SIZE, "ngrams": SIZE // 3, "join": SIZE, "records": SIZE // 3}
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +48,7 @@ def results(request):
     times, memory = defaultdict(dict), []
     yield times, memory
     lines = [
-        f"\n\n{SIZE / 1e6:g} MB, {jobs_ranks.RANKS} cores",
+        f"\n\n{SIZES} bytes, {jobs_ranks.RANKS} cores",
         "job        contender  seconds  ÷ mrmul       lines",
     ]
     for job, by_contender in times.items():
@@ -66,14 +63,18 @@ def results(request):
     ("job", "contender"), [(job, name) for job in PEERS for name in ["mrmul", *PEERS[job]]]
 )
 def test_speed(benchmark, inputs, results, tmp_path, job, contender):
-    benchmark.group, output, paths = job, tmp_path / "output", inputs(job, SIZE)
+    benchmark.group, output, paths = job, tmp_path / "output", inputs(job, SIZES[job])
+    turns = {
+        "rounds": 3 if SIZES[job] == SIZE else 1,
+        "setup": lambda: shutil.rmtree(output, ignore_errors=True),
+    }
     if contender == "mrmul":
         with jobs_ranks.started(job, paths, output) as run:
-            benchmark.pedantic(run)
+            benchmark.pedantic(run, **turns)
     else:
         with getattr(jobs_peers, contender)(tmp_path / "scratch") as peer:
             peer[job](tmp_path / "warm-up", *inputs(job, WARM_UP_SIZE))
-            benchmark.pedantic(peer[job], (output, *paths))
+            benchmark.pedantic(lambda: peer[job](output, *paths), **turns)
     found = results[0][job]
     found[contender] = benchmark.stats["min"], jobs_data.count_lines(output)
     shutil.rmtree(output)
@@ -83,8 +84,8 @@ def test_speed(benchmark, inputs, results, tmp_path, job, contender):
 
 @pytest.mark.parametrize("job", ["wordcount", "ngrams", "join"])
 def test_memory(benchmark, inputs, results, tmp_path, job):
-    benchmark.group, budget = "input of ten budgets", max(SIZE // 10, 2**20)
-    with jobs_ranks.started(job, inputs(job, SIZE), tmp_path / "output", str(budget)) as run:
+    benchmark.group, budget = "input of ten budgets", max(SIZES[job] // 10, 2**20)
+    with jobs_ranks.started(job, inputs(job, SIZES[job]), tmp_path / "output", str(budget)) as run:
         peak = benchmark.pedantic(run)
     shutil.rmtree(tmp_path / "output")
     results[1].append(

@@ -16,7 +16,7 @@ from mrmul.spgemm.options import Options
 from mrmul.spgemm.problem import validate
 from racing import best_times
 from ranks import on_ranks
-from suite import FILES, SUITE, operands
+from suite import EVERY_THIRD, FILES, operands
 from test_ranks import own_rows
 
 MESHES_AND_GRAPHS = [name for name in ("wave", "bcsstk17", "email-Enron") if name in FILES] + [
@@ -56,7 +56,7 @@ def test_auto_against_every_grid(record, name):
     )
 
 
-@pytest.mark.parametrize("name", SUITE)
+@pytest.mark.parametrize("name", EVERY_THIRD)
 def test_result_size(note, name):
     a, b = operands(name)
     note(

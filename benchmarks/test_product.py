@@ -1,16 +1,23 @@
 """The plain product in one process, SciPy operands in and a sorted SciPy result out."""
 
+from itertools import product
+
 import pytest
 
 import mrmul
 import peers
 from mrmul.matrix import generate
-from suite import LARGE, SUITE, UNTUNED, operands
+from suite import EVERY_THIRD, LARGE, SUITE, UNTUNED, operands
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("name", [*SUITE, *UNTUNED])
-@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(
+    ("dtype", "name", "threads"),
+    [
+        *product(["float64"], SUITE, [1, 2]),
+        *product(["float64"], UNTUNED, [2]),
+        *product(["float32"], EVERY_THIRD, [2]),
+    ],
+)
 def test_plain(race, dtype, name, threads):
     a, b = operands(name, dtype)
     title = f"{'other structures' if name in UNTUNED else 'plain product'}, {dtype}, {threads} threads"

@@ -15,7 +15,7 @@ import mrmul
 from mrmul.runtime.cuts import equal_part
 from racing import best_times
 from ranks import ENVIRONMENT, mpiexec, on_ranks
-from suite import SUITE, operands
+from suite import EVERY_THIRD, SUITE, operands
 
 
 def own_rows(matrix, comm):
@@ -133,7 +133,7 @@ def race_on_arrays(comm, name, columns):
     race_and_print(comm, {"mrmul": lambda: step(d, spread), "PETSc": multiply})
 
 
-@pytest.mark.parametrize("name", SUITE)
+@pytest.mark.parametrize("name", EVERY_THIRD)
 @pytest.mark.parametrize("columns", [1, 32])
 def test_prepared_dense(record, name, columns):
     pytest.importorskip("petsc4py")

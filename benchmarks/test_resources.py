@@ -9,7 +9,6 @@ import time
 from pathlib import Path
 
 import pytest
-import scipy.sparse as sp
 
 import mrmul
 from mrmul.api.matmul import matmul
@@ -17,7 +16,7 @@ from mrmul.matrix import generate
 from mrmul.runtime.comm import Group
 from racing import best_times
 from ranks import launch, mrmul_command, on_ranks
-from suite import FILES, SUITE, operands
+from suite import EVERY_THIRD, FILES, SUITE, operands
 
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+bmi,+bmi2,+lzcnt,+popcnt,+fma"}
 MB = 10**6
@@ -41,7 +40,7 @@ def peak_of_product(_, name):
     print(json.dumps([status("VmHWM") - before, size_of(a, b, c)]))
 
 
-@pytest.mark.parametrize("name", SUITE)
+@pytest.mark.parametrize("name", EVERY_THIRD)
 def test_peak_memory(note, name):
     peak, data = json.loads(on_ranks(1, peak_of_product, name))
     note("peak memory over operands plus result", matrix=name, MB=peak // MB, ratio=f"{peak / data:.2f}")
@@ -58,7 +57,7 @@ def race_scipy(_, names):
 
 
 def test_avx2(benchmark, tables):
-    races = benchmark.pedantic(on_ranks, (1, race_scipy, SUITE), {"env": AVX2})
+    races = benchmark.pedantic(on_ranks, (1, race_scipy, EVERY_THIRD), {"env": AVX2})
     tables["compiled for AVX2, one thread"].update(json.loads(races))
 
 
@@ -140,16 +139,6 @@ def test_file_to_file(race, tmp_path, name):
 
     theirs = {"SciPy": lambda: ran(launch([sys.executable, "-c", SCIPY_SCRIPT, source, target]))}
     race("file to file", name, lambda: ran(mrmul_command("multiply", source, source, "-o", target)), theirs)
-
-
-def test_start_up(note, tmp_path):
-    mrmul.write(tmp_path / "a.mtx", sp.eye_array(5))
-    commands = {"--help": ["--help"], "multiply, tiny files": ["multiply", "a.mtx", "a.mtx", "-o", "c.npz"]}
-    for name, words in commands.items():
-        (seconds,) = best_times(
-            {name: lambda words=words: mrmul_command(*words, cwd=tmp_path).check_returncode()}
-        ).values()
-        note("start-up", command=name, seconds=f"{seconds:.2f}")
 
 
 @pytest.mark.parametrize("rows", [22_500, 225_000])

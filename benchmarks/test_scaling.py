@@ -85,7 +85,7 @@ def measure(comm, kind):
         print(json.dumps(figures))
 
 
-@pytest.mark.parametrize("ranks", [4, 8, 16, 32])
+@pytest.mark.parametrize("ranks", [4, 32])
 @pytest.mark.parametrize("kind", KINDS)
 def test_fixed_rows_a_rank(note, kind, ranks):
     note("the mean rank's costs", matrix=kind, ranks=ranks, **json.loads(on_ranks(ranks, measure, kind)))
