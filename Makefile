@@ -6,7 +6,7 @@ BIN = $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 PYTEST = "$(BIN)/pytest" $(PYTEST_ARGS)
 
-.PHONY: demo test test-mpi test-openmpi test-slurm test-nfs test-slow test-install lint bench
+.PHONY: demo test test-mpi test-openmpi test-slurm test-nfs test-arm test-slow test-install lint bench
 
 demo: $(VENV)/.$(MPI)
 	mkdir -p build/demo
@@ -29,6 +29,9 @@ test-slurm: $(VENV)/.dev
 test-nfs: $(VENV)/.dev
 	$(PYTEST) -m nfs tests/nfs
 
+test-arm: $(VENV)/pyvenv.cfg
+	tests/arm/emulate.sh $(PYTEST_ARGS)
+
 test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow
 
@@ -42,7 +45,7 @@ lint: $(VENV)/.dev
 	"$(BIN)/ruff" format --check
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
-	shellcheck --external-sources .ci/run slurm/* .ci/*.sh tests/slurm/*.sh
+	shellcheck --external-sources .ci/run slurm/* .ci/*.sh tests/slurm/*.sh tests/arm/*.sh
 
 bench: $(VENV)/.dev $(VENV)/.bench
 	$(PYTEST) -q benchmarks/test_product.py -k float64
