@@ -11,6 +11,7 @@ import numpy as np
 
 from mrmul.runtime.budget import Budget, Share
 from mrmul.runtime.shuffle import Buffers, buffer_bytes
+from mrmul.runtime.system import MOST_BYTES_A_CALL
 from mrmul_kernels.memory import empty
 
 Loader = Callable[[], Buffers]
@@ -53,7 +54,7 @@ class SpillFile:
             rest = np.ascontiguousarray(array).view(np.uint8)
             try:
                 while rest.size:
-                    written = os.pwrite(self._file.fileno(), rest.data, self._size)
+                    written = os.pwrite(self._file.fileno(), rest[:MOST_BYTES_A_CALL].data, self._size)
                     self._size += written
                     rest = rest[written:]
             except OSError as error:
@@ -71,7 +72,7 @@ def read_buffers(descriptor: int, layout: list[tuple[int, np.dtype, int]], name:
     for array, (offset, _, _) in zip(buffers, layout, strict=True):
         rest = array.view(np.uint8)
         while rest.size:
-            read = os.preadv(descriptor, [rest.data], offset + array.nbytes - rest.size)
+            read = os.preadv(descriptor, [rest[:MOST_BYTES_A_CALL].data], offset + array.nbytes - rest.size)
             if not read:
                 raise OSError(f"{name} was cut short")
             rest = rest[read:]

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from mrmul.io.damage import refusing
+from mrmul.runtime.system import MOST_BYTES_A_CALL
 from mrmul_kernels.memory import empty
 
 HEADER_BYTES = 128
@@ -43,7 +44,7 @@ class OpenFile(ByteSource):
 
     def fill(self, buffer: np.ndarray, offset: int) -> None:
         while buffer.size:
-            if not (read := os.preadv(self.handle.fileno(), [buffer.data], offset)):
+            if not (read := os.preadv(self.handle.fileno(), [buffer[:MOST_BYTES_A_CALL].data], offset)):
                 raise ValueError(f"{self.path}: the file is cut short")
             buffer, offset = buffer[read:], offset + read
 
