@@ -6,7 +6,7 @@ BIN = $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 PYTEST = "$(BIN)/pytest" $(PYTEST_ARGS)
 
-.PHONY: demo test test-mpi test-openmpi test-slurm test-nfs test-arm test-slow test-install lint bench
+.PHONY: demo test test-thorough test-all test-mpi test-openmpi test-slurm test-nfs test-arm test-slow test-install lint bench
 
 demo: $(VENV)/.$(MPI)
 	mkdir -p build/demo
@@ -14,7 +14,12 @@ demo: $(VENV)/.$(MPI)
 	cd build/demo && mpiexec -n 2 mrmul multiply graph.mtx.gz graph.mtx.gz -o c.npz --ledger run.json
 
 test: $(VENV)/.dev
-	$(PYTEST) -n 2 --dist worksteal
+	$(PYTEST) -n 2 --dist worksteal -m "not (thorough or slow or slurm or nfs)"
+
+test-thorough: $(VENV)/.dev
+	$(PYTEST) -n 2 --dist worksteal -m "thorough and not (slow or slurm or nfs)"
+
+test-all: test test-thorough
 
 # Only the files that start ranks.
 test-mpi: $(VENV)/.dev

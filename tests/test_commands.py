@@ -98,6 +98,7 @@ def test_generate(folder, line, shape, nnz):
     assert (made.shape, made.nnz) == (shape, nnz)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

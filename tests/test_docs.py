@@ -34,6 +34,7 @@ def run_shell_examples(page, folder):
     return launch(["sh", "-ec", blocks(page, "sh")], env=path, cwd=folder)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("page", "ranks"),
     [
@@ -53,6 +54,7 @@ def test_python_examples(page, ranks, tmp_path):
     assert finished.returncode == 0, finished.stderr
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "page",
     [
@@ -69,6 +71,7 @@ def test_shell_examples(page, tmp_path):
     assert finished.returncode == 0, finished.stderr
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("name", "library", "ranks"), [("petsc", "petsc4py", 2), ("notebook", "ipyparallel", 1)]
 )

@@ -18,6 +18,8 @@ from oracles import entries
 from ranks import launch
 from usual_ways import markov_in_numpy
 
+pytestmark = pytest.mark.thorough
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 

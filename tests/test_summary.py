@@ -45,6 +45,7 @@ def test_no_words_are_spent_on_nothing_or_on_partial_figures():
     assert "r = " not in explain(ledger)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("options", "ranks"),
     [

@@ -7,6 +7,8 @@ import pytest
 
 from ranks import launch, mrmul_command
 
+pytestmark = pytest.mark.thorough
+
 JOB = """
 import collections, functools, os, mrmul, numpy as np, scipy.sparse as sp
 import config, helper

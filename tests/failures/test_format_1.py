@@ -19,6 +19,7 @@ import mrmul
 from mrmul.jobs.builtin.words import ngrams, wordcount
 from mrmul.model.planner import Planner
 from ranks import on_ranks
+from tiers import thorough
 
 # By formula, since a random generator may change. The sums are exact in any order.
 CELLS = np.arange(24 * 24).reshape(24, 24)
@@ -65,7 +66,7 @@ def resume_all(comm, folder, kept):
         assert 0 < kept[name] == ledger.tasks.resumed == ledger.tasks.uncounted < ledger.tasks.total
 
 
-@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("ranks", [1, *thorough(3)])
 def test_the_first_releases_checkpoints_resume_whole(tmp_path, ranks):
     shutil.unpack_archive(Path(__file__).with_name("format_1.zip"), tmp_path)
     on_ranks(ranks, resume_all, tmp_path, {name: len(receipts(tmp_path / name)) for name in PRODUCTS | JOBS})

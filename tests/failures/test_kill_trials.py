@@ -72,6 +72,7 @@ def check_end(trial, folder):
     assert not receipts(folder / "saved")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("seed", seeds(100, quick=3))
 def test_a_killed_run_resumes_on_another_rank_count(tmp_path, trials, seed):
     chance, trial = random.Random(seed), trials[KINDS[seed % len(KINDS)]]

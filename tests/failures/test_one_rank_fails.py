@@ -103,6 +103,7 @@ def fail_each_call(comm, name):
     assert failures > 10
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", WORK)
 def test_any_allocation_or_write_that_fails_raises_on_all_ranks(tmp_path, name):
     on_ranks(2, fail_each_call, name, cwd=tmp_path, env={"MRMUL_BACKUPS": "0"})
@@ -121,6 +122,7 @@ if comm.rank {ranks}:
 """
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("before", "ranks", "ending", "others", "said"),
     [
@@ -138,6 +140,7 @@ def test_a_script_that_ends_on_some_ranks_ends_the_job(before, ranks, ending, ot
     assert finished.returncode and finished.stderr.count(said) == 1, finished.stderr
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("last", ["", "from mpi4py import MPI; MPI.Finalize()"])
 def test_ranks_that_are_done_may_leave_before_the_others(last):
     before = "multiply()\ntry: sys.exit(1)\nexcept SystemExit: pass"
@@ -162,6 +165,7 @@ def test_a_failure_does_not_wait_for_the_others_to_finish(tmp_path):
     assert os.listdir(tmp_path) == ["lines"]  # noqa: PTH208
 
 
+@pytest.mark.thorough
 def test_a_command_does_not_wait_for_a_rank_that_is_stuck(tmp_path):
     (tmp_path / "lines").write_text("a\nb\n")
     (tmp_path / "job.py").write_text(

@@ -103,6 +103,7 @@ def multiply_with_a_straggler(comm, folder):
             assert_same_bits(result, expected)
 
 
+@pytest.mark.thorough
 def test_an_idle_rank_takes_over_a_stragglers_tasks(tmp_path):
     on_ranks(2, multiply_with_a_straggler, tmp_path)
 
@@ -271,6 +272,7 @@ def resume_words(comm, folder):
     assert saved.cost.elapsed_communication == plain.cost.elapsed_communication
 
 
+@pytest.mark.thorough
 def test_a_resumed_job_reports_the_whole_computation(tmp_path):
     write_words(tmp_path / "text", 800)
     on_ranks(2, stop_words, tmp_path)
@@ -304,6 +306,7 @@ def count_bytes_sent(comm, folder):
     assert sum(comm.allgather(sum(sent))) == sum(one.wire_bytes for one in ledger.passes) > 0
 
 
+@pytest.mark.thorough
 def test_a_checkpointed_job_sends_by_alltoallv_the_bytes_that_its_ledger_reports(tmp_path):
     write_words(tmp_path / "text", 3000)
     on_ranks(2, count_bytes_sent, tmp_path)

@@ -46,6 +46,7 @@ def status(folder):
     return json.loads(mrmul_command("status", folder / "saved", "--json").stdout)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("number", "ranks"), [(signal.SIGTERM, 2), (signal.SIGUSR1, 2), (signal.SIGINT, 1)])
 def test_a_signal_to_one_rank_stops_all_with_75(tmp_path, job, number, ranks):
     arguments, expected = job
@@ -62,6 +63,7 @@ def test_a_signal_to_one_rank_stops_all_with_75(tmp_path, job, number, ranks):
     assert json.loads((tmp_path / "run.json").read_text())["tasks"]["resumed"] == kept > 0
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM, signal.SIGINT])
 def test_a_signal_to_the_launcher_loses_no_finished_task(tmp_path, job, number):
     arguments, expected = job

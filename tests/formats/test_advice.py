@@ -64,6 +64,7 @@ def test_a_rank_words_its_error_for_the_command_and_leaves_quoted_text_alone(tmp
     assert "base=1.txt, line 201" in error and "give --decimal-comma" in error
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_an_option_that_suits_one_of_two_lists(ranks, tmp_path):
     (tmp_path / "a.csv").write_text("0,1,2\n1,0,4.0\n")
@@ -88,6 +89,7 @@ def check_late_weights(comm, folder):
         assert mrmul.read(f"{folder}/{name}.csv", comm, labels=True, **options).matrix.sum() == total
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_all_weights_of_a_labelled_list_say_whether_digits_are_grouped(ranks, tmp_path):
     for name, delimiter, early, late in (

@@ -120,6 +120,7 @@ def check_all_in_tiny_splits(comm, folder):
     assert_same(mrmul.read(path, comm).gather(everywhere=True), matrix)
 
 
+@pytest.mark.thorough
 def test_on_ranks(tmp_path):
     on_ranks(3, check_all_in_tiny_splits, tmp_path)
 
@@ -162,6 +163,7 @@ def test_a_chain_of_products_from_base_1(tmp_path):
     assert_same(mrmul.read(tmp_path / "g3.mtx"), np.diag([0, 1, 1, 1]))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("files", "ranks", "from_1"),
     [
@@ -182,6 +184,7 @@ def test_a_list_with_no_id_0_needs_a_base_beside_a_stated_shape(tmp_path, files,
     assert_same(sp.load_npz(tmp_path / "c.npz"), from_1)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("dtype", ["f8", "c8", "i2", "?"])
 def test_a_flipped_bit_anywhere_in_parquet_is_harmless_or_refused(tmp_path, dtype):
     matrix, path = random_matrix((6, 7), dtype), tmp_path / "a.parquet"

@@ -204,6 +204,7 @@ def check_all_in_tiny_splits(comm, folder):
     )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_in_tiny_splits_plain_and_compressed(tmp_path, ranks):
     on_ranks(ranks, check_all_in_tiny_splits, tmp_path)

@@ -298,6 +298,7 @@ def test_host_size_refuses_to_guess_the_column(content):
         read(content, jobs.host_size())
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("ranks", [1, 2])
 @pytest.mark.parametrize(
     ("people", "joined", "remark"),

@@ -197,6 +197,7 @@ def test_only_the_first_map_has_an_input_file(tmp_path, monkeypatch):
         jobs.count("outside")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_the_inverted_index_from_the_command_line(tmp_path, ranks):
     (tmp_path / "books").mkdir()

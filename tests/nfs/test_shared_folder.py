@@ -128,6 +128,7 @@ def check_nothing_is_left(comm):
     assert not list(on_server(".").glob("**/.*")) and not on_server("saved").exists()
 
 
+@pytest.mark.thorough
 def test_on_a_local_disk(tmp_path):
     finished = launch([sys.executable, __file__], ranks=2, cwd=tmp_path)
     assert finished.returncode == 0 and "check_nothing_is_left" in finished.stdout, finished.stderr

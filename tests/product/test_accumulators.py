@@ -11,6 +11,8 @@ from value_kinds import KINDS, OTHER_KINDS
 import mrmul
 from oracles import assert_entries, assert_same_bits, naive_product
 
+pytestmark = pytest.mark.thorough
+
 TERMS_CHECKED = 30_000
 
 

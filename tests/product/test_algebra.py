@@ -12,6 +12,7 @@ from mrmul import DistArray, DistMatrix
 from mrmul.matrix.row_bands import Band, RowBands
 from oracles import assert_canonical, everywhere, random_matrix, spread
 from ranks import on_ranks
+from tiers import thorough
 
 
 def on_disk(matrix):
@@ -124,7 +125,7 @@ def check_making(comm, a, random):
             moved * rank
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3, 7])
+@pytest.mark.parametrize("ranks", [2, *thorough(1, 3, 7)])
 def test_every_operation(ranks):
     on_ranks(ranks, check_algebra)
 

@@ -52,6 +52,7 @@ def check_within_budget(comm, folder):
     assert not list((folder / "scratch").iterdir())
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_small_budget_changes_no_bit(ranks, tmp_path):
     (tmp_path / "scratch").mkdir()
@@ -117,6 +118,7 @@ def test_masked_keys_are_counted_without_a_sum_for_each(grid, monkeypatch):
     assert dict(first.load).get(0, 0) == (flops == 0).sum() and waiting[0] < 500
 
 
+@pytest.mark.thorough
 def test_a_result_beyond_memory_or_disk_is_refused_with_its_size(tmp_path, monkeypatch):
     row = sp.csr_array(np.ones((1, 10**6)))
     with pytest.raises(MemoryError, match=r"about 1e\+12 entries.*a file.*top_k.*ranks"):
@@ -181,6 +183,7 @@ print(mrmul.matmul(A, A, top_k=5, threads=2).nnz)
 """
 
 
+@pytest.mark.thorough
 def test_top_k_reserves_only_what_it_keeps():
     finished = launch([sys.executable, "-c", TOP_K_UNDER_A_LIMIT])
     assert finished.stdout.split() == ["100000"], finished.stderr

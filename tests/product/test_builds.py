@@ -43,6 +43,7 @@ def pass_kernel_tests(env, chosen):
     assert finished.returncode == 0, finished.stdout[-4000:]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("build", BUILDS)
 def test_kernel_tests_pass(build):
     if build == "AVX2" and not cpu.AVX2:
@@ -70,6 +71,7 @@ def test_bounds_checks_can_fail_and_do_not_reuse_unchecked_code(tmp_path):
     assert "IndexError" in count_columns(tmp_path, last=3, NUMBA_BOUNDSCHECK="1").stderr
 
 
+@pytest.mark.thorough
 def test_cold_ranks_fill_the_cache_and_a_damaged_file_is_compiled_again(tmp_path):
     assert count_columns(tmp_path, ranks=4).stdout.count("[1, 0, 2]") == 4
     assert count_columns(tmp_path).stdout == "[1, 0, 2] cached\n"

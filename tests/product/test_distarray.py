@@ -12,6 +12,7 @@ import mrmul
 from mrmul.matrix import generate
 from oracles import assert_same_bits, everywhere, random_matrix, spread
 from ranks import on_ranks
+from tiers import thorough
 
 same = partial(np.testing.assert_array_equal, strict=True)
 
@@ -143,6 +144,6 @@ def check_all(comm, folder):
     check_arithmetic(comm)
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 5])
+@pytest.mark.parametrize("ranks", [2, *thorough(1, 5)])
 def test_dense_arrays(ranks, tmp_path):
     on_ranks(ranks, check_all, tmp_path)

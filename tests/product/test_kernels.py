@@ -28,6 +28,7 @@ from mrmul_kernels.csr.bitonic import BLOCK, sort_keys
 from mrmul_kernels.csr.matrix import Csr
 from oracles import assert_entries, assert_same_bits, naive_product, random_matrix
 from selecting import best_of, selecting_by, short_texts
+from tiers import thorough
 
 
 def structure(name, dtype=np.float64, awkward=False):
@@ -41,7 +42,7 @@ def structure(name, dtype=np.float64, awkward=False):
 
 
 @pytest.mark.parametrize("name", STRUCTURES)
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("dtype", [np.float64, *thorough(np.float32)])
 @pytest.mark.parametrize(("threads", "awkward"), [(1, True), (2, False), (5, True)])
 def test_structures_match_scipy(name, dtype, threads, awkward):
     a = structure(name, dtype, awkward)
@@ -64,6 +65,7 @@ def test_structure_chooses_the_accumulator(name, expected):
     assert type(product._make_accumulator()).__name__ == expected
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["blocks", "27 points"])
 def test_boolean_structures_match_scipy(name):
     a = structure(name).astype(bool)
@@ -106,6 +108,7 @@ def test_structures_under_their_own_mask(name, dtype):
     assert_same_bits(mrmul.matmul(a, a, mask=a, threads=2), expected)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("per_row", [1, 16, 17, 33, 49, 129])
 @pytest.mark.parametrize("semiring", ["plus_pair", "or_and", "min_plus"])
 def test_masks_of_each_length_over_short_and_long_rows(per_row, semiring):
@@ -122,7 +125,7 @@ def test_sparse_times_dense(columns):
 
 
 @pytest.mark.parametrize("name", STRUCTURES)
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("dtype", [np.float64, *thorough(np.float32)])
 def test_prepared_structures_match_scipy(name, dtype):
     product = mrmul.prepare(structure(name, dtype), structure(name, dtype), threads=3)
     for awkward in (False, True, False):
@@ -135,6 +138,7 @@ def test_prepared_structures_match_scipy(name, dtype):
     [("power law", "NumericPhase"), ("27 points", "GroupPrograms"), ("blocks", "GroupPrograms")],
 )
 @pytest.mark.skipif(not cpu.AVX512, reason="narrower vectors change the choice")
+@pytest.mark.thorough
 def test_structure_chooses_the_numeric_phase(name, expected):
     a = Operand.of("A", structure(name), ALONE, 1).whole()
     product = SymbolicProduct(1, lambda _: True).product(

@@ -26,6 +26,7 @@ def matrix(rows, dtype=None):
 QUICK = "plus_times min_plus max_plus max_times max_min or_and plus_pair plus_first plus_second min_second max_pair"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "semiring", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in OPERATIONS]
 )
@@ -39,6 +40,7 @@ def test_semirings_follow_their_definition(semiring, seed, density):
     assert_entries(mrmul.matmul(a, b, semiring=semiring), naive_product(a, b, semiring))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("semiring", ["min_plus", "or_and", "plus_pair"])
 @pytest.mark.parametrize("make", [lambda: generate.rmat(10), lambda: generate.stencil((90, 90))])
 def test_semirings_agree_with_graphblas(semiring, make):
@@ -48,6 +50,7 @@ def test_semirings_agree_with_graphblas(semiring, make):
     assert entries(mrmul.matmul(a, a, semiring=semiring)) == entries(expected)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("left", "right", "result"),
     [
@@ -84,6 +87,7 @@ def test_narrow_integers_do_not_wrap():
     assert entries(mrmul.matmul(repeated, repeated)) == {(0, 0): 90_000}
 
 
+@pytest.mark.thorough
 def test_integers_are_exact_up_to_64_bits_and_an_error_beyond():
     big = matrix([[2**62, 2**62, -(2**62), 7]])
     assert entries(mrmul.matmul(big, matrix([[4], [1], [4], [1]]))) == {(0, 0): 2**62 + 7}
@@ -131,6 +135,7 @@ def test_a_sparse_mask_cuts_the_work():
     assert ledger.passes[0].w == a.multiply(a.T).nnz
 
 
+@pytest.mark.thorough
 def test_a_users_semiring_needs_no_identity_and_may_widen_the_type():
     a, b = (random_matrix(np.random.default_rng(1), shape, 0.5, np.int64) for shape in ((9, 30), (30, 40)))
     pair = (max, lambda x, y: -5 - x * y / 2)
@@ -208,6 +213,7 @@ assert int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) <
 """
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("width", [10**9, 10**12])
 def test_memory_does_not_follow_the_columns(width):
     finished = launch([sys.executable, "-c", WIDE.format(width=width)])
@@ -275,6 +281,7 @@ def test_one_process_never_loads_mpi():
     assert launch([sys.executable, "-c", program]).returncode == 0
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("semiring", ["min_max", "plus_min"])
 @pytest.mark.parametrize("dtype", [np.int64, bool])
 def test_semirings_on_integers_and_booleans(semiring, dtype):

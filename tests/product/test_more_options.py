@@ -32,6 +32,7 @@ def test_a_product_with_its_transpose_is_not_mirrored_unless_it_is_symmetric():
     assert_same_bits(found, wide @ sp.csr_array(wide.T != 0).astype(float))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("grid", [None, (2, 2, 3)])
 @pytest.mark.parametrize(
     "options", [{"drop_tolerance": 3}, {"drop_tolerance": 2.5, "top_k": 4}, {"keep_zeros": True}], ids=str
@@ -42,6 +43,7 @@ def test_dropping_and_keeping(options, grid):
     assert_entries(mrmul.matmul(A, B, grid=grid, **options), expected)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("dtype", "scale"),
     [(complex, 1 + 1j), (np.int64, 1), pytest.param(np.int64, 2**29, marks=pytest.mark.slow)],
@@ -65,6 +67,7 @@ def test_kept_zeros_make_the_pattern_that_of_the_operands():
         assert (found != a @ a).nnz == 0
 
 
+@pytest.mark.thorough
 def test_the_command_has_them(tmp_path):
     sp.save_npz(tmp_path / "a.npz", A)
     for words, options in (

@@ -76,6 +76,7 @@ def check_products(comm):
     check_every_grid_and_filter(comm)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4, 7])
 def test_products(ranks):
     on_ranks(ranks, check_products, env=SMALL_ROUNDS if ranks in (2, 3) else None)

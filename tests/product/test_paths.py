@@ -16,6 +16,8 @@ from interrupting import stopped_in
 from oracles import assert_entries, everywhere, naive_product, random_matrix, spread
 from ranks import on_ranks
 
+pytestmark = pytest.mark.thorough
+
 LAYOUTS = {
     "auto": {},
     "limited": {"max_q": 10**9},

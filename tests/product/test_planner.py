@@ -43,6 +43,7 @@ def check_sixteen_ranks(comm):
         assert max(work) <= 1.15 * np.mean(work)
 
 
+@pytest.mark.thorough
 def test_sixteen_ranks():
     on_ranks(16, check_sixteen_ranks)
 
@@ -61,6 +62,7 @@ def check_tall_and_thin(comm):
     assert measured(counts.T, counts).grid == [1, 1, comm.size]
 
 
+@pytest.mark.thorough
 def test_two_passes_are_taken_only_where_the_bits_stay_or_may_change():
     on_ranks(3, check_tall_and_thin)
 

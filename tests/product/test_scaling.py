@@ -55,6 +55,7 @@ def count_a_mesh(comm):
         print(json.dumps([on_few, on_all]))
 
 
+@pytest.mark.thorough
 def test_a_ranks_costs_on_4_ranks_and_on_32():
     few, many = json.loads(on_ranks(32, count_a_mesh))
     assert many["A·A"]["bytes"] <= 1.5 * few["A·A"]["bytes"] + 1000 * 32
@@ -134,6 +135,7 @@ def check_interiors(comm, folder):
                 d @ d
 
 
+@pytest.mark.thorough
 def test_an_interior_goes_on_while_the_rest_travels(tmp_path):
     on_ranks(3, check_interiors, tmp_path, env={"MRMUL_ROUND_BYTES": "128"})
 
@@ -184,6 +186,7 @@ def check_sums_keep_their_order(comm, folder):
     assert len(traffic_of(on_disk.T, on_disk, memory="1M", reproducible=False)[0].passes) == 2
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_any_budget_keeps_the_bits(ranks, tmp_path):
     on_ranks(ranks, check_sums_keep_their_order, tmp_path)

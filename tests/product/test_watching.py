@@ -44,6 +44,7 @@ print(json.dumps([ledger.compile_seconds, sum(ledger.passes[0].seconds.values())
 """
 
 
+@pytest.mark.thorough
 def test_compiling_is_booked_apart():
     compiling, running, whole = json.loads(launch([sys.executable, "-c", COLD]).stdout)
     assert running < compiling < whole  # a user's semiring is compiled in every process
@@ -71,6 +72,7 @@ def long_operand():
     return generate.uniform(3000, 3000, 700)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", LONG)
 def test_a_long_product_returns_to_python_in_short_steps(name, long_operand, monkeypatch):
     """That is where Ctrl-C is heard."""
@@ -81,6 +83,7 @@ def test_a_long_product_returns_to_python_in_short_steps(name, long_operand, mon
     assert sum(0 < share < 1 for share in shares) >= 2
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("is_terminal", "mark"), [(True, "\rmultiplying [#"), (False, "mrmul: multiplying: ")]
 )

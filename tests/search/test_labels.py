@@ -15,6 +15,7 @@ import mrmul
 from mrmul import Labelled
 from mrmul.io.formats import labelled_list
 from ranks import mrmul_command, on_ranks
+from tiers import thorough
 
 AWKWARD = [
     "a,b", 'say "hi"', '"', "two\nlines", "cr\r\nlf", "007", "7", "7.0", "NA", "nan", "null", "#tag", "# note", "%",
@@ -103,7 +104,7 @@ def check_products(comm, folder):
         ]
 
 
-@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("ranks", [1, *thorough(3)])
 def test_products_are_joins_and_survive_files(ranks, tmp_path):
     on_ranks(ranks, check_products, tmp_path)
 
@@ -195,6 +196,7 @@ def test_labels_are_never_dropped_or_confused(tmp_path):
             call(texts, np.eye(2))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_commands(ranks, tmp_path):
     (tmp_path / "r.csv").write_text("user,item,rating\nada,x,3\nada,y,4\nbob,y,1\ncy,x,2\n")

@@ -57,6 +57,7 @@ def test_each_metric_by_each_method(rows, method, metric):
             assert_same_bits(mrmul.Index(rows, metric).nearest(rows[100:160], k, threshold=threshold), found)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", METHODS)
 def test_equal_rows_have_cosine_one_and_tie(method):
     rows = short_texts(np.random.default_rng(1), 60, dtype=np.float32)
@@ -103,6 +104,7 @@ def test_refusals(rows, options, error, cause):
         mrmul.nearest(rows, **options)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("metric", METRICS)
 def test_an_index_is_its_own_pickles_and_serves_threads(metric):
     rows = short_texts(np.random.default_rng(2), 4000)
@@ -145,11 +147,13 @@ def check_on_ranks(comm, folder):
         )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_on_ranks(ranks, tmp_path):
     on_ranks(ranks, check_on_ranks, tmp_path)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("ranks", "options"), [(1, []), (2, ["--checkpoint", "saved", "--memory", "16M"])])
 def test_the_command_lists_the_best_first(rows, ranks, options, tmp_path):
     sp.save_npz(tmp_path / "x.npz", rows)

@@ -8,6 +8,7 @@ import mrmul
 from oracles import assert_same_bits, everywhere, spread
 from ranks import on_ranks
 from selecting import METHODS, best_of, selecting_by, short_texts
+from tiers import thorough
 
 
 def with_values(rows, values):
@@ -44,7 +45,7 @@ KINDS = {
 UNBOUNDED = {"products that overflow", "NaN", "inf"}
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [*thorough(np.float32), np.float64])
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("method", METHODS)
 def test_each_method_on_each_kind(method, kind, dtype):
