@@ -157,7 +157,7 @@ class ParquetSource(TripletSource):
 
 
 class ParquetSink(FileSink[int, None]):
-    """Writes a part on each rank, which rank 0 joins. A rank's summary is the checksum of its entries."""
+    """Writes a part on each rank, which rank 0 appends to its own. A rank's summary is the checksum of its entries."""
 
     is_list = True
 
@@ -173,23 +173,15 @@ class ParquetSink(FileSink[int, None]):
             strict=False,
         )
         self._schema = pa.schema(fields, None if target.labels else {_SHAPE_KEY: json.dumps(target.shape)})
-        self._writer = self._writer_of(self._part(target.rank))
+        # Only a row's label repeats enough to repay a dictionary.
+        repeating = self._schema.names[:1] if target.labels else False
+        self._writer = pq.ParquetWriter(
+            self._part(target.rank), self._schema, use_dictionary=repeating, write_page_checksum=True
+        )
         self._of_entries = 0
 
     def _part(self, rank: int) -> Path:
         return self.target.draft.folder / f"part-{rank}"
-
-    def _writer_of(self, path: Path) -> pq.ParquetWriter:
-        return pq.ParquetWriter(
-            path, self._schema, use_dictionary=bool(self.target.labels), write_page_checksum=True
-        )
-
-    def _sign(self, writer: pq.ParquetWriter, of_entries: int) -> None:
-        # Outside the schema, so that a program that edits the table does not copy the checksum.
-        if not self.target.labels:
-            writer.add_key_value_metadata(
-                {_CHECKSUM_KEY: _checksum(of_entries, self.target.shape, self.target.dtype)}
-            )
 
     @classmethod
     def bytes_per_entry(cls, dtype: np.dtype) -> int:
@@ -205,20 +197,24 @@ class ParquetSink(FileSink[int, None]):
             self._writer.write_table(pa.table([*ids, *parts], schema=self._schema))
 
     def summary(self) -> int:
-        self._sign(self._writer, self._of_entries)
         return self._of_entries
 
+    def finish(self) -> None:
+        if self.target.rank > 0:
+            self.close()
+
     def seal(self, summaries: Sequence[int], receipts: Sequence[None]) -> None:
-        if len(summaries) == 1:
-            self._part(0).rename(self.target.draft.whole)
-            return
-        with self._writer_of(self.target.draft.whole) as writer:
-            self._sign(writer, sum(summaries))
-            for rank in range(len(summaries)):
-                with pq.ParquetFile(self._part(rank), page_checksum_verification=True) as part:
-                    for group in range(part.num_row_groups):
-                        writer.write_table(part.read_row_group(group))
-                self._part(rank).unlink()
+        for rank in range(1, len(summaries)):
+            with pq.ParquetFile(self._part(rank), page_checksum_verification=True) as part:
+                for group in range(part.num_row_groups):
+                    self._writer.write_table(part.read_row_group(group))
+            self._part(rank).unlink()
+        # Outside the schema, so that a program that edits the table does not copy the checksum.
+        if not self.target.labels:
+            checksum = _checksum(sum(summaries), self.target.shape, self.target.dtype)
+            self._writer.add_key_value_metadata({_CHECKSUM_KEY: checksum})
+        self.close()
+        self._part(0).rename(self.target.draft.whole)
 
     def close(self) -> None:
         self._writer.close()
