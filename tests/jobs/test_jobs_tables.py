@@ -55,7 +55,13 @@ def categories(columns):
     return pd.DataFrame(columns).astype({"shop": "category"})
 
 
-@pytest.mark.parametrize("kind", [pa.table, pa.record_batch, chunked, pd.DataFrame, categories, pl.DataFrame])
+def polars_categories(columns):
+    return pl.DataFrame(columns).cast({"shop": pl.Categorical})
+
+
+@pytest.mark.parametrize(
+    "kind", [pa.table, pa.record_batch, chunked, pd.DataFrame, categories, pl.DataFrame, polars_categories]
+)
 def test_a_table_of_any_library_goes_in_and_nothing_is_written(kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tmp_path.rmdir()
