@@ -96,9 +96,8 @@ def as_column(given: object) -> pa.Array:
         return pa.StructArray.from_arrays([as_column(field) for field in given.columns], given.schema.names)
     column = given if isinstance(given, pa.Array | pa.ChunkedArray) else pa.array(given)
     if pa.types.is_dictionary(column.type):
-        kind = _WIDER_TYPES.get(
-            column.type.value_type, column.type.value_type
-        )  # Arrow cannot decode to views
+        # Arrow cannot decode a dictionary of views, so its values are widened first.
+        kind = _WIDER_TYPES.get(column.type.value_type, column.type.value_type)
         column = column.cast(pa.dictionary(column.type.index_type, kind)).cast(kind)
     if column.type in _WIDER_TYPES:  # the kernels take 64-bit offsets
         column = column.cast(_WIDER_TYPES[column.type])

@@ -32,7 +32,7 @@ def _one_type_a_column() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Columns:
-    """The columns of a job's output. Beyond two, the value is a tuple, with a column for each field."""
+    """The columns of a job's output. With `spreads_value`, each field of a tuple value has its own."""
 
     names: Sequence[str] = ("key", "value")
     spreads_value: bool = False
